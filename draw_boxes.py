@@ -19,8 +19,8 @@ def main(argv: list[str] | None = None) -> int:
     args = parser.parse_args(argv)
     recipe = recipe_from(args)
 
-    from data.labels import read_split
-    from engine.inspection import inspect
+    from data.reading.labels import read_split
+    from engine.visualise.inspection import inspect
     from utils.draw_grid import save_picture
     from utils.window import Window
 

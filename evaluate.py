@@ -26,7 +26,7 @@ def main(argv: list[str] | None = None) -> int:
         parser.error("give --weights or --detections, not both")
     recipe = recipe_from(args)
 
-    from engine.scoring import from_files, from_weights
+    from engine.evaluate.scoring import from_files, from_weights
     from utils.metrics import mean_ap
 
     if args.detections:

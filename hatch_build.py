@@ -8,7 +8,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-FOLDERS = ("configs", "data", "data/formats", "engine", "models", "tools", "utils")
+FOLDERS = ("configs", "data", "engine", "models", "tools", "utils")
 SCRIPTS = ("train.py", "predict.py", "evaluate.py", "draw_boxes.py")
 ASSETS = ("configs/*.yaml", "configs/pascal_voc_classes.json", "models/voc.safetensors")
 OWN_IMPORT = re.compile(
@@ -20,7 +20,10 @@ class PackageHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         root = Path(self.root)
         self.staging = Path(tempfile.mkdtemp())
-        patterns = [*(f"{folder}/*.py" for folder in FOLDERS), *ASSETS]
+        # Only packages: a dataset may lie in data/ too.
+        rooms = [path.parent for folder in FOLDERS for path in root.glob(f"{folder}/*/__init__.py")]
+        packages = [*FOLDERS, *(room.relative_to(root).as_posix() for room in rooms)]
+        patterns = [*(f"{package}/*.py" for package in packages), *ASSETS]
         files = {path.relative_to(root).as_posix(): path for p in patterns for path in root.glob(p)}
         # Not at the top, where `yolov1.train` is the function.
         files |= {f"tools/{name}": root / name for name in SCRIPTS}

@@ -20,9 +20,9 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_json()
     args = parser.parse_args(argv)
 
-    from engine.detector import Detector
     from engine.device import describe
-    from engine.prediction import Prediction, find_sources
+    from engine.predict.detector import Detector
+    from engine.predict.prediction import Prediction, find_sources
     from utils.window import Window
 
     sources = find_sources(args.sources)

@@ -29,7 +29,7 @@ def main(argv: list[str] | None = None) -> int:
     }
     keys = parse_settings(flags.pop("set")) | flags
 
-    from engine.training import train  # only now, so that --help does not wait for torch
+    from engine.train.training import train  # only now, so that --help does not wait for torch
 
     train(**keys)
     return 0

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from data.dataset import My_Dataset
     from data.formats.voc import parse_xml_to_dict
     from data.grid import decode, decode_output, encode
-    from engine.detector import Detector
-    from engine.training import train
+    from engine.predict.detector import Detector
+    from engine.train.training import train
     from models.loss import YoloLoss
     from models.yolo import YOLOv1
     from utils.draw_box import draw_objs
@@ -36,8 +36,8 @@ _HOMES = {
     "data.dataset": ["My_Dataset"],
     "data.formats.voc": ["parse_xml_to_dict"],
     "data.grid": ["decode", "decode_output", "encode"],
-    "engine.detector": ["Detector"],
-    "engine.training": ["train"],
+    "engine.predict.detector": ["Detector"],
+    "engine.train.training": ["train"],
     "models.loss": ["YoloLoss"],
     "models.yolo": ["YOLOv1"],
     "utils.draw_box": ["draw_objs"],

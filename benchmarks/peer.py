@@ -22,11 +22,11 @@ from torchvision.models import ResNet18_Weights
 
 from configs.recipes import load_recipe
 from data.annotations import Annotations
-from data.labels import read_split
+from data.reading.labels import read_split
 from engine.device import choose_device
-from engine.evaluation import TEST_CONF, TEST_IOU, voc_ap
-from engine.training import train
-from models import hub
+from engine.evaluate.detections import TEST_CONF, TEST_IOU, voc_ap
+from engine.train.training import train
+from models.io import hub
 from tools.convert import convert
 from utils.cli import Parser, run
 from utils.metrics import Detections, join_detections, mean_ap

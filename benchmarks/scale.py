@@ -19,7 +19,7 @@ from tools.shapes import OBJECT, draw_shapes, write_shapes
 READ = """
 import sys, time
 from configs.recipes import load_recipe
-from data.labels import read_split
+from data.reading.labels import read_split
 started = time.perf_counter()
 read_split(sys.argv[1:], "all", load_recipe())
 print(time.perf_counter() - started)

@@ -13,9 +13,9 @@ from torch.utils.data import Dataset
 from configs.recipes import load_recipe
 from data import grid as grids
 from data.annotations import Annotations
-from data.fit import Fit
 from data.formats.voc import parse_xml_to_dict, to_xml
-from data.labels import read_split
+from data.reading.labels import read_split
+from data.resize import Fit
 from utils.files import PathLike
 from utils.images import read_image
 

@@ -11,7 +11,8 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from models import dinov2, hub
+from models import dinov2
+from models.io import hub
 from utils.messages import InputError, first_line, nearest
 
 

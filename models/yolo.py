@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from configs.schema import FULLY_CONNECTED, check_shape
-from models.darknet import DarknetNetwork
+from models.io.darknet_cfg import DarknetNetwork
 from models.modern_loss import activate
 from models.paper import PaperNetwork
 from utils.messages import InputError

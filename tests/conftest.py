@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from engine.training import train
+from engine.train.training import train
 from tests.helpers import TINY
 from tools.shapes import write_shapes
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 import yolov1
 from configs.recipes import load_recipe
-from data.labels import open_sources
+from data.reading.labels import open_sources
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"

@@ -1,7 +1,8 @@
 """For maintainers: make a run's head the bundled model. python -m tools.bundle RUN"""
 
-from models import dinov2, hub
-from models.weights import BACKBONE, BUNDLED, find_weights, load_weights
+from models import dinov2
+from models.io import hub
+from models.io.weights import BACKBONE, BUNDLED, find_weights, load_weights
 from utils.cli import Parser, run
 from utils.messages import InputError, say
 

@@ -5,8 +5,7 @@ import json
 import numpy as np
 
 from configs.schema import FULLY_CONNECTED, STRIDES, Recipe
-from data.annotations import Annotations, Problem, join
-from data.crowding import (
+from data.analysis.crowding import (
     ACCEPTABLE,
     advise_grid,
     best_possible_map,
@@ -14,10 +13,11 @@ from data.crowding import (
     lost_share,
     smaller_than_a_cell,
 )
-from data.duplicates import decode_all, find_leaks
-from data.fit import Fit
-from data.labels import open_sources
-from data.source import Source
+from data.analysis.duplicates import decode_all, find_leaks
+from data.annotations import Annotations, Problem, join
+from data.reading.labels import open_sources
+from data.reading.parsed_dataset import Source
+from data.resize import Fit
 from utils.cli import Parser, recipe_from
 from utils.files import output_folder, write_whole
 from utils.messages import count, first_few, say

@@ -11,8 +11,8 @@ from configs.schema import LabelOptions
 from data.annotations import join
 from data.formats.recognise import FORMATS
 from data.formats.writing import Export
-from data.labels import announce, open_sources
-from data.locate import find_dataset
+from data.reading.labels import announce, open_sources
+from data.reading.locate import find_dataset
 from utils.cli import LABEL_FORMATS, Parser, recipe_from
 from utils.files import PathLike, output_folder
 from utils.messages import InputError, count, say

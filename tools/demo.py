@@ -1,7 +1,7 @@
 """Train a small network on generated shapes and predict on a new picture. Nothing is downloaded."""
 
-from engine.detector import Detector
-from engine.training import train
+from engine.predict.detector import Detector
+from engine.train.training import train
 from tools.shapes import draw_shapes, write_shapes
 from utils.cli import Parser
 from utils.draw_grid import save_picture

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from data.grid import score_boxes
-from engine.detector import Detector
-from models.onnx_file import OnnxNetwork
-from models.weights import VERSION
+from engine.predict.detector import Detector
+from models.io.onnx_file import OnnxNetwork
+from models.io.weights import VERSION
 from utils.cli import Parser
 from utils.files import shown
 from utils.messages import InputError, first_line, import_extra, say

@@ -10,10 +10,10 @@ import numpy as np
 
 from data.annotations import Annotations, Problem
 from data.classes import CLASS_FILE, class_key, distinct
-from data.files import Files, stem
 from data.formats.records import Reading, Record, number, split_of_file
 from data.formats.writing import Export, write_json
-from data.pairing import Index, find_images, written_stem
+from data.reading.files import Files, stem
+from data.reading.match_images import Index, find_images, written_stem
 from utils.files import read_json
 from utils.messages import InputError, first_line
 

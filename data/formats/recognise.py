@@ -3,8 +3,8 @@
 import os
 from typing import NamedTuple
 
-from data.files import Files
 from data.formats import coco, tfrecord, voc, yolo
+from data.reading.files import Files
 from utils.images import SUFFIXES
 from utils.messages import InputError
 

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from data.files import Files
 from data.formats.records import Reading, Record, split_of_file
 from data.formats.writing import Export, write_lines
-from data.pairing import find_images, written_stem
+from data.reading.files import Files
+from data.reading.match_images import find_images, written_stem
 from utils.files import decode_text
 from utils.messages import InputError, import_extra
 

@@ -10,10 +10,10 @@ from lxml import etree
 
 from data.annotations import Annotations, Problem
 from data.classes import CLASS_FILE
-from data.files import Files, stem
 from data.formats.records import Reading, Record, number, split_name, split_of_folder
 from data.formats.writing import Export, decimal, write_json, write_lines
-from data.pairing import Index, closeness, find_images, written_stem
+from data.reading.files import Files, stem
+from data.reading.match_images import Index, closeness, find_images, written_stem
 from utils.messages import InputError, progress
 
 TITLE = "VOC XML"

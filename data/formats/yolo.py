@@ -7,7 +7,6 @@ from pathlib import Path
 
 import yaml
 
-from data.files import Files, stem
 from data.formats.records import Box, Reading, Record, number, split_of_folder
 from data.formats.writing import Export, decimal, write_lines
 from data.formats.yolo_layout import (
@@ -18,7 +17,8 @@ from data.formats.yolo_layout import (
     read_layout,
     read_names,
 )
-from data.pairing import Index, find_images, written_stem
+from data.reading.files import Files, stem
+from data.reading.match_images import Index, find_images, written_stem
 from utils.messages import InputError, progress
 
 TITLE = "YOLO txt"

@@ -9,9 +9,9 @@ import yaml
 
 from data.annotations import Problem
 from data.classes import in_id_order
-from data.files import Files, stem
 from data.formats.records import SPLIT, split_name, split_of_folder
-from data.pairing import Index, find_images, is_image
+from data.reading.files import Files, stem
+from data.reading.match_images import Index, find_images, is_image
 from utils.files import read_yaml
 from utils.images import SUFFIXES
 from utils.messages import InputError

@@ -4,16 +4,16 @@ import pytest
 import torch
 
 from configs.recipes import load_recipe
-from data.batches import Batches
 from data.dataset import My_Dataset
-from data.fit import Fit
 from data.grid import encode
-from data.store import ImageStore
-from engine import settings
-from engine.detector import Detector
-from engine.step import Learner
-from engine.team import Team
-from engine.training import train
+from data.loading.image_cache import ImageStore
+from data.loading.loader import Batches
+from data.resize import Fit
+from engine.predict.detector import Detector
+from engine.train import settings
+from engine.train.distributed import Team
+from engine.train.step import Learner
+from engine.train.training import train
 from tests.helpers import TINY, read
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -6,7 +6,7 @@ import torch
 
 from models.modern_loss import ModernLoss
 from tests.helpers import FIXTURES
-from tools import plain
+from tools.benchmark import plain
 from yolov1 import YoloLoss, encode
 
 

@@ -7,8 +7,8 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
-from models import hub
-from models.folding import fold_batch_norm
+from engine.predict.folding import fold_batch_norm
+from models.io import hub
 from models.modern_loss import ModernLoss
 from utils.boxes import iou
 from utils.messages import InputError

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from engine.detector import Detector
-from engine.training import train
+from engine.predict.detector import Detector
+from engine.train.training import train
 from tests.helpers import ROOT, TINY, command, python, write
 from tools import export
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tools import plain
-from utils import errors
+from tools.benchmark import plain
+from utils import error_analysis
 from utils.metrics import Detections, Truth, curves, match, mean_ap
 
 A, B, FAR = [0, 0, 9, 9], [20, 0, 29, 9], [50, 50, 59, 59]
@@ -91,13 +91,13 @@ def test_it_equals_the_plain_loop(seed, metric):
 
 def test_best_f1_by_hand():
     detections, objects = found(A, FAR, B, FAR, FAR), truth(A, B)  # F1: 2/3, 2/4, 4/5, 4/6, 4/7
-    best = errors.best_f1(detections, match(detections, objects)[0], objects)
+    best = error_analysis.best_f1(detections, match(detections, objects)[0], objects)
     assert best == pytest.approx((0.5, 0.8, 2 / 3, 1))
 
 
 def test_confusions_by_hand():
     detections = found(A, A, FAR, labels=[2, 1, 1])
-    matrix = errors.confusion(detections, truth(A, B, labels=[1, 2]), 2)
+    matrix = error_analysis.confusion(detections, truth(A, B, labels=[1, 2]), 2)
     assert matrix.tolist() == [[0, 2, 0], [0, 0, 1], [1, 0, 0]]
 
 
@@ -106,7 +106,7 @@ def test_figure_4_by_hand():
     objects = truth(*cats, A, B, labels=[1] * 5 + [2, 3])
     loose = [200, 0, 202, 9]
     detections = found(cats[0], loose, A, B, FAR, cats[2])  # the sixth is past the top 5
-    kinds = errors.error_kinds(
+    kinds = error_analysis.error_kinds(
         detections, match(detections, objects)[0], objects, ["cat", "dog", "car"]
     )
     assert kinds.tolist() == [[1, 1, 1, 1, 1], [0] * 5, [0] * 5]
@@ -114,4 +114,11 @@ def test_figure_4_by_hand():
 
 def test_the_grid_explains_all_but_one_object_of_a_cell():
     cells, missed = np.array([7, 7, 8, 8, 8, 9]), np.array([1, 0, 1, 1, 1, 1], bool)
-    assert errors.forced_misses(cells, missed).tolist() == [True, False, False, True, True, False]
+    assert error_analysis.forced_misses(cells, missed).tolist() == [
+        True,
+        False,
+        False,
+        True,
+        True,
+        False,
+    ]

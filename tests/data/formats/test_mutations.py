@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from configs.recipes import load_recipe
-from data.labels import read_split
+from data.reading.labels import read_split
 from tests.helpers import DOG, voc_set, voc_xml
 from tools.convert import convert
 from utils.messages import InputError

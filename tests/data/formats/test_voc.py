@@ -4,7 +4,7 @@ import unicodedata
 import pytest
 
 from configs.recipes import load_recipe
-from data.labels import read_split
+from data.reading.labels import read_split
 from tests.helpers import DOG, contents, photo, problems, read, voc_object, voc_set, voc_xml, write
 from utils.messages import InputError
 

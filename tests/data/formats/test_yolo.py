@@ -1,7 +1,7 @@
 import pytest
 
 from configs.recipes import load_recipe
-from data.labels import read_split
+from data.reading.labels import read_split
 from tests.helpers import DOG, contents, photo, problems, read, write
 from utils.messages import InputError
 

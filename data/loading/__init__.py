@@ -1,0 +1,1 @@
+"""From a dataset to batches: sampling, workers, and the image and feature caches."""

@@ -1,0 +1,1 @@
+"""Finding a dataset, matching its images, checking its labels and splitting it."""

@@ -1,0 +1,84 @@
+"""Parsed labels, kept in the user's cache folder until anything they were made from changes."""
+
+import hashlib
+import io
+import json
+import time
+import zipfile
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data.annotations import PER_IMAGE, PER_OBJECT, TEXT, Annotations, Problem
+from data.reading.files import Files, digest, stamp
+from data.reading.parsed_dataset import Source
+from utils.files import cache_folder, write_whole
+
+TEXTS = ("ids", "label_files", "image_files")
+NUMBERS = [name for name in (*PER_IMAGE, *PER_OBJECT, "offsets") if name not in TEXTS]
+
+
+def cache_file(*request: Any) -> Path:
+    key = hashlib.sha256(json.dumps(request).encode()).hexdigest()[:24]
+    return cache_folder() / "labels" / f"{key}.npz"
+
+
+def load(path: Path) -> Source | None:
+    """None if there is no cache, or it is damaged or out of date."""
+    try:
+        with np.load(path) as arrays:
+            saved = json.loads(arrays["json"].tobytes())
+            if saved["code"] != _code() or any(digest(f) != d for f, d in saved["folders"].items()):
+                return None
+            stamps = list(chain.from_iterable(map(stamp, saved["files"])))
+            if stamps != arrays["stamps"].ravel().tolist():
+                return None
+            parts = {name: arrays[name] for name in NUMBERS}
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        return None
+    parts |= {name: np.array(saved[name], dtype=TEXT) for name in TEXTS}
+    return Source(
+        annotations=Annotations(tuple(saved["classes"]), **parts),
+        splits={name: np.array(rows, dtype=np.int64) for name, rows in saved["splits"].items()},
+        problems=[(row, Problem(*problem)) for row, problem in saved["problems"]],
+        **saved["plain"],
+    )
+
+
+def save(path: Path, source: Source, files: Files, started_ns: int) -> None:
+    stamps = np.array(list(files.stamps.values()), dtype=np.int64).reshape(-1, 3)
+    # A second edit within one tick of the file system's clock would leave the same stamp.
+    changed = stamps[:, 1:]
+    tick = np.where(changed % 10**7 == 0, 2 * 10**9, 2 * 10**7)
+    if ((changed > started_ns - tick) & (changed < time.time_ns() + tick)).any():
+        return
+    annotations = source.annotations
+    saved = {
+        "code": _code(),
+        "folders": files.digests,
+        "files": list(files.stamps),
+        "classes": annotations.classes,
+        "splits": {name: rows.tolist() for name, rows in source.splits.items()},
+        "problems": source.problems,
+        "plain": {name: getattr(source, name) for name in Source.PLAIN},
+        **{name: getattr(annotations, name).tolist() for name in TEXTS},
+    }
+    buffer = io.BytesIO()
+    arrays = {name: getattr(annotations, name) for name in NUMBERS}
+    np.savez(
+        buffer, json=np.frombuffer(json.dumps(saved).encode(), np.uint8), stamps=stamps, **arrays
+    )
+    with suppress(OSError):  # without a cache, the next start is only slower
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, buffer.getbuffer())
+
+
+def _code() -> list[list[int]]:
+    """The readers are part of what a cache is made from, so an upgrade starts afresh."""
+    data = Path(__file__).parents[1]
+    patterns = ("*.py", "formats/*.py", "reading/*.py", "../utils/images.py")
+    modules = [module for pattern in patterns for module in data.glob(pattern)]
+    return [list(stamp(str(module))) for module in sorted(modules)]

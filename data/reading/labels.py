@@ -1,0 +1,170 @@
+"""Opening datasets of any format, with their classes joined by name."""
+
+import os
+import shlex
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from configs.schema import LabelOptions
+from data.annotations import Annotations, Problem, join
+from data.classes import CLASS_FILE, classes_for, distinct, labels_in, read_classes
+from data.formats.recognise import FORMATS, Place, recognise
+from data.formats.records import Record
+from data.reading import label_cache
+from data.reading.files import Files
+from data.reading.locate import find_dataset
+from data.reading.parsed_dataset import Source
+from data.reading.validate import assemble, printable, report
+from utils.files import PathLike, shown
+from utils.memory import garbage_collection_paused
+from utils.messages import InputError, count, nearest, say
+
+
+def read_split(data: Sequence[PathLike], split: str, options: LabelOptions) -> Annotations:
+    """One split of one or more datasets. Refuses it if a problem is fatal, and counts the rest."""
+    annotations = join([source.select(split) for source in open_sources(data, options, [split])])
+    announce(annotations.problems)
+    return annotations
+
+
+def open_sources(
+    data: Sequence[PathLike], options: LabelOptions, splits: Sequence[str] = ()
+) -> list[Source]:
+    """Each dataset, all with the same classes. `splits` may name VOC's per-class lists."""
+    given = read_classes(options.classes) if options.classes else None
+    paths = [os.path.abspath(find_dataset(name)) for name in data]
+    wanted = sorted({split.removesuffix(".txt") for split in splits if "_" in split})
+    opened = {path: _open(path, given, options, wanted) for path in dict.fromkeys(paths)}
+    sources = list(opened.values())
+
+    listed = [name for s in sources if s.lists_classes for name in s.annotations.classes]
+    found = [name for s in sources if not s.lists_classes for name in _names_used(s.annotations)]
+    classes = distinct([*listed, *sorted(found)]) if listed else classes_for(found)
+    kept = _kept(classes, options.keep_classes)
+    for source in sources:
+        labels = labels_in(kept, source.annotations.classes)
+        if options.single_class:
+            source.annotations = source.annotations.relabel(["object"], np.sign(labels).tolist())
+        else:
+            source.annotations = source.annotations.relabel(kept, labels)
+    return [opened[path] for path in paths]
+
+
+def announce(problems: Sequence[Problem]) -> None:
+    """Raise the first fatal problem, or else say how many there are."""
+    serious = [problem for problem in problems if problem.fatal]
+    others = len(serious or problems) - 1
+    more = f" (and {others:,} more; `yolov1 check` lists them)" if others > 0 else ""
+    if serious:
+        raise InputError(f"{serious[0]}{more}")
+    if problems:
+        say(f"warning: {count(len(problems), 'problem')} in the data: {problems[0]}{more}")
+
+
+def _open(path: str, given: list[str] | None, options: LabelOptions, wanted: list[str]) -> Source:
+    class_file = options.classes or _own_class_file(path)
+    classes = given or (read_classes(class_file) if class_file else [])
+    background = options.unlabelled_as_background
+    cache = label_cache.cache_file(
+        path, os.getcwd(), options.format, options.scale_boxes, background, classes, wanted
+    )
+    source = label_cache.load(cache)
+    if source is None:
+        files, started = Files(), time.time_ns()
+        with garbage_collection_paused():
+            source = _read(files, path, classes, options, wanted)
+            label_cache.save(cache, source, files, started)
+    source.background = background
+
+    others = f"; it also fits {', or '.join(source.others[:3])}" if source.others else ""
+    say(f"{source.path}: {FORMATS[source.format].TITLE}{others}")
+    if not source.annotations.has_image.any():
+        say(f"{source.path}: has no images, so the sizes in its labels are trusted")
+    return _with_classes(source, classes, class_file) if classes else source
+
+
+def _own_class_file(path: str) -> str:
+    """In the dataset's root, which may lie one folder down, as in `VOCdevkit`."""
+    if not os.path.isdir(path):
+        return ""
+    with os.scandir(path) as entries:
+        inner = [entry.path for entry in entries if entry.name.startswith("VOC")]
+    files = (os.path.join(folder, CLASS_FILE) for folder in [path, *sorted(inner)[:1]])
+    return next(filter(os.path.isfile, files), "")
+
+
+def _read(
+    files: Files, path: str, classes: list[str], options: LabelOptions, wanted: list[str]
+) -> Source:
+    place, *others = recognise(files, path, options.format)
+    reading = FORMATS[place.format].read(files, place.path, classes, wanted)
+    annotations = assemble(reading, files, options.scale_boxes)
+    if not annotations.labelled.any():
+        first = f": {reading.problems[0]}" if reading.problems else ""
+        raise InputError(f"{place.path}: has no labelled images{first}")
+
+    has_images = bool(annotations.has_image.any())
+    for record in reading.records:
+        _report_unpaired(record, has_images, options.unlabelled_as_background)
+    problems = [(-1, problem) for problem in reading.problems]
+    problems += [(row, p) for row, record in enumerate(reading.records) for p in record.problems]
+    in_splits = {row for rows in reading.splits.values() for row in rows}
+    return Source(
+        path=printable(shown(place.path)),
+        format=place.format,
+        others=[_flags_for(other, path) for other in others],
+        unlisted=reading.unlisted + (len(annotations) - len(in_splits) if reading.splits else 0),
+        lists_classes=bool(reading.classes),
+        annotations=annotations,
+        splits={name: np.array(rows, dtype=np.int64) for name, rows in reading.splits.items()},
+        problems=[
+            (row, Problem(printable(shown(file)), printable(message), fatal))
+            for row, (file, message, fatal) in problems
+        ],
+    )
+
+
+def _report_unpaired(record: Record, has_images: bool, background: bool) -> None:
+    if record.image_file and not record.label_file and not background:
+        cure = "--set unlabelled_as_background=true uses it"
+        record.report(f"has no labels; left out ({cure})")
+    elif record.label_file and not record.image_file and has_images:
+        report(record, "has no image; left out")
+
+
+def _flags_for(place: Place, path: str) -> str:
+    if place.path == path:
+        return f"{FORMATS[place.format].TITLE} (--set format={place.format})"
+    return f"{FORMATS[place.format].TITLE} (--data {shlex.quote(shown(place.path))})"
+
+
+def _with_classes(source: Source, classes: list[str], class_file: str) -> Source:
+    """Renumber by a class JSON. A name that it lacks is a fatal problem of its label file."""
+    annotations = source.annotations
+    labels = labels_in(classes, annotations.classes)
+    unknown = np.array([1, *labels])[annotations.labels] == 0
+    problems = list(source.problems)
+    for row, label in zip(annotations.owners[unknown], annotations.labels[unknown], strict=True):
+        name = annotations.classes[label - 1]
+        message = (
+            f"the class {name!r} is not in {shown(class_file)}; "
+            f"the nearest there is {nearest(name, classes)!r}"
+        )
+        problems.append((row, Problem(shown(annotations.label_files[row]), message, fatal=True)))
+    annotations = annotations.relabel(classes, labels)
+    return replace(source, annotations=annotations, problems=problems, lists_classes=True)
+
+
+def _names_used(annotations: Annotations) -> list[str]:
+    return [annotations.classes[label - 1] for label in np.unique(annotations.labels)]
+
+
+def _kept(classes: list[str], keep: list[str]) -> list[str]:
+    labels = labels_in(classes, keep)
+    if 0 in labels:
+        name = keep[labels.index(0)]
+        raise InputError(f"keep_classes: no class is {name!r}; try {nearest(name, classes)!r}")
+    return [classes[label - 1] for label in sorted(set(labels))] or classes

@@ -1,0 +1,90 @@
+"""Which image a label belongs to."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from data.reading.files import Files, stem
+from utils.images import SUFFIXES
+
+IMAGE_FOLDER = re.compile(r"(jpeg)?images?|imgs?|photos|(train|val|valid|test)\d*", re.IGNORECASE)
+
+
+class Index:
+    """Files by stem, whatever its case and however its accents are composed."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self.paths = list(paths)
+        self._by_stem: dict[str, list[str]] = {}
+        for path in self.paths:
+            self._by_stem.setdefault(_fold(stem(path)), []).append(path)
+
+    def by_stem(self, name: str, near: str, written: str = "") -> list[str]:
+        """The best files whose stem is `name`: several if they can't be told apart.
+
+        `near` is the label's folder, and `written` the image's path as the label gives it.
+        """
+        found = self._by_stem.get(_fold(name), [])
+        if len(found) < 2:
+            return found
+        parts = _parts(written)
+        ranks = [
+            (
+                _shared(parts[-2::-1], _parts(path)[-2::-1]),
+                stem(path) == name,
+                closeness(near, os.path.dirname(path)),
+                _fold(os.path.basename(path)) == _fold(parts[-1]),
+            )
+            for path in found
+        ]
+        best = max(ranks)
+        return [path for path, rank in zip(found, ranks, strict=True) if rank == best]
+
+    def by_name(self, written: str, near: str) -> list[str]:
+        """The best files for a path as another machine wrote it, with or without an extension."""
+        return self.by_stem(written_stem(written), near, written)
+
+
+def find_images(files: Files, root: str) -> Index:
+    """The images under `root`; if it holds only labels, those in image folders close above it."""
+    images = files.below(root, *SUFFIXES)
+    parent = root
+    for _ in range(2):
+        if images:
+            break
+        parent = os.path.dirname(parent)
+        for name in filter(IMAGE_FOLDER.fullmatch, files.listing(parent).folders):
+            images += files.below(os.path.join(parent, name), *SUFFIXES)
+    return Index(images)
+
+
+def written_stem(written: str) -> str:
+    """The stem of a path from any system. Only an image's extension is cut: `a.b` stays."""
+    name = _parts(written)[-1]
+    return stem(name) if is_image(name) else name
+
+
+def is_image(path: str) -> bool:
+    return path[path.rfind(".") :].lower() in SUFFIXES
+
+
+@lru_cache(maxsize=4096)
+def closeness(label_folder: str, image_folder: str) -> tuple[int, int, int]:
+    """Ranks `a/train/images` above `a/val/images`, and `images/train` above `images/val`."""
+    a, b = _parts(label_folder), _parts(image_folder)
+    return _shared(a, b), len(set(a) & set(b)), -abs(len(a) - len(b))
+
+
+def _parts(path: str) -> list[str]:
+    return path.replace("\\", "/").split("/")
+
+
+def _shared(a: Sequence[str], b: Sequence[str]) -> int:
+    pairs = enumerate(zip(a, b, strict=False))
+    return next((n for n, (x, y) in pairs if x != y), min(len(a), len(b)))
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

@@ -1,0 +1,1 @@
+"""Detecting over a dataset, scoring it and reporting the errors."""

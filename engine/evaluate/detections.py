@@ -1,0 +1,72 @@
+"""Detecting over a whole dataset, and scoring against its label files."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from data.annotations import Annotations
+from data.grid import decode_output
+from data.loading.image_cache import ImageStore
+from data.loading.workers import Request
+from engine.train.distributed import Team
+from utils.messages import progress
+from utils.metrics import Detections, Truth, curves, join_detections
+
+TEST_CONF, TEST_IOU = 0.001, 0.5
+
+
+def as_input(images: Tensor) -> Tensor:
+    """uint8 [n, H, W, 3] → [n, 3, H, W] in 0..1. Cached features keep their values."""
+    images = images.permute(0, 3, 1, 2)
+    return images / 255 if images.dtype == torch.uint8 else images.float()
+
+
+@torch.no_grad()
+def detect_all(
+    network: Callable[[Tensor], Tensor], store: ImageStore, batch_size: int
+) -> Detections:
+    """Every detection in the store's images. An image that can't be read has none."""
+    dataset, found = store.dataset, []
+    fit, sizes = dataset.fit, dataset.annotations.sizes
+    canvases = fit.canvas(sizes)
+    requests = []
+    for canvas in np.unique(canvases, axis=0):  # each image gets the input that predicting gives it
+        rows = np.flatnonzero((canvases == canvas).all(axis=1) & store.readable)
+        requests += [Request(rows[i : i + batch_size]) for i in range(0, len(rows), batch_size)]
+
+    for (rows, _), tiles in zip(progress(requests, "detecting"), store.load(requests), strict=True):
+        side = tiles.images.shape[1]
+        x, y = (fit.size - canvases[rows[0]]) * side // fit.size // 2
+        output = network(as_input(tiles.images[:, y : side - y, x : side - x])).cpu()
+        detections = decode_output(output, TEST_CONF, TEST_IOU, dataset.num_boxes)
+        for row, objects, was_read in zip(
+            rows, detections, tiles.windows.any(1).tolist(), strict=True
+        ):
+            if was_read:
+                boxes, labels, scores = (part.numpy() for part in objects)
+                boxes = fit.to_image(boxes, sizes[row])
+                own = Detections(np.full(len(labels), row), boxes, labels, scores)
+                found.append(own.take((boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])))
+    return by_image(join_detections(found))
+
+
+def by_image(detections: Detections) -> Detections:
+    """Equal scores are then ranked the same way, however the work was divided."""
+    return detections.take(np.argsort(detections.images, kind="stable"))
+
+
+def truth_of(annotations: Annotations) -> Truth:
+    return Truth(annotations.owners, annotations.boxes, annotations.labels, annotations.difficult)
+
+
+def voc_ap(detections: Detections, annotations: Annotations, metric: str) -> list[float | None]:
+    by_class = curves(detections, truth_of(annotations), len(annotations.classes))
+    return [curve.average_precision(metric) for curve in by_class]
+
+
+def gather_detections(own: Detections, team: Team) -> Detections:
+    """Join the processes' detections, where each had every `team.size`-th image."""
+    own = own._replace(images=own.images * team.size + team.rank)
+    return by_image(join_detections(team.gather(own)))

@@ -1,0 +1,1 @@
+"""From weights and a photo or a video to boxes."""

@@ -1,0 +1,1 @@
+"""Training: `training.py` puts a run together, and `trainer.py` is its loop."""

@@ -1,0 +1,142 @@
+"""A run's folder. Of several processes, only the first writes to it."""
+
+import csv
+import io
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+
+from configs.recipes import dump_recipe
+from configs.schema import Recipe
+from data.loading.loader import Batch
+from engine.visualise.pictures import batch_picture
+from models.io.weights import BEST, LAST, Weights
+from utils.draw_grid import save_picture
+from utils.files import RUNS, PathLike, write_whole
+from utils.messages import InputError, import_extra, is_main_process, say
+
+
+class Run:
+    """What `train` returns. It can be used as the path of its folder."""
+
+    def __init__(self, folder: PathLike) -> None:
+        self.folder = Path(folder)
+        self.best, self.last = self.folder / BEST, self.folder / LAST
+        self.map: float | None = None  # the validation mAP of the best weights
+        self.history: list[dict[str, Any]] = []  # the rows of metrics.csv
+        self._writes = is_main_process()
+        self._board: Any = None
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r}, map={self.map})"
+
+    @property
+    def command(self) -> str:
+        """How training is started here."""
+        script = "train.py" if Path(sys.argv[0]).name == "train.py" else "-m yolov1 train"
+        if processes := os.environ.get("LOCAL_WORLD_SIZE"):
+            return f"torchrun --nproc-per-node {processes} {script}"
+        return f"python {script}"
+
+    def refuse_if_taken(self) -> None:
+        if self.last.exists() or self.best.exists():
+            raise InputError(
+                f"--out {self.folder}: already holds a run; "
+                f"go on with --resume {self.folder}, or choose another folder"
+            )
+
+    @contextmanager
+    def opened(self, recipe: Recipe, resuming: bool) -> Iterator[None]:
+        """Hold the folder against a second training. The lock goes with the process."""
+        if not self._writes:
+            yield
+            return
+        try:
+            lock = FileLock(self.folder / ".lock").acquire(timeout=0)
+        except Timeout as error:
+            raise InputError(
+                f"{self.folder}: another training is using it; "
+                "choose another --out, or --resume when that one has stopped"
+            ) from error
+        with lock:
+            if not resuming:
+                self.refuse_if_taken()
+            for leftover in self.folder.glob(".*.partial"):  # of a killed run
+                leftover.unlink()
+            if recipe.tensorboard:
+                import_extra("tensorboard", "tensorboard=true")
+                from torch.utils.tensorboard import SummaryWriter
+
+                self._board = SummaryWriter(self.folder / "tensorboard")
+            write_whole(self.folder / "config.yaml", dump_recipe(recipe))
+            try:
+                yield
+            finally:
+                if self._board:
+                    self._board.close()
+
+    def save_last(self, checkpoint: dict[str, Any]) -> None:
+        if self._writes:
+            buffer = io.BytesIO()  # torch's own file writer hides the cause when a disk fills
+            torch.save(checkpoint, buffer)
+            write_whole(self.last, buffer.getbuffer())
+
+    def save_best(self, weights: Weights) -> None:
+        if self._writes:
+            weights.save(self.best)
+
+    def draw_batch(self, batch: Batch, classes: Sequence[str]) -> None:
+        if self._writes and batch.images.shape[1] == 3:  # cached features make no picture
+            save_picture(batch_picture(batch, classes), self.folder / "first_batch.jpg")
+
+    def report(self, history: list[dict[str, Any]], epochs: int) -> None:
+        """Print the epoch that just ended, and add it to the logs."""
+        row = history[-1]
+        score = "" if row["map"] is None else f"  mAP {row['map']:.3f}"
+        say(f"epoch {row['epoch']}/{epochs}  loss {row['loss']:.3f}{score}  ({row['seconds']} s)")
+        for key, value in row.items() if self._board else []:
+            if key != "epoch" and value is not None:
+                self._board.add_scalar(key, value, row["epoch"])
+        self.write_history(history)
+
+    def write_history(self, history: list[dict[str, Any]]) -> None:
+        """Both files are written whole each time, so one that was skipped catches up."""
+        if not (self._writes and history):
+            return
+        from utils.plots import training_curves
+
+        table = io.StringIO()
+        writer = csv.DictWriter(table, history[0], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(history)
+        files = {"metrics.csv": table.getvalue().encode(), "curves.png": training_curves(history)}
+        for name, content in files.items():
+            try:
+                write_whole(self.folder / name, content)
+            except PermissionError:
+                say(f"warning: {self.folder / name} is open elsewhere; it will be written later")
+
+
+def run_to_resume(resume: PathLike | bool, out: PathLike | None) -> Run:
+    """The folder named, or else `out`, or else the newest run."""
+    if isinstance(resume, bool):
+        newest = max(RUNS.glob(f"*/{LAST}"), key=lambda p: p.stat().st_mtime_ns, default=None)
+        if out is None and newest is None:
+            raise InputError(f"--resume: there is no run in {RUNS}/; name its folder")
+        resume = out or newest or ""
+    path = Path(resume)
+    run = Run(path.parent if path.is_file() else path)
+    if not run.last.is_file():
+        raise InputError(f"--resume {path}: holds no {LAST}")
+    if out is not None and Path(out).resolve() != run.folder.resolve():
+        raise InputError("--resume goes on in the run's own folder; leave out --out")
+    return run

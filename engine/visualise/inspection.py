@@ -1,0 +1,85 @@
+"""`draw_boxes.py`'s work: each image's labels beside the target that the network gets."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from configs.schema import Recipe
+from data.annotations import Annotations
+from data.augment.box_transform import BoxTransform
+from data.dataset import My_Dataset
+from data.loading.image_cache import ImageStore
+from data.loading.loader import Batches
+from data.resize import Fit
+from engine.visualise.pictures import draw_labels, target_picture
+from utils.draw_grid import sheet
+from utils.messages import InputError, count, say
+
+Sample = tuple[int, Tensor, Tensor, Tensor, Tensor]  # row, image, target, boxes, labels
+
+
+def inspect(
+    images: Annotations, recipe: Recipe, number: int, augment: bool
+) -> Iterator[tuple[str, Image.Image]]:
+    """`number` sampled images, each as its id and a picture."""
+    dataset = My_Dataset.fitted(images, Fit.of(recipe), recipe.num_boxes)
+    samples = _augmented(dataset, recipe) if augment else _plain(dataset, recipe.seed)
+    for _, (row, image, target, boxes, labels) in zip(range(number), samples, strict=False):
+        right, lost = target_picture(image, target, boxes, labels, images.classes)
+        rows, cols, depth = target.shape
+        difficult = images.objects(row)[2]
+        titles = [
+            f"{images.ids[row][-30:]}: {count(len(difficult), 'labelled object')}",
+            f"{right.width}×{right.height}, decoded from {rows}×{cols}×{depth}; "
+            f"{lost} lost to a shared cell",
+        ]
+        try:
+            yield images.ids[row], sheet([_labelled(dataset, row, right.height), right], titles)
+        except InputError as error:
+            say(f"warning: {error}; skipped")
+
+
+def _labelled(dataset: My_Dataset, row: int, height: int) -> Image.Image:
+    picture = Image.fromarray(dataset.read_image(row))
+    boxes, labels, difficult = dataset.annotations.objects(row)
+    relative = torch.tensor(boxes / np.tile(picture.size, 2))
+    scale = min(height / picture.height, 3 * height / picture.width)
+    picture = picture.resize([max(1, round(side * scale)) for side in picture.size])
+    classes = dataset.annotations.classes
+    for flag, names in ((True, [f"{name} (difficult)" for name in classes]), (False, classes)):
+        picture = draw_labels(picture, relative, torch.tensor(labels * (difficult == flag)), names)
+    return picture
+
+
+def _plain(dataset: My_Dataset, seed: int) -> Iterator[Sample]:
+    images, fit = dataset.annotations, dataset.fit
+    for row in np.random.default_rng(seed).permutation(np.flatnonzero(images.readable)).tolist():
+        try:
+            _, img, _, grid = dataset[row]
+        except InputError as error:
+            say(f"warning: {error}; skipped")
+            continue
+        boxes, labels, difficult = images.objects(row)
+        in_input = torch.tensor(fit.to_input(boxes, images.sizes[row]), dtype=torch.float32)
+        yield (
+            row,
+            torch.from_numpy(img).permute(2, 0, 1),
+            grid,
+            in_input,
+            torch.tensor(labels * ~difficult),
+        )
+
+
+def _augmented(dataset: My_Dataset, recipe: Recipe) -> Iterator[Sample]:
+    """The trainer's own batches, of one image. With Stitcher on, every other one is stitched."""
+    transform = BoxTransform(recipe.box_transform) if recipe.box_transform else None
+    store = ImageStore(dataset, torch.device("cpu"), workers=0, transform=transform)
+    batches = Batches(store, recipe, batch_size=1)
+    turns = (recipe.stitcher != "none" and step % 2 == 0 for step in range(batches.steps))
+    for (row,), batch in zip(
+        batches.order(0), batches.epoch(0, stitch=turns.__next__), strict=True
+    ):
+        yield row, *(part[0] for part in batch)  # type: ignore[misc]

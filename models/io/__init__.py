@@ -1,0 +1,1 @@
+"""Weight files: ours, the hub's, darknet's and exported ones."""

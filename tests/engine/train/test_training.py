@@ -1,0 +1,226 @@
+import csv
+import errno
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from filelock import FileLock
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from configs.recipes import load_recipe
+from data.loading.feature_cache import Features
+from engine.predict.detector import Detector
+from engine.train import training
+from engine.train.step import Learner
+from engine.train.training import train
+from models.io.weights import load_checkpoint, load_weights
+from tests.helpers import DOG, TINY, command, settings, voc_set, voc_xml, write
+from utils.messages import InputError
+
+
+def rows(run):
+    with open(Path(run, "metrics.csv")) as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_voc_year_by_name_gives_the_run_folder(shapes, capsys):
+    shutil.copytree(shapes, "VOC2012")
+    for number in (1, 2):
+        status, out, err = command(capsys, "train", "--data", "VOC2012", *settings(TINY))
+        assert (status, out) == (0, "") and f"train-{number}" in err and "device: cpu" in err
+    run = Path("runs/train-1")
+    names = [
+        "best.safetensors",
+        "config.yaml",
+        "curves.png",
+        "first_batch.jpg",
+        "last.pt",
+        "metrics.csv",
+    ]
+    assert sorted(path.name for path in run.glob("[!.]*")) == names
+    assert load_recipe(run / "config.yaml").image_size == 64
+    assert torch.load(run / "last.pt", weights_only=True)["version"] == 1
+    assert load_weights(run / "best.safetensors").classes == ["circle", "square", "triangle"]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"batch_size": 32},  # more than there are images
+        {"batch_size": 11},  # one is left for the last
+        {"single_class": True},
+        {"resize": "rectangle", "multi_scale": 0.3, "stitcher": "batch", "mixup": 0.5},
+        {"cache": "none", "workers": 1},
+        {"precision": "bfloat16"},
+    ],
+    ids=str,
+)
+def test_it_trains_and_scores(shapes, keys):
+    run = train(shapes, **TINY | keys)
+    assert 0 <= run.map <= 1 and 0 < run.history[0]["loss"] < 100
+
+
+def test_the_paper_recipe_lowers_equation_3(shapes):
+    run = train(shapes, "paper", width=1 / 32, image_size=64, epochs=6, batch_size=2, device="cpu")
+    assert {"loss_xy", "loss_no_object"} < set(run.history[0])
+    assert run.history[-1]["loss"] < run.history[0]["loss"]
+
+
+def test_validation_with_no_objects(capsys):
+    data = voc_set(splits={"train": "a", "val": "b"}, a=voc_xml(DOG), b=voc_xml())
+    run = train(data, **TINY)
+    assert run.map is None and run.best.exists() and "no mAP" in capsys.readouterr().err
+
+
+def test_a_damaged_image_is_named_and_skipped(shapes, capsys):
+    write(shutil.copytree(shapes, Path("set")) / "JPEGImages/0003.jpg", b"")
+    assert len(train("set", **TINY).history) == 1
+    assert "0003.jpg" in capsys.readouterr().err
+
+
+def test_a_crowded_grid_gets_advice_that_works(shapes, capsys):
+    train(shapes, **TINY | {"stride": 64})
+    line = next(x for x in capsys.readouterr().err.splitlines() if "lost to the grid" in x)
+    advice = line[line.index("--set") :].split()
+    status, _, err = command(capsys, "train", "--data", shapes, *settings(TINY), *advice)
+    assert status == 0 and "lost to the grid" not in err
+
+
+@pytest.mark.parametrize(
+    ("scores", "patience", "best", "epochs"),
+    [([0, 0, 0], 0, 3, 3), ([0.2, 0.5, 0.4], 0, 2, 3), ([0.5, 0.4, 0.4, 0.9], 2, 1, 3)],
+    ids=["a tie goes to the later", "the best stays", "out of patience"],
+)
+def test_which_epoch_is_best(shapes, monkeypatch, scores, patience, best, epochs):
+    remaining, states = iter(scores), []
+
+    def validator(_, learner, __):
+        def validate():
+            states.append(learner.average.model.network.output.weight.clone())
+            return [next(remaining)]
+
+        return validate
+
+    monkeypatch.setattr(training, "_validator", validator)
+    run = train(shapes, **TINY | {"epochs": len(scores), "patience": patience})
+    assert len(run.history) == epochs
+    assert load_weights(run.best).state["network.output.weight"].equal(states[best - 1])
+
+
+def test_accumulating_gives_the_whole_batchs_step(shapes):
+    keys = TINY | {"freeze_batch_norm": True, "optimizer": "sgd", "batch_size": 6}
+    whole, parts = (load_weights(train(shapes, accumulate=n, **keys).last).state for n in (1, 4))
+    torch.testing.assert_close(whole, parts, atol=1e-6, rtol=0)
+
+
+def test_freezing_the_backbone(shapes, trained):
+    before = load_weights(trained.best).state
+    after = load_weights(train(shapes, weights=trained, freeze_backbone=True, **TINY).best).state
+    changed = {key.split(".")[1] for key in before if not before[key].equal(after[key])}
+    assert changed == {"head", "output"}
+
+
+def test_the_backbone_has_a_learning_rate_of_its_own(shapes, trained):
+    """Adam's first step moves a weight by its learning rate."""
+    keys = TINY | {"batch_size": 12, "weight_decay": 0, "ema": 0, "lr": 0.01, "backbone_lr": 0.1}
+    before = load_weights(trained.best).state
+    after = load_weights(train(shapes, weights=trained, **keys).best).state
+    for key, step in {"output.weight": 0.01, "backbone.model.conv1.0.weight": 0.001}.items():
+        moved = after[f"network.{key}"] - before[f"network.{key}"]
+        assert moved.abs().max() == pytest.approx(step, rel=0.01)
+
+
+def test_features_are_computed_once_and_score_as_the_whole_network(shapes, trained, monkeypatch):
+    keys = TINY | {"weights": trained, "cache_features": True, "val_data": [shapes], "mosaic": 0.5}
+    first = train(shapes, **keys)
+    calls, compute = [], Features._compute
+    monkeypatch.setattr(Features, "_compute", lambda *a: calls.append(1) or compute(*a))
+    assert train(shapes, **keys).history[0]["loss"] == first.history[0]["loss"]
+    assert len(calls) == 1  # a blank image, for the shape
+    assert len(Detector.load(first)(shapes / "JPEGImages/0000.jpg", conf=0.1))
+
+
+def test_tensorboard(shapes):
+    run = train(shapes, tensorboard=True, **TINY)
+    (event,) = EventAccumulator(str(run.folder / "tensorboard")).Reload().Scalars("loss")
+    assert event.value == pytest.approx(run.history[0]["loss"])
+
+
+def fail_at(monkeypatch, call, fault):
+    """Pass the losses of the `call`-th step through `fault`."""
+    calls, losses = [], Learner._losses
+
+    def failing(*arguments):
+        calls.append(1)
+        return fault(losses(*arguments)) if len(calls) == call else losses(*arguments)
+
+    monkeypatch.setattr(Learner, "_losses", failing)
+
+
+def test_nan_names_the_step_and_keeps_the_last_good_checkpoint(shapes, monkeypatch):
+    fail_at(monkeypatch, 5, lambda losses: losses * torch.nan)
+    with pytest.raises(InputError, match=r"nan at step 5; try --lr 0\.0001"):
+        train(shapes, out="run", **TINY | {"epochs": 2})
+    saved = load_checkpoint(Path("run/last.pt"))
+    assert saved["position"]["epoch"] == 1
+    assert all(tensor.isfinite().all() for tensor in saved["model"].values())
+
+
+def test_running_out_of_memory_names_a_batch_size_that_resumes(shapes, monkeypatch):
+    fail_at(monkeypatch, 2, lambda _: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(InputError, match="out of memory at batch size 4; try --batch-size 2"):
+        train(shapes, out="run", **TINY)
+    assert len(train(resume="run", batch_size=2).history) == 1
+
+
+def test_a_second_training_in_one_folder_is_refused(shapes, trained):
+    with pytest.raises(InputError, match=r"already holds a run.*--resume"):
+        train(shapes, out=trained.folder, **TINY)
+    with FileLock("run/.lock"), pytest.raises(InputError, match="another training is using it"):
+        train(shapes, out="run", **TINY)
+
+
+def test_a_full_disk_leaves_the_earlier_checkpoint_whole(shapes, monkeypatch, capsys):
+    run = train(shapes, **TINY)
+    before = run.last.read_bytes()
+
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", full)
+    status, _, err = command(capsys, "train", "--resume", "--epochs", 2)
+    assert status == 2 and "No space left" in err
+    assert run.last.read_bytes() == before and not list(run.folder.glob("*.partial"))
+
+
+def test_metrics_held_open_by_a_spreadsheet_are_written_later(shapes, monkeypatch, capsys):
+    replace, refusals = os.replace, [PermissionError(errno.EACCES, "in use")]
+
+    def as_on_windows(source, target):
+        if Path(target).name == "metrics.csv" and refusals:
+            raise refusals.pop()
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", as_on_windows)
+    run = train(shapes, **TINY | {"epochs": 2})
+    assert "metrics.csv is open elsewhere" in capsys.readouterr().err
+    assert [row["epoch"] for row in rows(run)] == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "--data"),
+        (["--data", "VOC2007"], "--download"),
+        (["--resume"], "no run"),
+        (["--data", "x", "--device", "tpu"], "--device tpu"),
+        (["--data", "x", "--set", "epocs=1"], "'epochs'"),
+        (["--data", "x", "--batch-size", "0"], "batch_size"),
+    ],
+)
+def test_a_mistake_is_one_line_and_leaves_no_run(capsys, arguments, message):
+    status, _, err = command(capsys, "train", *arguments)
+    assert status == 2 and message in err and len(err.splitlines()) == 1
+    assert not Path("runs").exists()

@@ -1,0 +1,96 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from models.io import hub
+from models.io.weights import BUNDLED, copy_into, find_weights, load_weights
+from tests.helpers import FIXTURES, write
+from utils.messages import InputError
+from yolov1 import Detector, YOLOv1, train
+
+RELEASED = FIXTURES / "version_1"
+
+
+@pytest.mark.parametrize("name", ["best.safetensors", "last.pt", ""])
+def test_version_1_gives_what_it_gave_when_it_was_released(name):
+    expected = json.loads((RELEASED / "expected.json").read_bytes())
+    result = Detector.load(RELEASED / name, "cpu", conf=expected["conf"])(RELEASED / "photo.png")
+    torch.testing.assert_close(result.grid, torch.tensor(expected["grid"]), atol=1e-4, rtol=0)
+    torch.testing.assert_close(result.boxes, torch.tensor(expected["boxes"]), atol=0.01, rtol=0)
+    assert result.names == expected["names"]
+
+
+def test_version_1_resumes_and_its_recipe_trains(shapes):
+    shutil.copytree(RELEASED, "run")
+    history = train(shapes, resume="run", epochs=41).history
+    assert len(history) == 41 and history[-1]["loss"] < history[0]["loss"] / 1.5
+    assert len(train(shapes, RELEASED / "config.yaml", epochs=1).history) == 1
+
+
+class Payload:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "message"),
+    [
+        ("a.pt", lambda p: torch.save({"conv.weight": torch.ones(1)}, p), "another project's"),
+        ("a.pt", lambda p: torch.save({"model": Payload()}, p), "pickled code, which is never run"),
+        ("a.pt", lambda p: torch.save({"format": "yolov1", "version": 2}, p), "version 2, newer"),
+        ("a.pt", lambda p: write(p, (RELEASED / "last.pt").read_bytes()[:-99]), "cut short"),
+        ("a.pt", lambda p: write(p, "<html>"), "no weight file"),
+        ("a.safetensors", lambda p: save_file({"w": torch.ones(1)}, p), "another project's"),
+        (
+            "a.safetensors",
+            lambda p: save_file({}, p, {"format": "yolov1", "version": "2"}),
+            "newer",
+        ),
+        (
+            "a.safetensors",
+            lambda p: write(p, (RELEASED / "best.safetensors").read_bytes()[:-9]),
+            "cut short",
+        ),
+        ("a.onnx", lambda p: write(p, "<html>"), "no ONNX model"),
+        ("gone", lambda p: None, "no such file"),
+    ],
+)
+def test_what_cannot_be_opened_says_why(name, make, message):
+    make(name)
+    with pytest.raises(InputError, match=f"{name}: .*{message}"):
+        Detector.load(name)
+    assert not Path("ran").exists()
+
+
+def test_the_default_is_the_newest_run_or_else_the_bundled_model():
+    assert find_weights(None) == BUNDLED
+    for name, time in (("train-9", 200), ("train-10", 100)):
+        os.utime(write(f"runs/{name}/best.safetensors"), (time, time))
+    assert (find_weights(None).parent.name, find_weights("voc")) == ("train-9", BUNDLED)
+
+
+def test_the_bundled_model_is_small_and_checks_its_backbone(monkeypatch):
+    weights = load_weights(BUNDLED)
+    assert BUNDLED.stat().st_size < 16e6
+    assert (len(weights.classes), weights.classes[11]) == (20, "dog")
+    monkeypatch.setattr(hub, "fetch", lambda _: str(write("other.safetensors", "changed")))
+    with pytest.raises(InputError, match="is not the facebook/dinov2-small"):
+        weights.build()
+
+
+@pytest.mark.parametrize("backbone", ["fast", "test_resnet"])
+def test_new_classes_keep_all_but_their_own_outputs(backbone):
+    keys = {"pretrained": False, "image_size": 128, "width": 0.1, "head_width": 8}
+    old, new = (
+        YOLOv1(classes, 2, backbone, activation="linear", **keys).eval() for classes in (3, 2)
+    )
+    assert copy_into(new, old, old_labels=[0, 3]) == []
+    images = torch.rand(1, 3, 128, 128)
+    torch.testing.assert_close(
+        new(images)[..., [*range(10), 11]], old(images)[..., [*range(10), 12]]
+    )

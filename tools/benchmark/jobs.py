@@ -1,0 +1,225 @@
+"""What `yolov1 benchmark` times."""
+
+import contextlib
+import copy
+import io
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import DataLoader, RandomSampler
+
+from configs.schema import Recipe
+from data.annotations import Annotations
+from data.dataset import My_Dataset
+from data.grid import decode_output, encode
+from data.loading.image_cache import ImageStore
+from data.loading.loader import Batches
+from data.reading.labels import read_split
+from data.resize import Fit
+from engine.evaluate.detections import TEST_CONF, TEST_IOU, voc_ap
+from engine.predict.detector import Detector
+from engine.train import settings
+from engine.train.compiling import compile_step
+from engine.train.distributed import Team
+from engine.train.step import Learner
+from models.io.weights import Weights
+from models.loss import YoloLoss
+from models.modern_loss import activate
+from tools.benchmark import plain
+from tools.benchmark.timing import Row, Stopwatch
+from tools.export import export
+from utils.memory import cores
+from utils.messages import InputError, say
+from utils.metrics import Detections
+
+
+@dataclass
+class Jobs:
+    recipe: Recipe
+    split: str
+    watch: Stopwatch
+    scratch: Path
+
+    def __post_init__(self) -> None:
+        self.device = self.watch.device
+        self.images = read_split(self.recipe.data, self.split, self.recipe)
+
+    def labels(self) -> Iterator[Row]:
+        def read(cache: str) -> None:
+            quiet = contextlib.redirect_stderr(io.StringIO())
+            with mock.patch.dict(os.environ, YOLOV1_CACHE=cache), quiet:
+                read_split(self.recipe.data, self.split, self.recipe)
+
+        files = [path for path in self.images.label_files.tolist() if path.endswith(".xml")]
+        loop = {"lxml_loop": lambda: [plain.read_label(path) for path in files]} if files else {}
+        job = f"read {len(self.images):,} images' labels"
+        yield from self.watch.time(job, lambda: read(tempfile.mkdtemp(dir=self.scratch)), 1, **loop)
+        yield from self.watch.time(f"{job}, cached", lambda: read(str(self.scratch)), 1, **loop)
+
+    def grid(self) -> Iterator[Row]:
+        images = self.images.take(np.arange(64) % len(self.images))
+        num_boxes, classes = self.recipe.num_boxes, len(images.classes)
+        shape = self.recipe.grid, num_boxes, classes
+        own = [images.objects(i) for i in range(64)]
+        boxes = [
+            torch.tensor(o[0] / np.tile(size, 2)) for o, size in zip(own, images.sizes, strict=True)
+        ]
+        labels = [torch.tensor(o[1]) for o in own]
+        lists = [(b.tolist(), k.tolist()) for b, k in zip(boxes, labels, strict=True)]
+        padded_boxes = pad_sequence(boxes, batch_first=True).float().to(self.device)
+        padded_labels = pad_sequence(labels, batch_first=True).to(self.device)
+
+        def one_by_one() -> Tensor:
+            return torch.stack([plain.encode(b, k, *shape) for b, k in lists]).to(self.device)
+
+        yield from self.watch.time(
+            "encode, batch 64",
+            lambda: encode(padded_boxes, padded_labels, *shape),
+            plain=one_by_one,
+        )
+
+        target = encode(padded_boxes, padded_labels, *shape)
+        logits = 2 * torch.randn_like(target)
+        # As sure of itself as a trained network.
+        logits[..., 4 : 5 * num_boxes : 5] -= 6 - 7 * target[..., 4:5]
+        output = activate(logits, num_boxes).requires_grad_()
+        yield from self.watch.time(
+            "loss and its gradient, batch 64",
+            lambda: YoloLoss(num_boxes)(output, target).backward(),
+            plain=lambda: plain.loss(output, target, num_boxes).backward(),
+        )
+        cuts = TEST_CONF, TEST_IOU, num_boxes
+        yield from self.watch.time(
+            "decode with NMS, batch 64",
+            lambda: decode_output(output, *cuts),
+            plain=lambda: [plain.decode_output(one, *cuts) for one in output],
+        )
+
+    def scoring(self) -> Iterator[Row]:
+        """Each object is detected 20 times over, loosely and often as another class."""
+        images, random = self.images, np.random.default_rng(0)
+        of = np.arange(len(images.labels)).repeat(20)
+        boxes = np.sort(
+            (images.boxes[of] + random.normal(0, 20, (len(of), 4))).reshape(-1, 2, 2), 1
+        )
+        labels = np.where(
+            random.random(len(of)) < 0.5, images.labels[of], random.permutation(images.labels[of])
+        )
+        found = Detections(images.owners[of], boxes.reshape(-1, 4), labels, random.random(len(of)))
+
+        def one_by_one() -> None:
+            for label in range(1, len(images.classes) + 1):
+                truth: dict[int, list[tuple[plain.Box, bool]]] = {}
+                rows = np.flatnonzero(images.labels == label)
+                for row, owner in zip(rows, images.owners[rows].tolist(), strict=True):
+                    truth.setdefault(owner, []).append(
+                        (images.boxes[row].tolist(), images.difficult[row])
+                    )
+                own = found.take(labels == label)
+                parts = own.scores.tolist(), own.images.tolist(), own.boxes.tolist()
+                plain.average_precision(list(zip(*parts, strict=True)), truth, "voc07")
+
+        job = f"score {len(of):,} detections"
+        yield from self.watch.time(job, lambda: voc_ap(found, images, "voc07"), plain=one_by_one)
+
+    def training(self) -> Iterator[Row]:
+        size = settings.choose_batch_size(self.recipe, len(self.images), self.device, 1)
+        steps = 4 if self.device.type == "cpu" else 50
+        images = self._photos(size * steps)
+        recipe = self.recipe.model_copy(update={"batch_size": size, "cache_features": False})
+        model = settings.new_model(recipe, images.classes, None).to(self.device)
+        plain_model = copy.deepcopy(model)
+        model.to(memory_format=torch.channels_last)
+        learner = Learner(model, recipe, self.device, Team())
+        dataset = My_Dataset.fitted(images, Fit.of(recipe), recipe.num_boxes)
+        store = ImageStore(dataset, self.device, recipe.cache, recipe.workers)
+        store.fill()
+        batches = Batches(store, recipe, size)
+        compile_step(learner, batches)
+        resident = next(batches.epoch(0))
+
+        photos = plain.Photos(images, recipe.image_size, recipe.grid, recipe.num_boxes)
+        sampler = RandomSampler(photos, replacement=True, num_samples=2**40)
+        loader = iter(DataLoader(photos, size, sampler=sampler, num_workers=cores()))
+        optimizer = torch.optim.AdamW(plain_model.parameters())
+
+        def plain_batches(number: int) -> Iterator[list[Tensor]]:
+            return ([part.to(self.device) for part in next(loader)] for _ in range(number))
+
+        def plain_loop() -> None:
+            for inputs, targets in plain_batches(steps):
+                optimizer.zero_grad()
+                plain.loss(plain_model(inputs), targets, recipe.num_boxes).backward()
+                optimizer.step()
+
+        def learn(source: Iterator[tuple[Tensor, ...]]) -> None:
+            for inputs, targets, *_ in source:
+                learner.gradient(inputs, targets)
+                learner.update(recipe.lr / 10, step=1)
+
+        # Workers fill a queue while they wait their turn, so this is long enough to empty it.
+        many = 10 * max(cores(), steps)
+        epochs = (batch for epoch in itertools.count() for batch in batches.epoch(epoch))
+        yield from self.watch.time(
+            f"load and augment, batch {size}",
+            lambda: all(itertools.islice(epochs, many)),
+            many,
+            DataLoader=lambda: all(plain_batches(many)),
+        )
+        yield from self.watch.time(
+            f"training step, batch {size}",
+            lambda: learn(itertools.islice(epochs, steps)),
+            steps,
+            resident_batch=lambda: learn(itertools.repeat(resident, steps)),
+            plain_loop=plain_loop,
+        )
+
+    def predicting(self) -> Iterator[Row]:
+        photos, weights = self._photos(16), self.recipe.weights
+        if weights is None:  # untrained, which takes as long
+            model = settings.new_model(self.recipe, photos.classes, None)
+            weights = str(self.scratch / "model.safetensors")
+            Weights(model.state_dict(), list(photos.classes), model.settings).save(Path(weights))
+        detector = Detector.load(weights, self.device)
+        arrays = [My_Dataset(photos).read_image(i) for i in range(len(photos))]
+        yield from self.watch.time(
+            "predict, batch 1", lambda: [*map(detector, arrays)], len(arrays)
+        )
+        yield from self.watch.time("predict, an image of 16", lambda: detector(arrays), len(arrays))
+
+        (photo := self.scratch / "photo.jpg").write_bytes(photos.image(0).read_bytes())
+        command = [sys.executable, "-m", "yolov1", "predict", str(photo), "--weights", weights]
+        command += ["--device", str(self.device), "--out", str(self.scratch / "predicted")]
+        env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}  # a clone, from any folder
+        yield from self.watch.time(
+            "predict.py, from start to end",
+            lambda: subprocess.run(command, check=True, capture_output=True, env=env),
+        )
+
+        on_cpu = Detector.load(weights, "cpu")
+        try:
+            export(Detector.load(weights, "cpu"), self.scratch / "model.onnx")
+        except InputError as error:
+            say(f"ONNX is not timed: {error}")
+            return
+        onnx = Detector.load(self.scratch / "model.onnx", "cpu")
+        yield from self.watch.time(
+            "predict with ONNX on the CPU, batch 1",
+            lambda: [*map(onnx, arrays)],
+            len(arrays),
+            PyTorch=lambda: [*map(on_cpu, arrays)],
+        )
+
+    def _photos(self, number: int) -> Annotations:
+        return self.images.take(np.resize(np.flatnonzero(self.images.readable), number))
