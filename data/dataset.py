@@ -15,7 +15,7 @@ from data import grid as grids
 from data.annotations import Annotations
 from data.formats.voc import parse_xml_to_dict, to_xml
 from data.reading.labels import read_split
-from data.resize import Fit
+from data.resize import Resize
 from utils.files import PathLike
 from utils.images import read_image
 
@@ -55,14 +55,14 @@ class My_Dataset(Dataset[Item]):
         self.annotations = root_file
         self.transforms = [transform] if callable(transform) else list(transform or [])
         self.image_size = images_size
-        self.fit = Fit(images_size)
+        self.fit = Resize(images_size)
         self.grid = grid
         self.num_boxes = num_boxes
         self.class_dict = {name: label for label, name in enumerate(root_file.classes, 1)}
         self.xml_list = _VocDicts(root_file)
 
     @classmethod
-    def fitted(cls, annotations: Annotations, fit: Fit, num_boxes: int = 2) -> Self:
+    def fitted(cls, annotations: Annotations, fit: Resize, num_boxes: int = 2) -> Self:
         cells = fit.size // fit.stride
         dataset = cls(annotations, images_size=fit.size, grid=(cells, cells), num_boxes=num_boxes)
         dataset.fit = fit

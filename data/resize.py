@@ -11,14 +11,14 @@ from configs.schema import NetworkOptions
 GREY = 114  # the padding
 
 
-class Fit(NamedTuple):
+class Resize(NamedTuple):
     size: int = 448
     stride: int = 64
     resize: str = "stretch"  # or letterbox, or rectangle
     enlarge: bool = True
 
     @classmethod
-    def of(cls, options: NetworkOptions) -> "Fit":
+    def of(cls, options: NetworkOptions) -> "Resize":
         return cls(options.image_size, options.stride, options.resize, options.enlarge)
 
     def scaled(self, sizes: np.ndarray) -> np.ndarray:

@@ -16,8 +16,8 @@ from data.analysis.crowding import (
 from data.analysis.duplicates import decode_all, find_leaks
 from data.annotations import Annotations, Problem, join
 from data.reading.labels import open_sources
-from data.reading.parsed_dataset import Source
-from data.resize import Fit
+from data.reading.parsed_dataset import ParsedDataset
+from data.resize import Resize
 from utils.cli import Parser, recipe_from
 from utils.files import output_folder, write_whole
 from utils.messages import count, first_few, say
@@ -62,14 +62,14 @@ def main(argv: list[str] | None = None) -> int:
             "objects": len(images.labels),
             "difficult": int(images.difficult.sum()),
             "classes": dict(zip(images.classes, by_class(images), strict=True)),
-            "lost_to_grid": int(lost_objects(images, Fit.of(recipe)).sum()),
+            "lost_to_grid": int(lost_objects(images, Resize.of(recipe)).sum()),
             "problems": [{"file": file, "message": message} for file, message, _ in problems],
         }
         print(json.dumps(summary))
     return 2 if any(problem.fatal for problem in problems) else 0
 
 
-def splits_of(sources: list[Source]) -> dict[str, Annotations]:
+def splits_of(sources: list[ParsedDataset]) -> dict[str, Annotations]:
     parts: dict[str, list[Annotations]] = {}
     for source in sources:
         for name, rows in (source.every_split() or {"all": source.rows("all")}).items():
@@ -98,7 +98,7 @@ def count_table(splits: dict[str, Annotations]) -> str:
 
 
 def grid_report(images: Annotations, recipe: Recipe) -> str:
-    fit, (side, _) = Fit.of(recipe), recipe.grid
+    fit, (side, _) = Resize.of(recipe), recipe.grid
     lost, ceiling = lost_share(images, fit), best_possible_map(images, fit, recipe.metric)
     objects = count(lost_objects(images, fit).sum(), "object")
     report = f"grid: {side}×{side} loses {objects} ({lost:.1%}) to shared cells"

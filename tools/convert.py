@@ -10,7 +10,7 @@ import numpy as np
 from configs.schema import LabelOptions
 from data.annotations import join
 from data.formats.recognise import FORMATS
-from data.formats.writing import Export
+from data.formats.writing import DatasetWriter
 from data.reading.labels import announce, open_sources
 from data.reading.locate import find_dataset
 from utils.cli import LABEL_FORMATS, Parser, recipe_from
@@ -32,13 +32,13 @@ def main(argv: list[str] | None = None) -> int:
 def convert(data: list[PathLike], to: str, out: PathLike | None, options: LabelOptions) -> Path:
     if out is not None:
         _refuse_unsafe(Path(out), data)
-    export = gather(data, options)
+    writer = gather(data, options)
     out = output_folder(out, "convert")
 
     # Written aside and then moved, so that a failure leaves no half of a dataset.
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as aside, export.bar:
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as aside, writer.bar:
         try:
-            notes = FORMATS[to].write(export, Path(aside))
+            notes = FORMATS[to].write(writer, Path(aside))
         except InputError:
             raise
         except ValueError as error:  # lxml refuses control characters
@@ -47,12 +47,12 @@ def convert(data: list[PathLike], to: str, out: PathLike | None, options: LabelO
             shutil.move(path, out)
     for note in notes:
         say(f"note: {note}")
-    images = export.annotations
+    images = writer.annotations
     say(f"{count(len(images), 'image')} and {count(len(images.labels), 'box')} → {out}")
     return out
 
 
-def gather(data: list[PathLike], options: LabelOptions) -> Export:
+def gather(data: list[PathLike], options: LabelOptions) -> DatasetWriter:
     sources = open_sources(data, options)
     has_splits = any(source.splits for source in sources)
     splits: dict[str, np.ndarray] = {}
@@ -75,7 +75,7 @@ def gather(data: list[PathLike], options: LabelOptions) -> Export:
     if unsized.all():
         raise InputError(f"{sources[0].path}: its boxes are fractions of images that are missing")
     kept = np.cumsum(~unsized) - 1  # a damaged image of unknown size was reported above
-    return Export(
+    return DatasetWriter(
         images.take(~unsized), {s: kept[rows[~unsized[rows]]] for s, rows in splits.items()}
     )
 

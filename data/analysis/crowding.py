@@ -8,7 +8,7 @@ import torch
 from configs.schema import FULLY_CONNECTED, STRIDES
 from data.annotations import Annotations
 from data.grid import locate
-from data.resize import Fit
+from data.resize import Resize
 from utils.metrics import Curve, mean_ap
 
 ACCEPTABLE = 0.05
@@ -21,7 +21,7 @@ class Advice(NamedTuple):
     flags: str
 
 
-def cells_of(annotations: Annotations, fit: Fit) -> np.ndarray:
+def cells_of(annotations: Annotations, fit: Resize) -> np.ndarray:
     """[M] each object's cell, numbered through all images."""
     owners, side = annotations.owners, fit.size // fit.stride
     boxes = fit.to_input(annotations.boxes, annotations.sizes[owners])
@@ -29,7 +29,7 @@ def cells_of(annotations: Annotations, fit: Fit) -> np.ndarray:
     return owners * side**2 + cells.numpy()
 
 
-def lost_objects(annotations: Annotations, fit: Fit) -> np.ndarray:
+def lost_objects(annotations: Annotations, fit: Resize) -> np.ndarray:
     """A mask [M] of the objects that a later one displaces. Difficult ones never enter the grid."""
     backwards = np.flatnonzero(~annotations.difficult)[::-1]
     _, last = np.unique(cells_of(annotations, fit)[backwards], return_index=True)
@@ -38,7 +38,7 @@ def lost_objects(annotations: Annotations, fit: Fit) -> np.ndarray:
     return lost
 
 
-def best_possible_map(annotations: Annotations, fit: Fit, metric: str) -> float | None:
+def best_possible_map(annotations: Annotations, fit: Resize, metric: str) -> float | None:
     """The score of a network whose output is exactly its target."""
     plain = ~annotations.difficult
     objects = np.bincount(annotations.labels[plain])
@@ -49,11 +49,11 @@ def best_possible_map(annotations: Annotations, fit: Fit, metric: str) -> float 
     return mean_ap([curve.average_precision(metric) for curve in curves])
 
 
-def lost_share(annotations: Annotations, fit: Fit) -> float:
+def lost_share(annotations: Annotations, fit: Resize) -> float:
     return lost_objects(annotations, fit).sum() / max(1, (~annotations.difficult).sum())
 
 
-def smaller_than_a_cell(annotations: Annotations, fit: Fit) -> list[str]:
+def smaller_than_a_cell(annotations: Annotations, fit: Resize) -> list[str]:
     """The classes whose median object covers less than one cell: the paper's weak spot (§2.4)."""
     boxes = fit.to_input(annotations.boxes, annotations.sizes[annotations.owners])
     cells = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1) * (fit.size / fit.stride) ** 2
@@ -62,7 +62,7 @@ def smaller_than_a_cell(annotations: Annotations, fit: Fit) -> list[str]:
     return [annotations.classes[k - 1] for k in present if np.median(cells[labels == k]) < 1]
 
 
-def advise_grid(annotations: Annotations, fit: Fit, backbone: str) -> Advice:
+def advise_grid(annotations: Annotations, fit: Resize, backbone: str) -> Advice:
     """The smallest grid from `fit`'s up that loses under 5%, or else the finest there is."""
     strides = STRIDES[:1] if backbone in FULLY_CONNECTED else STRIDES
     smallest = fit.size * 11 // 14  # 352 for 448: a finer grid must not cost much detail

@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 
 from configs.schema import AugmentOptions
-from data.augment.rng import Dice
+from data.augment.rng import BatchRng
 
 PRIME = 2**31 - 1
 
 
-class Plan(NamedTuple):
+class AugmentParams(NamedTuple):
     """For n images of L layers each: one layer, or two with mixup."""
 
-    matrix: Tensor  # [n·L, 3, 3] sheet → output; see warp.py
+    matrix: Tensor  # [n·L, 3, 3] sheet → output; see geometry.py
     inverse: Tensor  # [n·L, 3, 3]
     whole_sheet: Tensor  # [n·L] bool: a mosaic
     colour: Tensor  # [n·L, 5] hue shift; saturation, exposure, brightness and contrast factors
@@ -33,49 +33,51 @@ class View(NamedTuple):
     stitched: bool = False  # four whole images at half size
 
 
-def is_mosaic(dice: Dice, layers: int, probability: float) -> np.ndarray:
-    return dice.uniform("mosaic", layers) < probability
+def is_mosaic(rng: BatchRng, layers: int, probability: float) -> np.ndarray:
+    return rng.uniform("mosaic", layers) < probability
 
 
-def is_mixed(dice: Dice, probability: float) -> np.ndarray:
-    return dice.uniform("mixup") < probability
+def is_mixed(rng: BatchRng, probability: float) -> np.ndarray:
+    return rng.uniform("mixup") < probability
 
 
-def draw_plan(options: AugmentOptions, dice: Dice, view: View) -> Plan:
+def draw_params(options: AugmentOptions, rng: BatchRng, view: View) -> AugmentParams:
     layers = 2 if options.mixup else 1
-    whole_sheet = is_mosaic(dice, layers, view.mosaic) | view.stitched
-    matrix = _matrix(options, dice, view, whole_sheet).reshape(-1, 3, 3)
+    whole_sheet = is_mosaic(rng, layers, view.mosaic) | view.stitched
+    matrix = _matrix(options, rng, view, whole_sheet).reshape(-1, 3, 3)
 
     gains = [options.saturation, options.exposure, options.brightness, options.contrast]
-    colour = dice.within(1, "colour", layers, 5) * [options.hue, *gains]
+    colour = rng.within(1, "colour", layers, 5) * [options.hue, *gains]
     colour[..., 1:] = np.exp(colour[..., 1:])
 
-    blend = (0.5 + dice.within(0.1, "blend")) * is_mixed(dice, options.mixup)
+    blend = (0.5 + rng.within(0.1, "blend")) * is_mixed(rng, options.mixup)
 
-    centre, size = dice.uniform("hole", 2, 2).transpose(1, 0, 2)
-    size = (0.1 + 0.4 * size) * (dice.uniform("cutout", 1) < options.cutout)
+    centre, size = rng.uniform("hole", 2, 2).transpose(1, 0, 2)
+    size = (0.1 + 0.4 * size) * (rng.uniform("cutout", 1) < options.cutout)
     hole = np.hstack([centre - size / 2, centre + size / 2])
 
     def tensor(values: np.ndarray) -> Tensor:
         return torch.tensor(values, dtype=torch.float32)
 
-    return Plan(
+    return AugmentParams(
         tensor(matrix),
         tensor(np.linalg.inv(matrix)),
         torch.from_numpy(whole_sheet.ravel()),
         tensor(colour.reshape(-1, 5)),
         tensor(blend),
         tensor(hole),
-        torch.from_numpy(dice.integers(PRIME, "shuffle", 2)),
+        torch.from_numpy(rng.integers(PRIME, "shuffle", 2)),
     )
 
 
-def _matrix(options: AugmentOptions, dice: Dice, view: View, whole_sheet: np.ndarray) -> np.ndarray:
+def _matrix(
+    options: AugmentOptions, rng: BatchRng, view: View, whole_sheet: np.ndarray
+) -> np.ndarray:
     """[n, L, 3, 3], as a product of simple steps that reads from the bottom up."""
     layers = whole_sheet.shape[1]
 
     def within(limit: float, purpose: str, width: int = 1) -> np.ndarray:
-        return dice.within(limit, purpose, layers, width)
+        return rng.within(limit, purpose, layers, width)
 
     def step(values: np.ndarray, *places: tuple[int, int]) -> np.ndarray:
         """The identity, with `values` [n, L, len(places)] written at those rows and columns."""
@@ -93,7 +95,7 @@ def _matrix(options: AugmentOptions, dice: Dice, view: View, whole_sheet: np.nda
     middle = 1 + within(0 if view.stitched else 0.3, "middle", 2)  # near where four tiles meet
     middle = np.where(whole_sheet[..., None], middle, 0.5)
     zoom = np.exp(within(options.scale, "scale") + within(options.aspect, "aspect") * [0.5, -0.5])
-    flipped = dice.uniform("flip", layers, 2) < [options.flip, options.flip_vertical]
+    flipped = rng.uniform("flip", layers, 2) < [options.flip, options.flip_vertical]
     angle = np.radians(within(options.rotate, "rotate"))
     turn = np.concatenate([np.cos(angle), -np.sin(angle), np.sin(angle), np.cos(angle)], axis=-1)
     return (

@@ -8,7 +8,7 @@ from torch import Tensor
 from configs.schema import AugmentOptions
 from data.augment import colour
 from data.augment.geometry import pull_together, warp_boxes, warp_images
-from data.augment.params import PRIME, Plan
+from data.augment.params import PRIME, AugmentParams
 from data.resize import GREY
 from utils.boxes import area, intersection, sides
 
@@ -29,32 +29,38 @@ class Augmented(NamedTuple):
 
 
 def augment(
-    tiles: Tiles, plan: Plan, options: AugmentOptions, shape: tuple[int, int], reduction: int = 1
+    tiles: Tiles,
+    params: AugmentParams,
+    options: AugmentOptions,
+    shape: tuple[int, int],
+    reduction: int = 1,
 ) -> Augmented:
     """`shape` is the output's height and width; cached features are `reduction` times smaller."""
     n, layers, k = tiles.labels.shape[:3]
     images, boxes, labels, windows = (part.flatten(0, 1) for part in tiles)
     are_pixels = images.dtype == torch.uint8
 
-    pulls = pull_together(windows, plan.whole_sheet)
+    pulls = pull_together(windows, params.whole_sheet)
     map_shape = shape[0] // reduction, shape[1] // reduction
-    images = warp_images(images, pulls, plan.inverse, plan.whole_sheet, map_shape)
-    boxes = warp_boxes(boxes, pulls, plan.matrix)
-    shown = plan.whole_sheet[:, None] | (torch.arange(k, device=labels.device) == 0)
+    images = warp_images(images, pulls, params.inverse, params.whole_sheet, map_shape)
+    boxes = warp_boxes(boxes, pulls, params.matrix)
+    shown = params.whole_sheet[:, None] | (torch.arange(k, device=labels.device) == 0)
     labels = labels * shown[..., None]
     if are_pixels:
-        images = _recolour(images, plan.colour, options)
+        images = _recolour(images, params.colour, options)
 
     boxes, labels = boxes.reshape(n, -1, 4), labels.reshape(n, layers, -1)
     if layers == 2:
-        images = torch.lerp(images[0::2], images[1::2], plan.blend[:, None, None, None])
-        labels = torch.stack([labels[:, 0], labels[:, 1] * (plan.blend > 0)[:, None]], dim=1)
+        images = torch.lerp(images[0::2], images[1::2], params.blend[:, None, None, None])
+        labels = torch.stack([labels[:, 0], labels[:, 1] * (params.blend > 0)[:, None]], dim=1)
     if options.cutout:
-        images = images.masked_fill(_inside(plan.hole, map_shape), GREY / 255 if are_pixels else 0)
+        images = images.masked_fill(
+            _inside(params.hole, map_shape), GREY / 255 if are_pixels else 0
+        )
 
-    visible, share = _visible_part(boxes, plan.hole[:, None])
+    visible, share = _visible_part(boxes, params.hole[:, None])
     labels = labels.flatten(1) * _worth_keeping(visible, share, options, shape)
-    order = _shuffled(labels, plan.shuffle, layers * k)
+    order = _shuffled(labels, params.shuffle, layers * k)
     return Augmented(images, visible.take_along_dim(order[..., None], 1), labels.gather(1, order))
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Dice(NamedTuple):
+class BatchRng(NamedTuple):
     seed: int
     epoch: int
     start: int  # the first image's place

@@ -10,8 +10,8 @@ import numpy as np
 
 from data.annotations import Annotations, Problem
 from data.classes import CLASS_FILE, class_key, distinct
-from data.formats.records import Reading, Record, number, split_of_file
-from data.formats.writing import Export, write_json
+from data.formats.records import RawLabels, Record, number, split_of_file
+from data.formats.writing import DatasetWriter, write_json
 from data.reading.files import Files, stem
 from data.reading.match_images import Index, find_images, written_stem
 from utils.files import read_json
@@ -27,17 +27,17 @@ def find(files: Files, root: str) -> list[str]:
     return [root][: len(splits)] + [path for path in paths if path not in splits.values()]
 
 
-def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -> Reading:
+def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -> RawLabels:
     root = path if os.path.isdir(path) else os.path.dirname(path)
     splits = _splits(_label_files(files, root), root) if root == path else {"": path}
     images = find_images(files, root)
-    reading = Reading()
+    raw = RawLabels()
     classes: list[str] = []
     parents: set[str] = set()
     for split, file in splits.items():
         files.note(file)
         try:
-            categories = _read_file(file, split, images, reading)
+            categories = _read_file(file, split, images, raw)
         except KeyError as error:
             raise InputError(f"{file}: is not COCO JSON: an entry lacks {error}") from error
         except (TypeError, AttributeError) as error:
@@ -46,19 +46,19 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
         parents |= categories.parents
 
     # Roboflow adds a parent of all categories, which is no class.
-    used = {class_key(name) for name in {n for record in reading.records for n in record.names}}
-    reading.classes = [name for name in distinct(classes) if class_key(name) not in parents - used]
+    used = {class_key(name) for name in {n for record in raw.records for n in record.names}}
+    raw.classes = [name for name in distinct(classes) if class_key(name) not in parents - used]
 
-    paired = {record.image_file for record in reading.records}
+    paired = {record.image_file for record in raw.records}
     folders = {
-        os.path.dirname(reading.records[row].image_file): split
-        for split, rows in (reading.splits or {"": [*range(len(reading.records))]}).items()
+        os.path.dirname(raw.records[row].image_file): split
+        for split, rows in (raw.splits or {"": [*range(len(raw.records))]}).items()
         for row in rows
     }
     for image in images.paths:
         if image not in paired and os.path.dirname(image) in folders:
-            reading.add(Record(stem(image), image_file=image), folders[os.path.dirname(image)])
-    return reading
+            raw.add(Record(stem(image), image_file=image), folders[os.path.dirname(image)])
+    return raw
 
 
 def _label_files(files: Files, root: str) -> list[str]:
@@ -104,7 +104,7 @@ class _Categories(dict[str, str]):
         }
 
 
-def _read_file(path: str, split: str, images: Index, reading: Reading) -> _Categories:
+def _read_file(path: str, split: str, images: Index, raw: RawLabels) -> _Categories:
     content = read_json(path)
     categories = _Categories(content["categories"])
     near = os.path.join(os.path.dirname(path), split) if split else os.path.dirname(path)
@@ -120,7 +120,7 @@ def _read_file(path: str, split: str, images: Index, reading: Reading) -> _Categ
         if _id(image["id"]) in records:
             raise InputError(f"{path}: two images have the id {image['id']!r}")
         records[_id(image["id"])] = record
-        reading.add(record, split)
+        raw.add(record, split)
 
     for entry in content.get("annotations") or []:
         owner, name = records.get(_id(entry["image_id"])), categories.get(_id(entry["category_id"]))
@@ -128,7 +128,7 @@ def _read_file(path: str, split: str, images: Index, reading: Reading) -> _Categ
         if owner is None or name is None:
             key = "image_id" if owner is None else "category_id"
             message = f"annotation {entry.get('id')} has the unknown {key} {entry[key]!r}; dropped"
-            reading.problems.append(Problem(path, message))
+            raw.problems.append(Problem(path, message))
         else:
             x, y, w, h = map(number, box if isinstance(box, list) and len(box) == 4 else [None] * 4)
             crowd = any(number(entry.get(flag)) > 0 for flag in ("iscrowd", "ignore"))
@@ -167,10 +167,10 @@ def to_coco(annotations: Annotations, file_names: Sequence[str]) -> dict[str, An
     }
 
 
-def write(export: Export, out: Path) -> list[str]:
-    for split, rows in export.each_split():
-        names = [export.save_image(index, out / "images" / split) for index in rows]
-        content = to_coco(export.annotations.take(rows), names)
+def write(writer: DatasetWriter, out: Path) -> list[str]:
+    for split, rows in writer.each_split():
+        names = [writer.save_image(index, out / "images" / split) for index in rows]
+        content = to_coco(writer.annotations.take(rows), names)
         write_json(out / "annotations" / f"instances_{split}.json", content)
-    flagged = int(export.annotations.difficult.sum())
+    flagged = int(writer.annotations.difficult.sum())
     return [f"COCO has no difficult flag: {flagged:,} written as iscrowd"][:flagged]

@@ -45,7 +45,7 @@ class Record:
 
 
 @dataclass
-class Reading:
+class RawLabels:
     records: list[Record] = field(default_factory=list)
     splits: dict[str, list[int]] = field(default_factory=dict)  # name → indices of records
     classes: list[str] | None = None  # in the dataset's own order, if it has one

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from data.formats.records import Reading, Record, split_of_file
-from data.formats.writing import Export, write_lines
+from data.formats.records import RawLabels, Record, split_of_file
+from data.formats.writing import DatasetWriter, write_lines
 from data.reading.files import Files
 from data.reading.match_images import find_images, written_stem
 from utils.files import decode_text
@@ -26,13 +26,13 @@ def find(files: Files, root: str) -> list[str]:
     return [root] if _record_files(files, root) else []
 
 
-def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -> Reading:
+def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -> RawLabels:
     root = path if os.path.isdir(path) else os.path.dirname(path)
     paths = _record_files(files, root) if root == path else [path]
     has_splits = root == path and any(split_of_file(file, root) for file in paths)
     images = find_images(files, root)
     label_map = _label_map(files, root) or dict(enumerate(names, 1))
-    reading = Reading()
+    raw = RawLabels()
     seen: set[tuple[int, str]] = set()
     for file in paths:
         files.note(file)
@@ -43,18 +43,18 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
                 record, written, labels = _record(example, file, label_map)
             except (TypeError, ValueError, AttributeError) as error:
                 raise InputError(f"{file}: record {index + 1}: {error}") from error
-            record.id = written_stem(written) or f"{name}-{len(reading.records)}"
+            record.id = written_stem(written) or f"{name}-{len(raw.records)}"
             if span[1]:
                 record.image_file, record.span = file, span
             else:
                 record.pair(images.by_name(written, os.path.dirname(file)))
             seen.update(zip(labels, record.names, strict=False))
-            reading.add(record, split)
+            raw.add(record, split)
     if label_map or seen:
-        names = [name for record in reading.records for name in record.names]
+        names = [name for record in raw.records for name in record.names]
         numbered = [*sorted(label_map.items()), *sorted(seen)]
-        reading.classes = [name for _, name in numbered] + sorted(set(names))
-    return reading
+        raw.classes = [name for _, name in numbered] + sorted(set(names))
+    return raw
 
 
 def _record_files(files: Files, root: str) -> list[str]:
@@ -143,25 +143,25 @@ def _label_map(files: Files, root: str) -> dict[int, str]:
     return label_map
 
 
-def write(export: Export, out: Path) -> list[str]:
+def write(writer: DatasetWriter, out: Path) -> list[str]:
     library = import_extra("tfrecord", "writing TFRecords")
-    for split, rows in export.each_split():
+    for split, rows in writer.each_split():
         starts = range(0, max(len(rows), 1), IMAGES_PER_SHARD)
         for shard, start in enumerate(starts):
             name = f"{split}.tfrecord-{shard:05}-of-{len(starts):05}"
             writer = library.TFRecordWriter(str(out / name))
             for index in rows[start : start + IMAGES_PER_SHARD]:
-                writer.write(_example(export, index))
+                writer.write(_example(writer, index))
             writer.close()
-    escaped = (re.sub(r"(['\\])", r"\\\1", name) for name in export.annotations.classes)
+    escaped = (re.sub(r"(['\\])", r"\\\1", name) for name in writer.annotations.classes)
     items = (f"item {{\n  id: {i}\n  name: '{name}'\n}}" for i, name in enumerate(escaped, 1))
     write_lines(out / "label_map.pbtxt", items)
     return []
 
 
-def _example(export: Export, index: int) -> dict[str, tuple[Any, str]]:
-    annotations = export.annotations
-    name, content = export.image(index)
+def _example(writer: DatasetWriter, index: int) -> dict[str, tuple[Any, str]]:
+    annotations = writer.annotations
+    name, content = writer.image(index)
     width, height = annotations.sizes[index].tolist()
     boxes, labels, difficult = annotations.objects(index)
     corners = (boxes / [width, height, width, height]).T.tolist()

@@ -10,8 +10,8 @@ from lxml import etree
 
 from data.annotations import Annotations, Problem
 from data.classes import CLASS_FILE
-from data.formats.records import Reading, Record, number, split_name, split_of_folder
-from data.formats.writing import Export, decimal, write_json, write_lines
+from data.formats.records import RawLabels, Record, number, split_name, split_of_folder
+from data.formats.writing import DatasetWriter, decimal, write_json, write_lines
 from data.reading.files import Files, stem
 from data.reading.match_images import Index, closeness, find_images, written_stem
 from utils.messages import InputError, progress
@@ -58,23 +58,23 @@ def find(files: Files, root: str) -> list[str]:
     return sorted(home for home in homes if files.below(home, ".xml")) or [root]
 
 
-def read(files: Files, root: str, names: Sequence[str], wanted: Sequence[str]) -> Reading:
+def read(files: Files, root: str, names: Sequence[str], wanted: Sequence[str]) -> RawLabels:
     labels, images = Index(files.below(root, ".xml")), find_images(files, root)
-    reading = Reading()
+    raw = RawLabels()
     lists = _lists(files, root, wanted)
     if lists:
         listed = {
-            split: dict.fromkeys(_listed(files, path, labels, images, reading))
+            split: dict.fromkeys(_listed(files, path, labels, images, raw))
             for split, path in lists.items()
         }
         paths = list(dict.fromkeys(path for split in listed.values() for path in split))
-        reading.unlisted = len(set(labels.paths).difference(paths))
+        raw.unlisted = len(set(labels.paths).difference(paths))
         records = _read_all(files, paths, set(labels.paths), images)
         rows = {path: row for row, path in enumerate(records)}
-        reading.records = list(records.values())
+        raw.records = list(records.values())
         for split, members in listed.items():
-            reading.splits[split] = [rows[path] for path in members if path in rows]
-        return reading
+            raw.splits[split] = [rows[path] for path in members if path in rows]
+        return raw
 
     records = _read_all(files, labels.paths, set(labels.paths), images)
     paired = {record.image_file for record in records.values()} - {""}
@@ -82,8 +82,8 @@ def read(files: Files, root: str, names: Sequence[str], wanted: Sequence[str]) -
         if path not in paired and (paired or path.startswith(root)):
             records[path] = Record(stem(path), image_file=path)
     for path, record in records.items():
-        reading.add(record, split_of_folder(os.path.dirname(path), root))
-    return reading
+        raw.add(record, split_of_folder(os.path.dirname(path), root))
+    return raw
 
 
 def _is_label(files: Files, path: str) -> bool:
@@ -122,9 +122,7 @@ def _lists(files: Files, root: str, wanted: Sequence[str]) -> dict[str, str]:
     return {s: path for s, path in splits.items() if s in ("train", "val", "trainval", "test")}
 
 
-def _listed(
-    files: Files, path: str, labels: Index, images: Index, reading: Reading
-) -> Iterator[str]:
+def _listed(files: Files, path: str, labels: Index, images: Index, raw: RawLabels) -> Iterator[str]:
     """The label file of each id in a list; for an id with no label, its image."""
     near = os.path.dirname(path)
     for line_number, line in files.lines(path):
@@ -142,7 +140,7 @@ def _listed(
             yield found[0]
         else:
             fault = f"could be {found[0]} or {found[1]}" if found else "has no label and no image"
-            reading.problems.append(Problem(path, f"line {line_number}: {line} {fault}; left out"))
+            raw.problems.append(Problem(path, f"line {line_number}: {line} {fault}; left out"))
 
 
 def _read_all(
@@ -233,14 +231,14 @@ def to_xml(annotations: Annotations, index: int, filename: str) -> etree._Elemen
     return root
 
 
-def write(export: Export, out: Path) -> list[str]:
+def write(writer: DatasetWriter, out: Path) -> list[str]:
     (out / "Annotations").mkdir()
-    for index, name in enumerate(export.stems):
-        image = export.save_image(index, out / "JPEGImages")
-        xml = to_xml(export.annotations, index, image)
+    for index, name in enumerate(writer.stems):
+        image = writer.save_image(index, out / "JPEGImages")
+        xml = to_xml(writer.annotations, index, image)
         content = etree.tostring(xml, encoding="utf-8", pretty_print=True)
         (out / "Annotations" / f"{name}.xml").write_bytes(content)
-    for split, rows in export.splits.items():
-        write_lines(out / "ImageSets" / "Main" / f"{split}.txt", (export.stems[i] for i in rows))
-    write_json(out / CLASS_FILE, {n: i for i, n in enumerate(export.annotations.classes, 1)})
+    for split, rows in writer.splits.items():
+        write_lines(out / "ImageSets" / "Main" / f"{split}.txt", (writer.stems[i] for i in rows))
+    write_json(out / CLASS_FILE, {n: i for i, n in enumerate(writer.annotations.classes, 1)})
     return []

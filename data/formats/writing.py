@@ -18,7 +18,7 @@ from utils.messages import progress
 EXTENSIONS = {"JPEG": ".jpg", "MPO": ".jpg", "PNG": ".png"}
 
 
-class Export:
+class DatasetWriter:
     """A dataset on its way out. `splits` maps names to rows, and is empty if it has none."""
 
     def __init__(self, annotations: Annotations, splits: dict[str, np.ndarray]) -> None:

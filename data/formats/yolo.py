@@ -7,8 +7,8 @@ from pathlib import Path
 
 import yaml
 
-from data.formats.records import Box, Reading, Record, number, split_of_folder
-from data.formats.writing import Export, decimal, write_lines
+from data.formats.records import Box, RawLabels, Record, number, split_of_folder
+from data.formats.writing import DatasetWriter, decimal, write_lines
 from data.formats.yolo_layout import (
     NAME_FILES,
     Layout,
@@ -41,9 +41,9 @@ def find(files: Files, root: str) -> list[str]:
     return [root] if paired or any(_starts_with_row(files, path) for path in sample) else []
 
 
-def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -> Reading:
+def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -> RawLabels:
     layout = read_layout(files, path)
-    reading = Reading(problems=layout.problems)
+    raw = RawLabels(problems=layout.problems)
     names = layout.names or names
     texts = Index(p for p in files.below(layout.root, ".txt") if is_label(p, layout.images))
 
@@ -59,12 +59,12 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
     records = {image: _pair(files, image, label, layout) for image, label in labels.items()}
     _report_shared_labels(list(records.values()))
     rows = {image: row for row, image in enumerate(records)}
-    reading.records = list(records.values())
-    reading.splits = {s: [rows[i] for i in images] for s, images in layout.splits.items() if s}
-    _add_orphans(files, reading, layout, texts)
+    raw.records = list(records.values())
+    raw.splits = {s: [rows[i] for i in images] for s, images in layout.splits.items() if s}
+    _add_orphans(files, raw, layout, texts)
 
     orders: dict[str, Sequence[str]] = {}  # LabelImg writes a classes.txt into every folder
-    for record in progress(reading.records, "reading labels"):
+    for record in progress(raw.records, "reading labels"):
         if record.label_file:
             folder = os.path.dirname(record.label_file)
             if folder not in orders:
@@ -76,11 +76,11 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
             record.label_file = record.image_file  # labelled, as background
             record.report("has no label file; used as a background image")
 
-    reading.classes = [name for order in [names, *orders.values()] for name in order]
-    if not reading.classes:
-        ids = [int(name) for record in reading.records for name in record.names]
-        reading.classes = [str(n) for n in range(max(ids, default=0) + 1)]
-    return reading
+    raw.classes = [name for order in [names, *orders.values()] for name in order]
+    if not raw.classes:
+        ids = [int(name) for record in raw.records for name in record.names]
+        raw.classes = [str(n) for n in range(max(ids, default=0) + 1)]
+    return raw
 
 
 def _starts_with_row(files: Files, path: str) -> bool:
@@ -130,22 +130,22 @@ def _report_shared_labels(records: list[Record]) -> None:
                 record.pair(images)
 
 
-def _add_orphans(files: Files, reading: Reading, layout: Layout, texts: Index) -> None:
+def _add_orphans(files: Files, raw: RawLabels, layout: Layout, texts: Index) -> None:
     """Labels that no image claimed. Where lists choose the images, these are only counted."""
-    claimed = {record.label_file for record in reading.records}
+    claimed = {record.label_file for record in raw.records}
     splits = {
-        os.path.dirname(reading.records[row].label_file): split
-        for split, rows in reading.splits.items()
+        os.path.dirname(raw.records[row].label_file): split
+        for split, rows in raw.splits.items()
         for row in rows
     }
     for path in texts.paths:
         folder = os.path.dirname(path)
         if path not in claimed and _starts_with_row(files, path):
             if layout.listed or (layout.described and splits and folder not in splits):
-                reading.unlisted += 1
+                raw.unlisted += 1
             else:
                 split = splits.get(folder) or split_of_folder(folder, layout.root)
-                reading.add(Record(stem(path), path, relative=True), split)
+                raw.add(Record(stem(path), path, relative=True), split)
 
 
 def _read_rows(files: Files, record: Record, names: Sequence[str]) -> None:
@@ -193,21 +193,21 @@ def _parse_row(line: str, names: Sequence[str]) -> tuple[Box, str]:
     return box, names[int(label)] if names else str(int(label))
 
 
-def write(export: Export, out: Path) -> list[str]:
-    annotations, classes = export.annotations, list(export.annotations.classes)
+def write(writer: DatasetWriter, out: Path) -> list[str]:
+    annotations, classes = writer.annotations, list(writer.annotations.classes)
     description: dict[str, object] = {}
     darknet = [f"classes = {len(classes)}", "names = obj.names", "backup = backup/"]
-    for split, rows in export.each_split():
+    for split, rows in writer.each_split():
         images = []
         for index in rows:
-            images.append(export.save_image(index, out / "images" / split))
+            images.append(writer.save_image(index, out / "images" / split))
             boxes, labels, _ = annotations.objects(index)
             low, high = (boxes.reshape(-1, 2, 2) / annotations.sizes[index]).transpose(1, 0, 2)
             lines = (
                 " ".join([str(label - 1), *(decimal(value, 8) for value in (*centre, *size))])
                 for label, centre, size in zip(labels, (low + high) / 2, high - low, strict=True)
             )
-            write_lines(out / "labels" / split / f"{export.stems[index]}.txt", lines)
+            write_lines(out / "labels" / split / f"{writer.stems[index]}.txt", lines)
         # Other trainers need a `train` key, so that is what a dataset with no splits becomes.
         key = "train" if split == "default" else split
         write_lines(out / f"{key}.txt", (f"./images/{split}/{image}" for image in images))
@@ -219,4 +219,4 @@ def write(export: Export, out: Path) -> list[str]:
     write_lines(out / "data.yaml", text.splitlines())
     write_lines(out / "obj.names", classes)
     write_lines(out / "obj.data", darknet)
-    return export.lost_flags(TITLE)
+    return writer.lost_flags(TITLE)

@@ -15,7 +15,7 @@ from data.reading.files import stamp
 from utils.files import cache_folder, write_whole
 
 
-class Features:
+class FeatureCache:
     """`features(dataset, i)` is float16 [h, w, C], in place of the image's pixels."""
 
     def __init__(self, backbone: nn.Module, run: Callable[[Tensor], Tensor], size: int) -> None:

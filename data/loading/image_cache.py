@@ -15,7 +15,7 @@ from data.annotations import Problem
 from data.augment.box_transform import BoxTransform
 from data.augment.pipeline import Tiles
 from data.dataset import My_Dataset
-from data.loading.feature_cache import Features
+from data.loading.feature_cache import FeatureCache
 from data.loading.workers import Request, decode_ahead
 from utils.files import cache_folder, shown
 from utils.memory import cores, free_memory, processes_here
@@ -24,7 +24,7 @@ from utils.messages import InputError, progress
 PLACES = {"device": "device memory", "ram": "RAM", "disk": "a memory-mapped file"}
 
 
-class ImageStore:
+class ImageCache:
     """`place` is a value of the recipe key `cache`."""
 
     def __init__(
@@ -33,7 +33,7 @@ class ImageStore:
         device: torch.device,
         place: str = "none",
         workers: int | str = "auto",
-        features: Features | None = None,
+        features: FeatureCache | None = None,
         transform: BoxTransform | None = None,
     ) -> None:
         self.dataset, self.device = dataset, device

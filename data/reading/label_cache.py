@@ -14,7 +14,7 @@ import numpy as np
 
 from data.annotations import PER_IMAGE, PER_OBJECT, TEXT, Annotations, Problem
 from data.reading.files import Files, digest, stamp
-from data.reading.parsed_dataset import Source
+from data.reading.parsed_dataset import ParsedDataset
 from utils.files import cache_folder, write_whole
 
 TEXTS = ("ids", "label_files", "image_files")
@@ -26,7 +26,7 @@ def cache_file(*request: Any) -> Path:
     return cache_folder() / "labels" / f"{key}.npz"
 
 
-def load(path: Path) -> Source | None:
+def load(path: Path) -> ParsedDataset | None:
     """None if there is no cache, or it is damaged or out of date."""
     try:
         with np.load(path) as arrays:
@@ -40,7 +40,7 @@ def load(path: Path) -> Source | None:
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
         return None
     parts |= {name: np.array(saved[name], dtype=TEXT) for name in TEXTS}
-    return Source(
+    return ParsedDataset(
         annotations=Annotations(tuple(saved["classes"]), **parts),
         splits={name: np.array(rows, dtype=np.int64) for name, rows in saved["splits"].items()},
         problems=[(row, Problem(*problem)) for row, problem in saved["problems"]],
@@ -48,7 +48,7 @@ def load(path: Path) -> Source | None:
     )
 
 
-def save(path: Path, source: Source, files: Files, started_ns: int) -> None:
+def save(path: Path, source: ParsedDataset, files: Files, started_ns: int) -> None:
     stamps = np.array(list(files.stamps.values()), dtype=np.int64).reshape(-1, 3)
     # A second edit within one tick of the file system's clock would leave the same stamp.
     changed = stamps[:, 1:]
@@ -63,7 +63,7 @@ def save(path: Path, source: Source, files: Files, started_ns: int) -> None:
         "classes": annotations.classes,
         "splits": {name: rows.tolist() for name, rows in source.splits.items()},
         "problems": source.problems,
-        "plain": {name: getattr(source, name) for name in Source.PLAIN},
+        "plain": {name: getattr(source, name) for name in ParsedDataset.PLAIN},
         **{name: getattr(annotations, name).tolist() for name in TEXTS},
     }
     buffer = io.BytesIO()

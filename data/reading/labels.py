@@ -16,8 +16,8 @@ from data.formats.records import Record
 from data.reading import label_cache
 from data.reading.files import Files
 from data.reading.locate import find_dataset
-from data.reading.parsed_dataset import Source
-from data.reading.validate import assemble, printable, report
+from data.reading.parsed_dataset import ParsedDataset
+from data.reading.validate import printable, report, validate
 from utils.files import PathLike, shown
 from utils.memory import garbage_collection_paused
 from utils.messages import InputError, count, nearest, say
@@ -32,7 +32,7 @@ def read_split(data: Sequence[PathLike], split: str, options: LabelOptions) -> A
 
 def open_sources(
     data: Sequence[PathLike], options: LabelOptions, splits: Sequence[str] = ()
-) -> list[Source]:
+) -> list[ParsedDataset]:
     """Each dataset, all with the same classes. `splits` may name VOC's per-class lists."""
     given = read_classes(options.classes) if options.classes else None
     paths = [os.path.abspath(find_dataset(name)) for name in data]
@@ -64,7 +64,9 @@ def announce(problems: Sequence[Problem]) -> None:
         say(f"warning: {count(len(problems), 'problem')} in the data: {problems[0]}{more}")
 
 
-def _open(path: str, given: list[str] | None, options: LabelOptions, wanted: list[str]) -> Source:
+def _open(
+    path: str, given: list[str] | None, options: LabelOptions, wanted: list[str]
+) -> ParsedDataset:
     class_file = options.classes or _own_class_file(path)
     classes = given or (read_classes(class_file) if class_file else [])
     background = options.unlabelled_as_background
@@ -98,28 +100,28 @@ def _own_class_file(path: str) -> str:
 
 def _read(
     files: Files, path: str, classes: list[str], options: LabelOptions, wanted: list[str]
-) -> Source:
+) -> ParsedDataset:
     place, *others = recognise(files, path, options.format)
-    reading = FORMATS[place.format].read(files, place.path, classes, wanted)
-    annotations = assemble(reading, files, options.scale_boxes)
+    raw = FORMATS[place.format].read(files, place.path, classes, wanted)
+    annotations = validate(raw, files, options.scale_boxes)
     if not annotations.labelled.any():
-        first = f": {reading.problems[0]}" if reading.problems else ""
+        first = f": {raw.problems[0]}" if raw.problems else ""
         raise InputError(f"{place.path}: has no labelled images{first}")
 
     has_images = bool(annotations.has_image.any())
-    for record in reading.records:
+    for record in raw.records:
         _report_unpaired(record, has_images, options.unlabelled_as_background)
-    problems = [(-1, problem) for problem in reading.problems]
-    problems += [(row, p) for row, record in enumerate(reading.records) for p in record.problems]
-    in_splits = {row for rows in reading.splits.values() for row in rows}
-    return Source(
+    problems = [(-1, problem) for problem in raw.problems]
+    problems += [(row, p) for row, record in enumerate(raw.records) for p in record.problems]
+    in_splits = {row for rows in raw.splits.values() for row in rows}
+    return ParsedDataset(
         path=printable(shown(place.path)),
         format=place.format,
         others=[_flags_for(other, path) for other in others],
-        unlisted=reading.unlisted + (len(annotations) - len(in_splits) if reading.splits else 0),
-        lists_classes=bool(reading.classes),
+        unlisted=raw.unlisted + (len(annotations) - len(in_splits) if raw.splits else 0),
+        lists_classes=bool(raw.classes),
         annotations=annotations,
-        splits={name: np.array(rows, dtype=np.int64) for name, rows in reading.splits.items()},
+        splits={name: np.array(rows, dtype=np.int64) for name, rows in raw.splits.items()},
         problems=[
             (row, Problem(printable(shown(file)), printable(message), fatal))
             for row, (file, message, fatal) in problems
@@ -141,7 +143,7 @@ def _flags_for(place: Place, path: str) -> str:
     return f"{FORMATS[place.format].TITLE} (--data {shlex.quote(shown(place.path))})"
 
 
-def _with_classes(source: Source, classes: list[str], class_file: str) -> Source:
+def _with_classes(source: ParsedDataset, classes: list[str], class_file: str) -> ParsedDataset:
     """Renumber by a class JSON. A name that it lacks is a fatal problem of its label file."""
     annotations = source.annotations
     labels = labels_in(classes, annotations.classes)

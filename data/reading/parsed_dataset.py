@@ -12,7 +12,7 @@ from utils.messages import InputError, count, say
 
 
 @dataclass
-class Source:
+class ParsedDataset:
     PLAIN: ClassVar = ("path", "format", "others", "unlisted", "lists_classes")
 
     path: str

@@ -8,7 +8,7 @@ import numpy as np
 from configs.schema import SplitOptions
 from data.annotations import Annotations, Problem, join
 from data.reading.labels import announce, open_sources
-from data.reading.parsed_dataset import Source, first_images, stable_tenth
+from data.reading.parsed_dataset import ParsedDataset, first_images, stable_tenth
 from utils.files import shown
 from utils.images import ImageFile
 from utils.messages import InputError, count, say
@@ -76,13 +76,13 @@ def _same_file(a: ImageFile, b: ImageFile) -> bool:
         return a == b
 
 
-def _validation(source: Source, split: str) -> Annotations:
+def _validation(source: ParsedDataset, split: str) -> Annotations:
     """A dataset given only to validate on is used whole if it has no such split."""
     whole = split == "val" and "val" not in source.splits and "test" not in source.splits
     return source.subset(source.rows("all" if whole else split))
 
 
-def _divide(source: Source, options: SplitOptions) -> tuple[Annotations, Annotations]:
+def _divide(source: ParsedDataset, options: SplitOptions) -> tuple[Annotations, Annotations]:
     train = source.subset(source.rows(options.train_split))
     val = train.take(slice(0))
     if source.name_of(options.val_split) != "val" or "val" in source.splits:

@@ -8,7 +8,7 @@ import numpy as np
 
 from data.annotations import TEXT, Annotations, offsets_of
 from data.classes import classes_for, distinct, labels_in
-from data.formats.records import Reading, Record
+from data.formats.records import RawLabels, Record
 from data.reading.files import Files, stem
 from utils.images import TURNS, Header, ImageFile, read_header, turn_boxes
 from utils.messages import InputError, progress
@@ -16,17 +16,17 @@ from utils.messages import InputError, progress
 MAX_SIDE = 10**6
 
 
-def assemble(reading: Reading, files: Files, scale_boxes: bool) -> Annotations:
+def validate(raw: RawLabels, files: Files, scale_boxes: bool) -> Annotations:
     """Put every box in its upright image's pixels, clip it, and drop it if nothing is left.
 
     What is wrong with a record is added to its `problems`.
     """
-    records = reading.records
+    records = raw.records
     measured = [_measure(r, files, scale_boxes) for r in progress(records, "measuring images")]
     sizes = np.array([size for size, _ in measured], dtype=np.int64).reshape(-1, 2)
     names = list(chain.from_iterable(record.names for record in records))
     spellings = list(set(names))
-    classes = distinct(reading.classes) if reading.classes else classes_for(spellings)
+    classes = distinct(raw.classes) if raw.classes else classes_for(spellings)
     label_of = dict(zip(spellings, labels_in(classes, spellings), strict=True))
 
     counts = np.array([len(record.names) for record in records], dtype=np.int64)

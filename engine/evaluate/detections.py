@@ -8,9 +8,9 @@ from torch import Tensor
 
 from data.annotations import Annotations
 from data.grid import decode_output
-from data.loading.image_cache import ImageStore
+from data.loading.image_cache import ImageCache
 from data.loading.workers import Request
-from engine.train.distributed import Team
+from engine.train.distributed import Distributed
 from utils.messages import progress
 from utils.metrics import Detections, Truth, curves, join_detections
 
@@ -25,18 +25,18 @@ def as_input(images: Tensor) -> Tensor:
 
 @torch.no_grad()
 def detect_all(
-    network: Callable[[Tensor], Tensor], store: ImageStore, batch_size: int
+    network: Callable[[Tensor], Tensor], cache: ImageCache, batch_size: int
 ) -> Detections:
     """Every detection in the store's images. An image that can't be read has none."""
-    dataset, found = store.dataset, []
+    dataset, found = cache.dataset, []
     fit, sizes = dataset.fit, dataset.annotations.sizes
     canvases = fit.canvas(sizes)
     requests = []
     for canvas in np.unique(canvases, axis=0):  # each image gets the input that predicting gives it
-        rows = np.flatnonzero((canvases == canvas).all(axis=1) & store.readable)
+        rows = np.flatnonzero((canvases == canvas).all(axis=1) & cache.readable)
         requests += [Request(rows[i : i + batch_size]) for i in range(0, len(rows), batch_size)]
 
-    for (rows, _), tiles in zip(progress(requests, "detecting"), store.load(requests), strict=True):
+    for (rows, _), tiles in zip(progress(requests, "detecting"), cache.load(requests), strict=True):
         side = tiles.images.shape[1]
         x, y = (fit.size - canvases[rows[0]]) * side // fit.size // 2
         output = network(as_input(tiles.images[:, y : side - y, x : side - x])).cpu()
@@ -66,7 +66,7 @@ def voc_ap(detections: Detections, annotations: Annotations, metric: str) -> lis
     return [curve.average_precision(metric) for curve in by_class]
 
 
-def gather_detections(own: Detections, team: Team) -> Detections:
-    """Join the processes' detections, where each had every `team.size`-th image."""
-    own = own._replace(images=own.images * team.size + team.rank)
-    return by_image(join_detections(team.gather(own)))
+def gather_detections(own: Detections, distributed: Distributed) -> Detections:
+    """Join the processes' detections, where each had every `distributed.size`-th image."""
+    own = own._replace(images=own.images * distributed.size + distributed.rank)
+    return by_image(join_detections(distributed.gather(own)))

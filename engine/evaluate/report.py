@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from data.analysis.crowding import cells_of
 from data.annotations import Annotations
-from data.resize import Fit
+from data.resize import Resize
 from engine.evaluate.detections import truth_of
 from utils import error_analysis, page, plots
 from utils.draw_box import drawable, load_font
@@ -27,7 +27,7 @@ def write_report(
     title: str,
     detections: Detections,
     images: Annotations,
-    fit: Fit,
+    fit: Resize,
     metric: str,
     ap: list[float | None],
 ) -> None:

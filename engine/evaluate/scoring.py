@@ -14,10 +14,10 @@ from data.classes import labels_in
 from data.dataset import My_Dataset
 from data.formats.coco import to_coco
 from data.formats.result_files import read_results, splits_in, write_results
-from data.loading.image_cache import ImageStore
+from data.loading.image_cache import ImageCache
 from data.reading.labels import announce, open_sources
 from data.reading.parsed_dataset import first_images
-from data.resize import Fit
+from data.resize import Resize
 from engine.device import choose_precision, describe
 from engine.evaluate.detections import detect_all, voc_ap
 from engine.evaluate.report import write_report
@@ -32,7 +32,7 @@ class Evaluation:
     images: Annotations
     split: str
     detections: Detections
-    fit: Fit
+    fit: Resize
     origin: str  # the weights, or the folder of result files
 
     def ap(self, metric: str) -> list[float | None]:
@@ -60,7 +60,7 @@ def from_files(folder: Path, split: str | None, recipe: Recipe) -> Evaluation:
     images, split = _images(recipe, split or (named[0] if len(named) == 1 else None))
     if ((images.sizes == 1).all(axis=1) & ~images.has_image).any() and len(images.labels):
         raise InputError(f"{recipe.data[0]}: its boxes are fractions of images that are missing")
-    fit = Fit.of(recipe)
+    fit = Resize.of(recipe)
     return Evaluation(images, split, read_results(folder, images, split), fit, shown(folder))
 
 
@@ -77,10 +77,10 @@ def from_weights(
     labels = _labels_by_name(detector.classes, images, recipe.single_class)
 
     dataset = My_Dataset.fitted(images, detector.fit, detector.num_boxes)
-    store = ImageStore(dataset, detector.device, workers=recipe.workers if len(images) > 64 else 0)
+    cache = ImageCache(dataset, detector.device, workers=recipe.workers if len(images) > 64 else 0)
     fitting = 32 if detector.device.type == "cuda" else 4
     found = detect_all(
-        detector.run, store, fitting if recipe.batch_size == "auto" else recipe.batch_size
+        detector.run, cache, fitting if recipe.batch_size == "auto" else recipe.batch_size
     )
     found = found._replace(labels=labels[found.labels])
     return Evaluation(

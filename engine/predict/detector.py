@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from data.grid import decode_output
-from data.resize import Fit
+from data.resize import Resize
 from engine.device import autocast, choose_device
 from engine.evaluate.detections import as_input
 from engine.predict.folding import fold_batch_norm
@@ -38,7 +38,7 @@ class Detector:
 
     network: Callable[[Tensor], Tensor]
     classes: list[str]
-    fit: Fit
+    fit: Resize
     num_boxes: int
     device: torch.device
     path: Path
@@ -60,12 +60,14 @@ class Detector:
         path, device = find_weights(weights), choose_device(device)
         if path.suffix == ".onnx":
             onnx = OnnxNetwork(path, device)
-            return cls(onnx, onnx.classes, Fit(*onnx.fit), onnx.num_boxes, device, path, conf, iou)
+            return cls(
+                onnx, onnx.classes, Resize(*onnx.fit), onnx.num_boxes, device, path, conf, iou
+            )
         saved = open_detector(path, cfg)
         model = saved.build()
         fold_batch_norm(model)
         model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        fit = Fit(
+        fit = Resize(
             saved.settings["image_size"], saved.settings["stride"], saved.resize, saved.enlarge
         )
         return cls(model, saved.classes, fit, model.num_boxes, device, path, conf, iou)

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from data.formats.recognise import FORMATS
-from data.formats.records import Reading, Record
-from data.formats.writing import Export
+from data.formats.records import RawLabels, Record
+from data.formats.writing import DatasetWriter
 from data.reading.files import Files
-from data.reading.validate import assemble
+from data.reading.validate import validate
 from engine.predict.detector import Detector
 from engine.predict.result import Result
 from engine.visualise.explain import explain
@@ -51,7 +51,7 @@ class Prediction:
     window: Window
     as_json: bool = False
     explains: bool = False
-    _reading: Reading = field(default_factory=Reading)
+    _raw: RawLabels = field(default_factory=RawLabels)
 
     def __post_init__(self) -> None:
         self._taken = {path.stem.casefold() for path in self.out.iterdir()}  # never overwritten
@@ -72,14 +72,14 @@ class Prediction:
 
     def save_labels(self, format: str) -> None:
         """The images with their detections, as a dataset that a labelling tool can open."""
-        if not self._reading.records:
+        if not self._raw.records:
             say("warning: labels are saved for images only, and there were none")
             return
-        self._reading.classes = self.detector.classes
+        self._raw.classes = self.detector.classes
         folder = self._new_path(f"labels-{format}", "")
         folder.mkdir()
-        annotations = assemble(self._reading, Files(), scale_boxes=False)
-        FORMATS[format].write(Export(annotations, {}), folder)
+        annotations = validate(self._raw, Files(), scale_boxes=False)
+        FORMATS[format].write(DatasetWriter(annotations, {}), folder)
         say(f"{count(len(annotations), 'model-labelled image')} → {folder}")
 
     def _image(self, path: Path) -> None:
@@ -95,7 +95,7 @@ class Prediction:
         record = Record(path.stem, str(path), os.path.abspath(path))
         for (x1, y1, x2, y2), name in zip(result.boxes.tolist(), result.names, strict=True):
             record.add((x1, y1, x2, y2), name)
-        self._reading.add(record, None)
+        self._raw.add(record, None)
         self.window.show(picture, str(path))
 
     def _video(self, source: Path | int) -> None:

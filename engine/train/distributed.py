@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 T = TypeVar("T")
 
 
-class Team:
+class Distributed:
     def __init__(self) -> None:
         self.rank, self.size = 0, 1
         self._host: Any = None  # a group on the CPU, for messages that must not wait for a GPU

@@ -48,7 +48,7 @@ def freeze(model: YOLOv1, options: OptimizerOptions) -> None:
             module.eval()
 
 
-class Average:
+class ModelEMA:
     """An exponential moving average of a model's weights, which scores better than they do."""
 
     def __init__(self, model: YOLOv1, decay: float) -> None:

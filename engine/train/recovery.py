@@ -9,7 +9,7 @@ from torch import Tensor
 
 from engine.device import is_out_of_memory
 from engine.train.run import Run
-from engine.train.step import Learner
+from engine.train.step import TrainStep
 from utils.messages import InputError, say
 
 CHECK_EVERY = 50  # steps; on a GPU, looking at the loss means waiting for it
@@ -20,12 +20,12 @@ class Diverged(InputError):
 
 
 class Recovery:
-    def __init__(self, learner: Learner, run: Run, save: Callable[[], None]) -> None:
-        self.learner, self.run, self.save = learner, run, save
+    def __init__(self, train_step: TrainStep, run: Run, save: Callable[[], None]) -> None:
+        self.train_step, self.run, self.save = train_step, run, save
         self.is_whole = True  # the state in memory is that of a whole step
-        self._buffers = list(learner.model.buffers())
+        self._buffers = list(train_step.model.buffers())
         self._before = [buffer.clone() for buffer in self._buffers]
-        self._first_bad_step = torch.zeros((), dtype=torch.int64, device=learner.device)
+        self._first_bad_step = torch.zeros((), dtype=torch.int64, device=train_step.device)
         self._step = 0
 
     @contextmanager
@@ -57,7 +57,7 @@ class Recovery:
     def check(self) -> None:
         """Raise `Diverged` unless every loss so far was finite, and the weights are."""
         self._refuse_bad_loss()
-        tensors = self.learner.model.state_dict().values()
+        tensors = self.train_step.model.state_dict().values()
         if not torch.stack([tensor.isfinite().all() for tensor in tensors]).all():
             self._diverged(self._step)
 
@@ -70,7 +70,7 @@ class Recovery:
         except BaseException as error:
             self._save_what_is_whole()
             if is_out_of_memory(error):
-                recipe = self.learner.recipe
+                recipe = self.train_step.recipe
                 size = int(recipe.batch_size)
                 raise InputError(
                     f"out of memory at batch size {size}; try --batch-size {max(1, size // 2)}, or "
@@ -87,7 +87,7 @@ class Recovery:
             say(f"warning: the last steps were not saved: {error}")
         if self.run.last.exists():
             command = f"{self.run.command} --resume {shlex.quote(str(self.run.folder))}"
-            device = self.learner.recipe.device
+            device = self.train_step.recipe.device
             say(f"stopped; resume with: {command}{f' --device {device}' if device else ''}")
 
     def _refuse_bad_loss(self) -> None:
@@ -95,9 +95,9 @@ class Recovery:
             self._diverged(step)
 
     def _diverged(self, step: int) -> None:
-        recipe = self.learner.recipe
+        recipe = self.train_step.recipe
         cure = f"--lr {recipe.lr / 10:g}"
-        cure += " or --set precision=float32" if self.learner.precision == torch.float16 else ""
+        cure += " or --set precision=float32" if self.train_step.precision == torch.float16 else ""
         raise Diverged(
             f"the loss turned nan at step {step}; try {cure}. "
             f"{self.run.last} is the last good checkpoint"

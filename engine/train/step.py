@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from configs.schema import Recipe
 from engine.device import autocast, choose_precision
-from engine.train.distributed import Team
-from engine.train.optimizer import Average, freeze, make_optimizer
+from engine.train.distributed import Distributed
+from engine.train.optimizer import ModelEMA, freeze, make_optimizer
 from engine.train.stitcher import box_loss_by_size
 from models.loss import YoloLoss
 from models.modern_loss import ModernLoss
@@ -27,12 +27,14 @@ def trained_part(model: YOLOv1, recipe: Recipe) -> nn.Module:
     return nn.Sequential(network.head, network.output) if recipe.cache_features else network
 
 
-class Learner:
-    def __init__(self, model: YOLOv1, recipe: Recipe, device: torch.device, team: Team) -> None:
-        self.model, self.recipe, self.device, self.team = model, recipe, device, team
+class TrainStep:
+    def __init__(
+        self, model: YOLOv1, recipe: Recipe, device: torch.device, distributed: Distributed
+    ) -> None:
+        self.model, self.recipe, self.device, self.distributed = model, recipe, device, distributed
         freeze(model, recipe)
-        self.average = Average(model, recipe.ema)
-        self.network = team.wrap(trained_part(model, recipe))
+        self.ema = ModelEMA(model, recipe.ema)
+        self.network = distributed.wrap(trained_part(model, recipe))
         self.loss = (YoloLoss if recipe.loss == "paper" else ModernLoss)(model.num_boxes)
         self.optimizer = make_optimizer(model, recipe)
         self.precision = choose_precision(recipe.precision, device)
@@ -51,13 +53,13 @@ class Learner:
             zip(*(t.tensor_split(recipe.accumulate) for t in (images, targets)), strict=True)
         )
         for number, part in enumerate(parts, 1):
-            with self.team.syncing(self.network, number == len(parts)):
+            with self.distributed.syncing(self.network, number == len(parts)):
                 losses = self.losses(*part) * (share / len(images))
                 # DistributedDataParallel divides the gradient by the number of processes.
-                loss = losses[:-2].sum() * (recipe.loss_scale * self.team.size)
+                loss = losses[:-2].sum() * (recipe.loss_scale * self.distributed.size)
                 self.scaler.scale(loss).backward()
             sums.append(losses.detach())
-        return self.team.sum(torch.stack(sums).sum(0))
+        return self.distributed.sum(torch.stack(sums).sum(0))
 
     def update(self, lr: float, step: int) -> None:
         for group in self.optimizer.param_groups:
@@ -67,19 +69,19 @@ class Learner:
             nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.clip_gradient)
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        self.average.update(step)
+        self.ema.update(step)
 
     def state(self) -> dict[str, Any]:
         return {
             "model": self.model.state_dict(),
-            "averaged": self.average.model.state_dict(),
+            "averaged": self.ema.model.state_dict(),
             "optimizer": self.optimizer.state_dict(),
             "scaler": self.scaler.state_dict(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
-        self.average.model.load_state_dict(state["averaged"])
+        self.ema.model.load_state_dict(state["averaged"])
         # The groups' settings come from the recipe, which may have changed.
         groups = self.optimizer.state_dict()["param_groups"]
         self.optimizer.load_state_dict(

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from data.loading.loader import Batch, Batches
+from data.loading.loader import Batch, TrainLoader
 from engine.train.interrupts import Interrupts, stop
 from engine.train.optimizer import learning_rate
 from engine.train.recovery import Recovery
 from engine.train.run import Run
-from engine.train.step import TERMS, Learner
+from engine.train.step import TERMS, TrainStep
 from engine.train.stitcher import should_stitch
 from models.io.weights import Weights
 from utils.messages import progress, say
@@ -21,7 +21,7 @@ from utils.metrics import mean_ap
 
 
 @dataclass
-class Position:
+class TrainState:
     """Where a run stands. With the weights and the optimiser, it is all that resuming needs."""
 
     epoch: int = 0  # epochs done
@@ -39,26 +39,26 @@ class Position:
 class Trainer:
     def __init__(
         self,
-        learner: Learner,
-        batches: Batches,
+        train_step: TrainStep,
+        loader: TrainLoader,
         validate: Callable[[], list[float | None]],
         val_decides: bool,
         run: Run,
-        position: Position,
+        state: TrainState,
     ) -> None:
-        self.learner, self.batches, self.run, self.at = learner, batches, run, position
+        self.train_step, self.loader, self.run, self.at = train_step, loader, run, state
         self.validate, self.val_decides = validate, val_decides
-        self.recipe, self.team = learner.recipe, learner.team
+        self.recipe, self.distributed = train_step.recipe, train_step.distributed
         self.terms = TERMS[self.recipe.loss]
-        self.steps = self.recipe.epochs * batches.steps
+        self.steps = self.recipe.epochs * loader.steps
         self.sums = torch.tensor(
-            position.loss_sums or [0.0] * len(self.terms), device=learner.device
+            state.loss_sums or [0.0] * len(self.terms), device=train_step.device
         )
-        self.recovery = Recovery(learner, run, self.save)
+        self.recovery = Recovery(train_step, run, self.save)
 
     @property
     def steps_done(self) -> int:
-        return self.at.epoch * self.batches.steps + self.at.step
+        return self.at.epoch * self.loader.steps + self.at.step
 
     def fit(self) -> None:
         bar = progress(None, "training", total=self.steps, initial=self.steps_done, unit="step")
@@ -67,28 +67,28 @@ class Trainer:
             while self.at.epoch < self.recipe.epochs and not self.out_of_patience():
                 at, started = self.at, time.perf_counter() - self.at.seconds
                 bar.set_description(f"epoch {at.epoch + 1}/{self.recipe.epochs}", refresh=False)
-                for batch in self.batches.epoch(at.epoch, at.step, at.ap, lambda: self.at.stitch):
+                for batch in self.loader.epoch(at.epoch, at.step, at.ap, lambda: self.at.stitch):
                     self.step(batch)
                     at.seconds = time.perf_counter() - started
                     bar.update()
-                    if signal := self.team.max(interrupts.received):
+                    if signal := self.distributed.max(interrupts.received):
                         stop(signal)
                 self.end_epoch()
         if self.at.epoch < self.recipe.epochs:
             say(f"stopped early: no better mAP in {self.recipe.patience} epochs")
 
     def step(self, batch: Batch) -> None:
-        step, share = self.steps_done, len(self.batches.own) / self.batches.batch_size
+        step, share = self.steps_done, len(self.loader.own) / self.loader.batch_size
         if step == 0:
-            self.run.draw_batch(batch, self.batches.annotations.classes)
-        seeds = np.random.SeedSequence([self.recipe.seed, step, self.team.rank])
+            self.run.draw_batch(batch, self.loader.annotations.classes)
+        seeds = np.random.SeedSequence([self.recipe.seed, step, self.distributed.rank])
         torch.manual_seed(int(seeds.generate_state(1)[0]))  # for dropout
 
         with self.recovery.undoable():
-            losses = self.learner.gradient(batch.images, batch.targets, share)
+            losses = self.train_step.gradient(batch.images, batch.targets, share)
         self.recovery.watch(losses, step)
         with self.recovery.indivisible():
-            self.learner.update(learning_rate(self.recipe, step, self.steps), step)
+            self.train_step.update(learning_rate(self.recipe, step, self.steps), step)
             self.sums += losses[:-2]
             self.at.step += 1
             if self.recipe.stitcher != "none":
@@ -133,14 +133,14 @@ class Trainer:
         return just_scored and 0 < patience <= at.epoch - at.improved_epoch
 
     def weights(self) -> Weights:
-        model, classes = self.learner.average.model, list(self.batches.annotations.classes)
-        return Weights(model.state_dict(), classes, model.settings, *self.batches.fit[2:])
+        model, classes = self.train_step.ema.model, list(self.loader.annotations.classes)
+        return Weights(model.state_dict(), classes, model.settings, *self.loader.fit[2:])
 
     def save(self) -> None:
         self.at.loss_sums = self.sums.tolist()
         self.run.save_last(
             self.weights().description()
-            | self.learner.state()
+            | self.train_step.state()
             | {"position": vars(self.at), "recipe": self.recipe.model_dump()}
-            | {"steps_per_epoch": self.batches.steps}
+            | {"steps_per_epoch": self.loader.steps}
         )

@@ -11,19 +11,19 @@ from data.analysis.crowding import advise_grid, lost_share
 from data.annotations import Annotations
 from data.augment.box_transform import GIVEN_IN_PYTHON, BoxTransform
 from data.dataset import My_Dataset
-from data.loading.feature_cache import Features
-from data.loading.image_cache import ImageStore
-from data.loading.loader import Batches
+from data.loading.feature_cache import FeatureCache
+from data.loading.image_cache import ImageCache
+from data.loading.loader import TrainLoader
 from data.reading.splits import Splits, training_splits
-from data.resize import Fit
+from data.resize import Resize
 from engine.device import autocast, choose_device, choose_precision, describe
 from engine.evaluate.detections import as_input, detect_all, gather_detections, voc_ap
 from engine.train import settings
 from engine.train.compiling import compile_step
-from engine.train.distributed import Team
+from engine.train.distributed import Distributed
 from engine.train.run import Run, run_to_resume
-from engine.train.step import Learner, trained_part
-from engine.train.trainer import Position, Trainer
+from engine.train.step import TrainStep, trained_part
+from engine.train.trainer import Trainer, TrainState
 from models.io.weights import load_checkpoint
 from models.yolo import YOLOv1
 from utils.files import PathLike, output_folder
@@ -57,53 +57,55 @@ def train(
             Run(out).refuse_if_taken()
     transform = BoxTransform(given or recipe.box_transform) if recipe.box_transform else None
 
-    device, team = choose_device(recipe.device), Team()
-    with team.joined(device):
+    device, distributed = choose_device(recipe.device), Distributed()
+    with distributed.joined(device):
         # The first process goes first, in case there is something to download.
-        team.gather(settings.with_data_found(recipe) if team.leads else None)
+        distributed.gather(settings.with_data_found(recipe) if distributed.leads else None)
         recipe = settings.with_data_found(recipe)
         splits = training_splits(recipe)
         if checkpoint and list(splits.train.classes) != checkpoint["classes"]:
             raise InputError("the data's classes have changed; start a new run with --weights")
-        size = settings.choose_batch_size(recipe, len(splits.train), device, team.size)
+        size = settings.choose_batch_size(recipe, len(splits.train), device, distributed.size)
         recipe = recipe.model_copy(update={"batch_size": size})
-        _introduce(recipe, splits, device, team)
+        _introduce(recipe, splits, device, distributed)
 
         if checkpoint:
             model = YOLOv1(**checkpoint["settings"], pretrained=False)
         else:
             model = settings.new_model(recipe, splits.train.classes, start)
         model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        learner = Learner(model, recipe, device, team)
+        train_step = TrainStep(model, recipe, device, distributed)
         if checkpoint:
-            learner.restore(checkpoint)
+            train_step.restore(checkpoint)
         features = _features(model, recipe, device)
-        store = _store(splits.train, recipe, learner, features, transform)
-        if not store.readable.any():
+        cache = _cache(splits.train, recipe, train_step, features, transform)
+        if not cache.readable.any():
             raise InputError(f"{recipe.data[0]}: none of the training images can be read")
-        say(f"cache: {store.describe()}")
-        batches = Batches(store, recipe, size, (team.rank, team.size))
-        compile_step(learner, batches)
-        validate = _validator(splits.val, learner, features)
-        position = _position(checkpoint, batches.steps) if checkpoint else Position()
+        say(f"cache: {cache.describe()}")
+        loader = TrainLoader(cache, recipe, size, (distributed.rank, distributed.size))
+        compile_step(train_step, loader)
+        validate = _validator(splits.val, train_step, features)
+        state = _restored_state(checkpoint, loader.steps) if checkpoint else TrainState()
 
-        run = Run(team.gather(output_folder(out, "train") if team.leads else "")[0])
+        run = Run(distributed.gather(output_folder(out, "train") if distributed.leads else "")[0])
         with run.opened(recipe, resuming=bool(checkpoint)):
             say(f"run: {run.folder}")
-            Trainer(learner, batches, validate, splits.val_decides, run, position).fit()
+            Trainer(train_step, loader, validate, splits.val_decides, run, state).fit()
             if checkpoint:
-                run.write_history(position.history)
+                run.write_history(state.history)
 
-    run.history, run.map = position.history, position.history[position.best_epoch - 1]["map"]
+    run.history, run.map = state.history, state.history[state.best_epoch - 1]["map"]
     score = "" if run.map is None else f", mAP {run.map:.3f}"
-    say(f"weights: {run.best} (epoch {position.best_epoch}{score})")
+    say(f"weights: {run.best} (epoch {state.best_epoch}{score})")
     return run
 
 
-def _introduce(recipe: Recipe, splits: Splits, device: torch.device, team: Team) -> None:
+def _introduce(
+    recipe: Recipe, splits: Splits, device: torch.device, distributed: Distributed
+) -> None:
     train, val, (side, _) = splits.train, splits.val, recipe.grid
     precision = str(choose_precision(recipe.precision, device)).removeprefix("torch.")
-    processes = f", {team.size} processes" if team.size > 1 else ""
+    processes = f", {distributed.size} processes" if distributed.size > 1 else ""
     say(f"device: {describe(device)}, {precision}{processes}")
     classes = count(len(train.classes), "class")
     say(f"data: {len(train):,} training and {len(val):,} validation images, {classes}")
@@ -113,8 +115,8 @@ def _introduce(recipe: Recipe, splits: Splits, device: torch.device, team: Team)
     )
     if train.difficult.all():
         say("warning: the training images have no objects to learn")
-    if (lost := lost_share(train, Fit.of(recipe))) > 0.1:
-        advice = advise_grid(train, Fit.of(recipe), recipe.backbone)
+    if (lost := lost_share(train, Resize.of(recipe))) > 0.1:
+        advice = advise_grid(train, Resize.of(recipe), recipe.backbone)
         say(
             f"warning: {lost:.0%} of the objects share a cell and are lost to the grid; "
             f"{advice.cells}×{advice.cells} loses {advice.lost:.1%}: {advice.flags}"
@@ -128,7 +130,7 @@ def _introduce(recipe: Recipe, splits: Splits, device: torch.device, team: Team)
         say(f"not scored, for lack of validation objects: {', '.join(unscored[:5])}{more}")
 
 
-def _features(model: YOLOv1, recipe: Recipe, device: torch.device) -> Features | None:
+def _features(model: YOLOv1, recipe: Recipe, device: torch.device) -> FeatureCache | None:
     if not recipe.cache_features:
         return None
 
@@ -136,46 +138,50 @@ def _features(model: YOLOv1, recipe: Recipe, device: torch.device) -> Features |
         with autocast(device, choose_precision(recipe.precision, device)):
             return model.network.backbone(as_input(images.to(device)))
 
-    return Features(model.network.backbone, run, recipe.image_size)
+    return FeatureCache(model.network.backbone, run, recipe.image_size)
 
 
-def _store(
+def _cache(
     images: Annotations,
     recipe: Recipe,
-    learner: Learner,
-    features: Features | None,
+    train_step: TrainStep,
+    features: FeatureCache | None,
     transform: BoxTransform | None = None,
-) -> ImageStore:
-    dataset = My_Dataset.fitted(images, Fit.of(recipe), recipe.num_boxes)
-    store = ImageStore(dataset, learner.device, recipe.cache, recipe.workers, features, transform)
-    for problem in store.fill():
+) -> ImageCache:
+    dataset = My_Dataset.fitted(images, Resize.of(recipe), recipe.num_boxes)
+    cache = ImageCache(
+        dataset, train_step.device, recipe.cache, recipe.workers, features, transform
+    )
+    for problem in cache.fill():
         say(f"warning: {problem}; skipped")
-    return store
+    return cache
 
 
 def _validator(
-    val: Annotations, learner: Learner, features: Features | None
+    val: Annotations, train_step: TrainStep, features: FeatureCache | None
 ) -> Callable[[], list[float | None]]:
     """A function that gives the averaged weights' AP by class. Each process takes its share."""
-    recipe, team, model = learner.recipe, learner.team, learner.average.model
+    recipe, distributed, model = train_step.recipe, train_step.distributed, train_step.ema.model
     if val.difficult.all():
         return list
-    store = _store(val.take(slice(team.rank, None, team.size)), recipe, learner, features)
+    cache = _cache(
+        val.take(slice(distributed.rank, None, distributed.size)), recipe, train_step, features
+    )
     network = trained_part(model, recipe)
-    batch_size = max(1, int(recipe.batch_size) // team.size // recipe.accumulate)
+    batch_size = max(1, int(recipe.batch_size) // distributed.size // recipe.accumulate)
 
     def validate() -> list[float | None]:
-        team.copy_leaders_buffers(model)
-        own = detect_all(lambda images: model.activate(network(images)), store, batch_size)
-        return voc_ap(gather_detections(own, team), val, recipe.metric)
+        distributed.copy_leaders_buffers(model)
+        own = detect_all(lambda images: model.activate(network(images)), cache, batch_size)
+        return voc_ap(gather_detections(own, distributed), val, recipe.metric)
 
     return validate
 
 
-def _position(checkpoint: dict[str, Any], steps_per_epoch: int) -> Position:
-    position = Position(**checkpoint["position"])
-    if steps_per_epoch != checkpoint["steps_per_epoch"] and position.step:
+def _restored_state(checkpoint: dict[str, Any], steps_per_epoch: int) -> TrainState:
+    state = TrainState(**checkpoint["position"])
+    if steps_per_epoch != checkpoint["steps_per_epoch"] and state.step:
         say("the batch size or the images have changed, so the epoch in hand starts again")
-        position.step, position.loss_sums, position.seconds = 0, [], 0
-    say(f"resuming after {count(position.epoch, 'epoch')} and {count(position.step, 'step')}")
-    return position
+        state.step, state.loss_sums, state.seconds = 0, [], 0
+    say(f"resuming after {count(state.epoch, 'epoch')} and {count(state.step, 'step')}")
+    return state

@@ -11,9 +11,9 @@ from configs.schema import Recipe
 from data.annotations import Annotations
 from data.augment.box_transform import BoxTransform
 from data.dataset import My_Dataset
-from data.loading.image_cache import ImageStore
-from data.loading.loader import Batches
-from data.resize import Fit
+from data.loading.image_cache import ImageCache
+from data.loading.loader import TrainLoader
+from data.resize import Resize
 from engine.visualise.pictures import draw_labels, target_picture
 from utils.draw_grid import sheet
 from utils.messages import InputError, count, say
@@ -25,7 +25,7 @@ def inspect(
     images: Annotations, recipe: Recipe, number: int, augment: bool
 ) -> Iterator[tuple[str, Image.Image]]:
     """`number` sampled images, each as its id and a picture."""
-    dataset = My_Dataset.fitted(images, Fit.of(recipe), recipe.num_boxes)
+    dataset = My_Dataset.fitted(images, Resize.of(recipe), recipe.num_boxes)
     samples = _augmented(dataset, recipe) if augment else _plain(dataset, recipe.seed)
     for _, (row, image, target, boxes, labels) in zip(range(number), samples, strict=False):
         right, lost = target_picture(image, target, boxes, labels, images.classes)
@@ -76,10 +76,8 @@ def _plain(dataset: My_Dataset, seed: int) -> Iterator[Sample]:
 def _augmented(dataset: My_Dataset, recipe: Recipe) -> Iterator[Sample]:
     """The trainer's own batches, of one image. With Stitcher on, every other one is stitched."""
     transform = BoxTransform(recipe.box_transform) if recipe.box_transform else None
-    store = ImageStore(dataset, torch.device("cpu"), workers=0, transform=transform)
-    batches = Batches(store, recipe, batch_size=1)
-    turns = (recipe.stitcher != "none" and step % 2 == 0 for step in range(batches.steps))
-    for (row,), batch in zip(
-        batches.order(0), batches.epoch(0, stitch=turns.__next__), strict=True
-    ):
+    cache = ImageCache(dataset, torch.device("cpu"), workers=0, transform=transform)
+    loader = TrainLoader(cache, recipe, batch_size=1)
+    turns = (recipe.stitcher != "none" and step % 2 == 0 for step in range(loader.steps))
+    for (row,), batch in zip(loader.order(0), loader.epoch(0, stitch=turns.__next__), strict=True):
         yield row, *(part[0] for part in batch)  # type: ignore[misc]

@@ -6,13 +6,13 @@ import torch
 from configs.recipes import load_recipe
 from data.dataset import My_Dataset
 from data.grid import encode
-from data.loading.image_cache import ImageStore
-from data.loading.loader import Batches
-from data.resize import Fit
+from data.loading.image_cache import ImageCache
+from data.loading.loader import TrainLoader
+from data.resize import Resize
 from engine.predict.detector import Detector
 from engine.train import settings
-from engine.train.distributed import Team
-from engine.train.step import Learner
+from engine.train.distributed import Distributed
+from engine.train.step import TrainStep
 from engine.train.training import train
 from tests.helpers import TINY, read
 
@@ -21,10 +21,10 @@ RECIPE = load_recipe(changes=TINY | {"mosaic": 0.5, "mixup": 0.5, "rotate": 10, 
 
 
 def batches(shapes, device):
-    dataset = My_Dataset.fitted(read(shapes), Fit.of(RECIPE))
-    store = ImageStore(dataset, torch.device(device), "auto")
-    store.fill()
-    return Batches(store, RECIPE, 4).epoch(0)
+    dataset = My_Dataset.fitted(read(shapes), Resize.of(RECIPE))
+    cache = ImageCache(dataset, torch.device(device), "auto")
+    cache.fill()
+    return TrainLoader(cache, RECIPE, 4).epoch(0)
 
 
 def test_the_last_object_takes_a_shared_cell():
@@ -40,11 +40,11 @@ def test_batches_equal_the_cpus(shapes):
 
 def test_a_step_never_waits_for_the_device(shapes):
     model = settings.new_model(RECIPE, "abc", None).cuda()
-    learner = Learner(model, RECIPE, torch.device("cuda"), Team())
+    train_step = TrainStep(model, RECIPE, torch.device("cuda"), Distributed())
     try:
         for step, batch in enumerate(batches(shapes, "cuda")):
-            learner.gradient(batch.images, batch.targets)
-            learner.update(1e-3, step)
+            train_step.gradient(batch.images, batch.targets)
+            train_step.update(1e-3, step)
             torch.cuda.set_sync_debug_mode("error")  # after the first step, which allocates
     finally:
         torch.cuda.set_sync_debug_mode("default")

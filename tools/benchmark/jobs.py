@@ -23,16 +23,16 @@ from configs.schema import Recipe
 from data.annotations import Annotations
 from data.dataset import My_Dataset
 from data.grid import decode_output, encode
-from data.loading.image_cache import ImageStore
-from data.loading.loader import Batches
+from data.loading.image_cache import ImageCache
+from data.loading.loader import TrainLoader
 from data.reading.labels import read_split
-from data.resize import Fit
+from data.resize import Resize
 from engine.evaluate.detections import TEST_CONF, TEST_IOU, voc_ap
 from engine.predict.detector import Detector
 from engine.train import settings
 from engine.train.compiling import compile_step
-from engine.train.distributed import Team
-from engine.train.step import Learner
+from engine.train.distributed import Distributed
+from engine.train.step import TrainStep
 from models.io.weights import Weights
 from models.loss import YoloLoss
 from models.modern_loss import activate
@@ -141,13 +141,13 @@ class Jobs:
         model = settings.new_model(recipe, images.classes, None).to(self.device)
         plain_model = copy.deepcopy(model)
         model.to(memory_format=torch.channels_last)
-        learner = Learner(model, recipe, self.device, Team())
-        dataset = My_Dataset.fitted(images, Fit.of(recipe), recipe.num_boxes)
-        store = ImageStore(dataset, self.device, recipe.cache, recipe.workers)
-        store.fill()
-        batches = Batches(store, recipe, size)
-        compile_step(learner, batches)
-        resident = next(batches.epoch(0))
+        train_step = TrainStep(model, recipe, self.device, Distributed())
+        dataset = My_Dataset.fitted(images, Resize.of(recipe), recipe.num_boxes)
+        cache = ImageCache(dataset, self.device, recipe.cache, recipe.workers)
+        cache.fill()
+        loader = TrainLoader(cache, recipe, size)
+        compile_step(train_step, loader)
+        resident = next(loader.epoch(0))
 
         photos = plain.Photos(images, recipe.image_size, recipe.grid, recipe.num_boxes)
         sampler = RandomSampler(photos, replacement=True, num_samples=2**40)
@@ -165,12 +165,12 @@ class Jobs:
 
         def learn(source: Iterator[tuple[Tensor, ...]]) -> None:
             for inputs, targets, *_ in source:
-                learner.gradient(inputs, targets)
-                learner.update(recipe.lr / 10, step=1)
+                train_step.gradient(inputs, targets)
+                train_step.update(recipe.lr / 10, step=1)
 
         # Workers fill a queue while they wait their turn, so this is long enough to empty it.
         many = 10 * max(cores(), steps)
-        epochs = (batch for epoch in itertools.count() for batch in batches.epoch(epoch))
+        epochs = (batch for epoch in itertools.count() for batch in loader.epoch(epoch))
         yield from self.watch.time(
             f"load and augment, batch {size}",
             lambda: all(itertools.islice(epochs, many)),

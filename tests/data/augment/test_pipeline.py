@@ -8,9 +8,9 @@ from torchvision.transforms.v2 import functional as reference
 
 from configs.recipes import load_recipe
 from data.augment import colour
-from data.augment.params import View, draw_plan
+from data.augment.params import View, draw_params
 from data.augment.pipeline import Tiles, augment
-from data.augment.rng import Dice
+from data.augment.rng import BatchRng
 from data.resize import GREY
 
 SIZE, IMAGES = 96, 24
@@ -29,9 +29,9 @@ CHANGES = {
     "cutout": 1,
 }
 TILTS = {"rotate", "shear", "perspective"}
-dice = np.random.default_rng(0)
+rng = np.random.default_rng(0)
 COMBINATIONS = [[key] for key in CHANGES] + [list(CHANGES)]
-COMBINATIONS += [dice.permutation(list(CHANGES))[:4].tolist() for _ in range(12)]
+COMBINATIONS += [rng.permutation(list(CHANGES))[:4].tolist() for _ in range(12)]
 
 
 def painted_tiles(random, layers, k):
@@ -59,24 +59,24 @@ def test_kept_boxes_fit_their_paint_and_dropped_ones_meet_a_rule(keys):
     options = load_recipe(changes=STILL | {key: CHANGES[key] for key in keys} | {"min_size": 4})
     layers, shape = 1 + ("mixup" in keys), (SIZE, SIZE)
     tiles = painted_tiles(np.random.default_rng(1), layers, 4 if "mosaic" in keys else 1)
-    plan = draw_plan(options, Dice(0, 0, 0, IMAGES), View(shape, SIZE, options.mosaic))
-    images, boxes, labels = augment(tiles, plan, options, shape)
+    params = draw_params(options, BatchRng(0, 0, 0, IMAGES), View(shape, SIZE, options.mosaic))
+    images, boxes, labels = augment(tiles, params, options, shape)
 
     compared = 0
     for i, layer, tile, c in tiles.labels.nonzero().tolist():
-        strength = [1 - plan.blend[i], plan.blend[i]][layer]
+        strength = [1 - params.blend[i], params.blend[i]][layer]
         paint = (images[i, c] * 255 - GREY) > max(1, strength * (255 - GREY) * 0.4)
         x1, y1, x2, y2 = (
             tiles.boxes[i, layer, tile, c].numpy() + [tile % 2, tile // 2] * 2
         ).tolist()
         corners = np.array([[[x1, y1], [x2, y1], [x2, y2], [x1, y2]]])
         outline = (
-            SIZE * cv2.perspectiveTransform(corners, plan.matrix[i * layers + layer].numpy())[0]
+            SIZE * cv2.perspectiveTransform(corners, params.matrix[i * layers + layer].numpy())[0]
         )
         shown = paint.sum() / cv2.contourArea(outline.astype(np.float32))
         tilted = TILTS & set(keys)
         if c + 1 in labels[i]:
-            hole = SIZE * plan.hole[i].numpy()
+            hole = SIZE * params.hole[i].numpy()
             touches_hole = (outline.min(0) < hole[2:]).all() and (outline.max(0) > hole[:2]).all()
             whole = outline.min() >= 0 and outline.max() <= SIZE and not touches_hole
             sliver = (
@@ -102,8 +102,8 @@ def test_boxes_too_small_or_too_thin_are_dropped(keys, kept):
     boxes = torch.tensor([[0, 0, 50, 50], [0, 0, 4, 4], [0, 0, 60, 6]]).view(1, 1, 1, 3, 4) / SIZE
     pixels = torch.zeros(1, 1, 1, SIZE, SIZE, 3, dtype=torch.uint8)
     tiles = Tiles(pixels, boxes, torch.tensor([[[[1, 2, 3]]]]), torch.zeros(1, 1, 1, 4))
-    plan = draw_plan(options, Dice(0, 0, 0, 1), View((SIZE, SIZE), SIZE))
-    labels = augment(tiles, plan, options, (SIZE, SIZE)).labels
+    params = draw_params(options, BatchRng(0, 0, 0, 1), View((SIZE, SIZE), SIZE))
+    labels = augment(tiles, params, options, (SIZE, SIZE)).labels
     assert sorted(labels[labels > 0].tolist()) == kept
 
 
@@ -112,8 +112,8 @@ def test_objects_are_shuffled_fairly():
     boxes = torch.tensor([0, 0, 1, 1.0]).expand(n, 1, 1, 3, 4)
     pixels = torch.zeros(n, 1, 1, 8, 8, 3, dtype=torch.uint8)
     tiles = Tiles(pixels, boxes, torch.tensor([1, 2, 3]).expand(n, 1, 1, 3), boxes[..., 0, :])
-    plan = draw_plan(options, Dice(0, 0, 0, n), View((8, 8), 8))
-    assert augment(tiles, plan, options, (8, 8)).labels[:, -1].bincount()[1:].min() > 160
+    params = draw_params(options, BatchRng(0, 0, 0, n), View((8, 8), 8))
+    assert augment(tiles, params, options, (8, 8)).labels[:, -1].bincount()[1:].min() > 160
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float16], ids=["pixels", "features"])
@@ -127,14 +127,14 @@ def test_warps_agree_with_opencv_to_2_of_255(dtype, k):
     tiles = painted_tiles(random, 1, k)._replace(
         images=pixels.reshape(1, 1, k, SIZE, SIZE, 3).repeat(IMAGES, 1, 1, 1, 1, 1)
     )
-    plan = draw_plan(options, Dice(0, 0, 0, IMAGES), View(shape, SIZE, mosaic=k == 4))
-    images = augment(tiles, plan, options, shape).images * (255 if dtype == torch.uint8 else 1)
+    params = draw_params(options, BatchRng(0, 0, 0, IMAGES), View(shape, SIZE, mosaic=k == 4))
+    images = augment(tiles, params, options, shape).images * (255 if dtype == torch.uint8 else 1)
 
     def to_unit(width, height):  # OpenCV's pixel centres are whole numbers
         return np.array([[1 / width, 0, 0.5 / width], [0, 1 / height, 0.5 / height], [0, 0, 1]])
 
     border = (GREY if dtype == torch.uint8 else 0,) * 3
-    for image, matrix in zip(images, plan.matrix.numpy(), strict=True):
+    for image, matrix in zip(images, params.matrix.numpy(), strict=True):
         matrix = np.linalg.inv(to_unit(SIZE, 64)) @ matrix @ to_unit(SIZE, SIZE)
         expected = cv2.warpPerspective(sheet, matrix, (SIZE, 64), borderValue=border)
         # OpenCV 4 rounds positions to 1/32 pixel, which shows only at the sheet's sharp edge.

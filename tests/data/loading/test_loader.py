@@ -10,10 +10,10 @@ from PIL import Image
 from configs.recipes import load_recipe
 from data.augment.box_transform import BoxTransform
 from data.dataset import My_Dataset
-from data.loading import image_cache as stores
-from data.loading.loader import Batches
+from data.loading import image_cache
+from data.loading.loader import TrainLoader
 from data.loading.sampling import epoch_order, image_weights
-from data.resize import Fit
+from data.resize import Resize
 from tests.helpers import DOG, read, voc_object, voc_set, voc_xml, write
 from utils.memory import free_memory
 from utils.messages import InputError
@@ -41,10 +41,10 @@ def images():
 
 def batches(images, share=(0, 1), transform=None, **keys):
     recipe = load_recipe(changes={"image_size": 128, "stride": 32, "workers": 0} | keys)
-    dataset = My_Dataset.fitted(images, Fit.of(recipe))
-    store = stores.ImageStore(dataset, CPU, recipe.cache, recipe.workers, transform=transform)
-    assert store.fill() == []
-    return Batches(store, recipe, 4, share)
+    dataset = My_Dataset.fitted(images, Resize.of(recipe))
+    cache = image_cache.ImageCache(dataset, CPU, recipe.cache, recipe.workers, transform=transform)
+    assert cache.fill() == []
+    return TrainLoader(cache, recipe, 4, share)
 
 
 def assert_boxes_cover_the_paint(batch):
@@ -94,12 +94,12 @@ def test_stitching_shows_four_whole_images_and_mosaic_ends_before_the_last_epoch
 def test_letterbox_by_hand():
     size, box = np.array([200, 100]), np.array([[50.0, 25, 150, 100]])
     for fit, expected in (
-        (Fit(400, 40, "letterbox"), [100, 150, 300, 300]),
-        (Fit(400, 40, "letterbox", enlarge=False), [150, 175, 250, 250]),
+        (Resize(400, 40, "letterbox"), [100, 150, 300, 300]),
+        (Resize(400, 40, "letterbox", enlarge=False), [150, 175, 250, 250]),
     ):
         np.testing.assert_allclose(400 * fit.to_input(box, size), [expected])
         np.testing.assert_allclose(fit.to_image(np.array([expected]) / 400, size), box)
-    assert Fit(448, 64, "rectangle").canvas(np.array([500, 333])).tolist() == [448, 320]
+    assert Resize(448, 64, "rectangle").canvas(np.array([500, 333])).tolist() == [448, 320]
 
 
 def assert_same(ours, theirs):
@@ -176,11 +176,11 @@ def test_image_weights_favour_rare_and_weak_classes():
 
 
 def test_the_cache_goes_where_it_fits(monkeypatch):
-    monkeypatch.setattr(stores, "free_memory", lambda: 10**6)
-    places = [stores.choose_place("auto", size, CPU) for size in (10**5, 10**6, 10**18)]
+    monkeypatch.setattr(image_cache, "free_memory", lambda: 10**6)
+    places = [image_cache.choose_place("auto", size, CPU) for size in (10**5, 10**6, 10**18)]
     assert places == ["ram", "disk", "none"]
     with pytest.raises(InputError, match="cache=auto"):
-        stores.choose_place("ram", 10**7, CPU)
+        image_cache.choose_place("ram", 10**7, CPU)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 import torch
 from PIL import Image
 
-from data.resize import Fit
+from data.resize import Resize
 from engine.predict.detector import Detector
 from engine.train.training import train
 from tests.helpers import TINY
@@ -48,10 +48,10 @@ def test_what_is_no_image(detector, source, message):
 @pytest.mark.parametrize(
     ("fit", "shape", "box"),
     [
-        (Fit(128, 64), (128, 128), [100, 50, 300, 150]),
-        (Fit(128, 64, "letterbox"), (128, 128), [100, 0, 300, 200]),
-        (Fit(128, 64, "rectangle"), (64, 128), [100, 50, 300, 150]),
-        (Fit(800, 400, "letterbox", enlarge=False), (800, 800), [0, 0, 400, 200]),
+        (Resize(128, 64), (128, 128), [100, 50, 300, 150]),
+        (Resize(128, 64, "letterbox"), (128, 128), [100, 0, 300, 200]),
+        (Resize(128, 64, "rectangle"), (64, 128), [100, 50, 300, 150]),
+        (Resize(800, 400, "letterbox", enlarge=False), (800, 800), [0, 0, 400, 200]),
     ],
 )
 def test_the_middle_half_of_the_input_maps_back_to_the_photo(fit, shape, box):

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from engine.train.step import Learner
+from engine.train.step import TrainStep
 from engine.train.training import train
 from models.io.weights import load_checkpoint, load_weights
 from tests.helpers import ROOT, TINY, settings
@@ -44,12 +44,12 @@ def assert_resumes(folder, unbroken):
 
 @pytest.mark.parametrize("seed", range(KILLS))
 def test_killed_at_a_random_moment(shapes, unbroken, seed):
-    dice = random.Random(seed)
+    rng = random.Random(seed)
     command = [sys.executable, ROOT / "train.py", "--data", shapes, "--out", "run", *settings(KEYS)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        cue = f"epoch {dice.randint(1, 2)}/"
+        cue = f"epoch {rng.randint(1, 2)}/"
         assert any(line.startswith(cue) for line in process.stderr)
-        time.sleep(dice.uniform(0, 0.6))
+        time.sleep(rng.uniform(0, 0.6))
         process.kill()
     assert_resumes("run", unbroken)
 
@@ -64,7 +64,7 @@ def test_killed_at_a_random_moment(shapes, unbroken, seed):
     ids=["Ctrl-C", "SIGTERM", "an exception"],
 )
 def test_stopped_inside_the_fifth_step_and_moved(shapes, unbroken, capsys, stop, raised, steps):
-    calls, losses = [], Learner._losses
+    calls, losses = [], TrainStep._losses
 
     def stopping(*arguments):
         calls.append(losses(*arguments))
@@ -73,7 +73,7 @@ def test_stopped_inside_the_fifth_step_and_moved(shapes, unbroken, capsys, stop,
         return calls[-1]
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(raised):
-        patch.setattr(Learner, "_losses", stopping)
+        patch.setattr(TrainStep, "_losses", stopping)
         train(shapes, out="my run", **KEYS)
     assert "--resume 'my run'" in capsys.readouterr().err
     position = load_checkpoint(Path("my run/last.pt"))["position"]

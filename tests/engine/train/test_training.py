@@ -10,10 +10,10 @@ from filelock import FileLock
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from configs.recipes import load_recipe
-from data.loading.feature_cache import Features
+from data.loading.feature_cache import FeatureCache
 from engine.predict.detector import Detector
 from engine.train import training
-from engine.train.step import Learner
+from engine.train.step import TrainStep
 from engine.train.training import train
 from models.io.weights import load_checkpoint, load_weights
 from tests.helpers import DOG, TINY, command, settings, voc_set, voc_xml, write
@@ -96,9 +96,9 @@ def test_a_crowded_grid_gets_advice_that_works(shapes, capsys):
 def test_which_epoch_is_best(shapes, monkeypatch, scores, patience, best, epochs):
     remaining, states = iter(scores), []
 
-    def validator(_, learner, __):
+    def validator(_, train_step, __):
         def validate():
-            states.append(learner.average.model.network.output.weight.clone())
+            states.append(train_step.average.model.network.output.weight.clone())
             return [next(remaining)]
 
         return validate
@@ -135,8 +135,8 @@ def test_the_backbone_has_a_learning_rate_of_its_own(shapes, trained):
 def test_features_are_computed_once_and_score_as_the_whole_network(shapes, trained, monkeypatch):
     keys = TINY | {"weights": trained, "cache_features": True, "val_data": [shapes], "mosaic": 0.5}
     first = train(shapes, **keys)
-    calls, compute = [], Features._compute
-    monkeypatch.setattr(Features, "_compute", lambda *a: calls.append(1) or compute(*a))
+    calls, compute = [], FeatureCache._compute
+    monkeypatch.setattr(FeatureCache, "_compute", lambda *a: calls.append(1) or compute(*a))
     assert train(shapes, **keys).history[0]["loss"] == first.history[0]["loss"]
     assert len(calls) == 1  # a blank image, for the shape
     assert len(Detector.load(first)(shapes / "JPEGImages/0000.jpg", conf=0.1))
@@ -150,13 +150,13 @@ def test_tensorboard(shapes):
 
 def fail_at(monkeypatch, call, fault):
     """Pass the losses of the `call`-th step through `fault`."""
-    calls, losses = [], Learner._losses
+    calls, losses = [], TrainStep._losses
 
     def failing(*arguments):
         calls.append(1)
         return fault(losses(*arguments)) if len(calls) == call else losses(*arguments)
 
-    monkeypatch.setattr(Learner, "_losses", failing)
+    monkeypatch.setattr(TrainStep, "_losses", failing)
 
 
 def test_nan_names_the_step_and_keeps_the_last_good_checkpoint(shapes, monkeypatch):
