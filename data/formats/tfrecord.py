@@ -149,10 +149,10 @@ def write(writer: DatasetWriter, out: Path) -> list[str]:
         starts = range(0, max(len(rows), 1), IMAGES_PER_SHARD)
         for shard, start in enumerate(starts):
             name = f"{split}.tfrecord-{shard:05}-of-{len(starts):05}"
-            writer = library.TFRecordWriter(str(out / name))
+            shard_file = library.TFRecordWriter(str(out / name))
             for index in rows[start : start + IMAGES_PER_SHARD]:
-                writer.write(_example(writer, index))
-            writer.close()
+                shard_file.write(_example(writer, index))
+            shard_file.close()
     escaped = (re.sub(r"(['\\])", r"\\\1", name) for name in writer.annotations.classes)
     items = (f"item {{\n  id: {i}\n  name: '{name}'\n}}" for i, name in enumerate(escaped, 1))
     write_lines(out / "label_map.pbtxt", items)
