@@ -29,7 +29,7 @@ class Section(BaseModel):
 
 class LabelOptions(Section):
     classes: str | None
-    format: Literal["auto", "voc", "yolo", "coco", "tfrecord"]
+    format: str
     keep_classes: Names
     single_class: bool
     scale_boxes: bool

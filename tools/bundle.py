@@ -2,7 +2,8 @@
 
 from models import dinov2
 from models.io import hub
-from models.io.weights import BACKBONE, BUNDLED, find_weights, load_weights
+from models.io.find import BUNDLED, find_weights
+from models.io.weights import BACKBONE, load_weights
 from utils.cli import Parser, run
 from utils.messages import InputError, say
 
@@ -17,8 +18,8 @@ def main() -> int:
         if own is None or not own.allclose(original, atol=1e-6):
             raise InputError(f"{path}: its backbone is not {dinov2.REPOSITORY}, unchanged")
     weights.hub_backbone = {"repository": dinov2.REPOSITORY, "sha256": hub.checksum(file)}
-    weights.save(BUNDLED)
-    say(f"{BUNDLED}: {BUNDLED.stat().st_size / 1e6:.1f} MB")
+    weights.save(BUNDLED["voc"])
+    say(f"saved {BUNDLED['voc']}")
     return 0
 
 

@@ -18,8 +18,8 @@ from engine.evaluate.detections import as_input
 from engine.predict.folding import fold_batch_norm
 from engine.predict.result import Result
 from models.io.darknet_files import open_detector
+from models.io.find import find_weights
 from models.io.onnx_file import OnnxNetwork
-from models.io.weights import find_weights
 from utils.files import PathLike
 from utils.images import read_image, to_array
 from utils.messages import InputError
@@ -67,9 +67,7 @@ class Detector:
         model = saved.build()
         fold_batch_norm(model)
         model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        fit = Resize(
-            saved.settings["image_size"], saved.settings["stride"], saved.resize, saved.enlarge
-        )
+        fit = Resize(*saved.input)
         return cls(model, saved.classes, fit, model.num_boxes, device, path, conf, iou)
 
     def __call__(self, source: Any, conf: float | None = None, iou: float | None = None) -> Any:

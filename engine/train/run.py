@@ -16,7 +16,8 @@ from configs.recipes import dump_recipe
 from configs.schema import Recipe
 from data.loading.loader import Batch
 from engine.visualise.pictures import batch_picture
-from models.io.weights import BEST, LAST, Weights
+from models.io.find import BEST, LAST
+from models.io.weights import Weights
 from utils.draw_grid import save_picture
 from utils.files import RUNS, PathLike, write_whole
 from utils.messages import InputError, import_extra, is_main_process, say

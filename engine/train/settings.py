@@ -11,7 +11,8 @@ from configs.schema import NetworkOptions, Recipe
 from data.classes import labels_in
 from data.reading.locate import download, find_dataset
 from models.io.darknet_files import Classifier, open_weights
-from models.io.weights import Weights, copy_into, find_weights
+from models.io.find import find_weights
+from models.io.weights import Weights, copy_into
 from models.yolo import YOLOv1
 from utils.files import PathLike, shown
 from utils.messages import InputError, count, say

@@ -13,13 +13,11 @@ import torch
 from torch import Tensor
 
 from models.yolo import YOLOv1
-from utils.files import RUNS, PathLike, write_whole
+from utils.files import write_whole
 from utils.messages import InputError, first_line
 
 VERSION = 1
-BEST, LAST = "best.safetensors", "last.pt"
-BUNDLED = Path(__file__).parent.with_name("voc.safetensors")
-DESCRIBED = ("classes", "settings", "resize", "enlarge", "hub_backbone")
+DESCRIBED = ("classes", "settings", "resize", "enlarge", "hub_backbone", "conf", "provenance")
 BACKBONE = "network.backbone.model."
 
 
@@ -31,6 +29,15 @@ class Weights:
     resize: str = "stretch"
     enlarge: bool = True
     hub_backbone: dict[str, str] | None = None  # "repository" and "sha256", if `state` lacks it
+    conf: float | None = None  # the threshold with the best F1 on the validation images
+    provenance: dict[str, Any] | None = None  # which images trained and validated these weights
+
+    @property
+    def input(self) -> tuple[int, int, str, bool]:
+        """`Resize`'s arguments: photos go straight to the size that the backbone sees."""
+        size, stride = self.settings["image_size"], self.settings["stride"]
+        seen = self.settings.get("backbone_size") or size
+        return seen, stride * seen // size, self.resize, self.enlarge
 
     def description(self) -> dict[str, Any]:
         return {"format": "yolov1", "version": VERSION} | {
@@ -66,20 +73,6 @@ class Weights:
         if hub.checksum(file) != self.hub_backbone["sha256"]:
             raise InputError(f"{file}: is not the {repository} that these weights were trained on")
         return file
-
-
-def find_weights(name: PathLike | None) -> Path:
-    """A file, a run folder's best, `voc`, or by default the newest run's best, else `voc`."""
-    if name is None:
-        runs = RUNS.glob(f"*/{BEST}")
-        return max(runs, key=lambda path: path.stat().st_mtime_ns, default=BUNDLED)
-    path = BUNDLED if name == "voc" else Path(name)
-    places = [path / BEST, path / LAST] if path.is_dir() else [path]
-    for place in places:
-        if place.is_file():
-            return place
-    fault = f"holds no {BEST} or {LAST}" if path.is_dir() else "no such file or run folder"
-    raise InputError(f"--weights {name}: {fault}")
 
 
 def load_weights(path: Path) -> Weights:
@@ -153,6 +146,8 @@ def check_version(description: Any, path: Path) -> None:
 
 def _weights(description: dict[str, Any], state: Any, path: Path) -> Weights:
     try:
-        return Weights(dict(state), **{key: description[key] for key in DESCRIBED})
+        return Weights(
+            dict(state), **{key: description[key] for key in DESCRIBED if key in description}
+        )
     except (KeyError, TypeError) as error:
         raise InputError(f"{path}: is damaged: its description is incomplete") from error

@@ -8,7 +8,8 @@ import torch
 from safetensors.torch import save_file
 
 from models.io import hub
-from models.io.weights import BUNDLED, copy_into, find_weights, load_weights
+from models.io.find import BUNDLED, find_weights
+from models.io.weights import copy_into, load_weights
 from tests.helpers import FIXTURES, write
 from utils.messages import InputError
 from yolov1 import Detector, YOLOv1, train
@@ -68,15 +69,15 @@ def test_what_cannot_be_opened_says_why(name, make, message):
 
 
 def test_the_default_is_the_newest_run_or_else_the_bundled_model():
-    assert find_weights(None) == BUNDLED
+    assert find_weights(None) == BUNDLED["voc"]
     for name, time in (("train-9", 200), ("train-10", 100)):
         os.utime(write(f"runs/{name}/best.safetensors"), (time, time))
-    assert (find_weights(None).parent.name, find_weights("voc")) == ("train-9", BUNDLED)
+    assert (find_weights(None).parent.name, find_weights("voc")) == ("train-9", BUNDLED["voc"])
 
 
 def test_the_bundled_model_is_small_and_checks_its_backbone(monkeypatch):
-    weights = load_weights(BUNDLED)
-    assert BUNDLED.stat().st_size < 16e6
+    weights = load_weights(BUNDLED["voc"])
+    assert BUNDLED["voc"].stat().st_size < 16e6
     assert (len(weights.classes), weights.classes[11]) == (20, "dog")
     monkeypatch.setattr(hub, "fetch", lambda _: str(write("other.safetensors", "changed")))
     with pytest.raises(InputError, match="is not the facebook/dinov2-small"):
