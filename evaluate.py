@@ -3,7 +3,8 @@
 import json
 from pathlib import Path
 
-from utils.cli import Parser, recipe_from, run
+from configs.recipes import parse_settings
+from utils.cli import Parser, run
 from utils.files import output_folder
 from utils.messages import say
 
@@ -16,7 +17,7 @@ def main(argv: list[str] | None = None) -> int:
     add("--limit", type=int, metavar="N", help="score a stable sample of N images")
     parser.add_weights()
     add("--detections", type=Path, metavar="DIR", help="score comp4_det_*.txt files instead")
-    add("--metric", choices=["voc07", "voc12", "coco"], default="voc07", help="default: voc07")
+    add("--metric", choices=["voc07", "voc12", "coco"], help="default: voc07")
     parser.add_recipe()
     parser.add_device()
     parser.add_out("evaluate")
@@ -24,22 +25,19 @@ def main(argv: list[str] | None = None) -> int:
     args = parser.parse_args(argv)
     if args.weights and args.detections:
         parser.error("give --weights or --detections, not both")
-    recipe = recipe_from(args)
+    flags = {key: getattr(args, key) for key in ("classes", "limit", "device", "cfg", "metric")}
+    keys = parse_settings(args.set) | {key: value for key, value in flags.items() if value}
 
-    from engine.evaluate.scoring import from_files, from_weights
-    from utils.metrics import mean_ap
+    from engine.evaluate.scoring import evaluate
 
-    if args.detections:
-        evaluation = from_files(args.detections, args.split, recipe)
-    else:
-        evaluation = from_weights(args.weights, args.cfg, args.split, recipe)
-    ap = evaluation.ap(args.metric)
+    scores = evaluate(
+        args.weights, args.data, args.split, detections=args.detections, config=args.config, **keys
+    )
     if args.json:
-        by_name = dict(zip(evaluation.images.classes, ap, strict=True))
-        print(json.dumps({"metric": args.metric, "map": mean_ap(ap), "ap": by_name}), flush=True)
-    say(evaluation.table(args.metric, ap))
+        print(json.dumps({"metric": scores.metric, "map": scores.map, "ap": scores.ap}), flush=True)
+    say(scores.table())
     out = output_folder(args.out, "evaluate")
-    evaluation.save(out, args.metric, ap, results=not args.detections)
+    scores.save(out, results=not args.detections)
     say(f"report: {out / 'report.html'}")
     return 0
 

@@ -5,7 +5,7 @@ import math
 import os
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from typing import NoReturn
 
 from configs.recipes import load_recipe, parse_settings
@@ -13,9 +13,12 @@ from configs.schema import Recipe
 from utils.messages import InputError
 
 LABEL_FORMATS = ("voc", "yolo", "coco", "tfrecord")
+KEY_FLAGS = ("data", "classes", "limit", "device", "seed")
 
 
 class Parser(argparse.ArgumentParser):
+    """The flags that several commands have, and errors as `InputError`."""
+
     program: str | None = None  # such as "yolov1 check"; by default, the script's name
 
     def __init__(self, description: str | None) -> None:
@@ -66,11 +69,27 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--json", action="store_true", help="print JSON on standard output")
 
 
-def recipe_from(args: argparse.Namespace) -> Recipe:
-    """The recipe that `--config`, `--set` and the flags that are recipe keys make."""
-    keys = ("data", "classes", "limit", "device", "seed")
-    flags = {key: getattr(args, key) for key in keys if getattr(args, key, None) is not None}
-    return load_recipe(args.config, parse_settings(args.set) | flags)
+def recipe_from(args: argparse.Namespace, keys: Collection[str] | None = None) -> Recipe:
+    """The recipe that `--config`, `--set` and the flags that are recipe keys make.
+
+    `keys` are those that the command uses. `--set` refuses any other, while a recipe file,
+    which serves every command, may hold them all.
+    """
+    settings = parse_settings(args.set)
+    flags = {key: getattr(args, key) for key in KEY_FLAGS if getattr(args, key, None) is not None}
+    for key in settings:
+        if key in flags:
+            raise InputError(f"--set {key}: --{key} is given too; leave one of them out")
+    if keys is not None:
+        refuse_unused(settings, keys)
+    return load_recipe(args.config, settings | flags)
+
+
+def refuse_unused(given: Iterable[str], keys: Collection[str]) -> None:
+    """A key that no recipe has is left to `load_recipe`, which guesses the one meant."""
+    for key in given:
+        if key in Recipe.model_fields and key not in keys:
+            raise InputError(f"{key} has no effect here; the keys that do: {', '.join(keys)}")
 
 
 def within(kind: type, low: float, high: float = math.inf) -> Callable[[str], float]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from utils.metrics import IGNORED, TRUE, Curve, Detections, Truth, best_overlap
+from utils.metrics import IGNORED, TRUE, Curve, Detections, Truth, best_overlap, match
 
 KINDS = ("correct", "localisation", "similar", "other", "background")
 # Hoiem, Chodpathumwan and Dai (2012), whose method section 4.2 of the paper follows.
@@ -18,15 +18,40 @@ SIMILAR = (
 
 def best_f1(detections: Detections, outcome: np.ndarray, truth: Truth) -> tuple[float, ...]:
     """The threshold with the best F1 over all classes; then that F1, precision and recall."""
+    table = _by_threshold(detections, outcome, truth)
+    if not len(table):
+        return 0, 0, 0, 0
+    return tuple(table[table[:, 1].argmax()].tolist())
+
+
+def steady_threshold(detections: Detections, truth: Truth) -> float | None:
+    """The middle of the thresholds whose F1 is within 2% of the best.
+
+    On a handful of photos the best one is merely the score of the weakest object found, and
+    would lose any weaker one.
+    """
+    outcome, _ = match(detections, truth)
+    if not (outcome == TRUE).any():
+        return None
+    scores, f1, _, _ = _by_threshold(detections, outcome, truth).T
+    good = np.flatnonzero(f1 >= 0.98 * f1.max())
+    floors = np.append(scores[1:], 0)  # each row holds for any threshold down to the next score
+    middle = (scores[good[0]] + floors[good[-1]]) / 2
+    nearest = np.clip(middle, floors[good], scores[good])
+    row = good[np.abs(nearest - middle).argmin()]
+    if not floors[row] < middle < scores[row]:  # F1 dips there
+        middle = (floors[row] + scores[row]) / 2
+    return float(f"{middle:.3g}")
+
+
+def _by_threshold(detections: Detections, outcome: np.ndarray, truth: Truth) -> np.ndarray:
+    """A row for each score, falling: it, and the F1, precision and recall of keeping it."""
     counted = np.flatnonzero(outcome != IGNORED)
     order = counted[np.argsort(-detections.scores[counted], kind="stable")]
-    if not len(order):
-        return 0, 0, 0, 0
     curve = Curve(detections.scores[order], outcome[order].cumsum(), (~truth.difficult).sum())
     f1 = 2 * curve.hits / (np.arange(1, len(order) + 1) + curve.objects)
-    possible = np.append(np.diff(curve.scores) < 0, True)  # a threshold can't part equal scores
-    best = np.where(possible, f1, -1).argmax()
-    return tuple(float(v[best]) for v in (curve.scores, f1, curve.precision, curve.recall))
+    possible = np.diff(curve.scores, append=-np.inf) < 0  # a threshold can't part equal scores
+    return np.column_stack([curve.scores, f1, curve.precision, curve.recall])[possible]
 
 
 def confusion(detections: Detections, truth: Truth, num_classes: int) -> np.ndarray:

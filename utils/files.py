@@ -1,12 +1,13 @@
 """Reading text, and writing files so that a crash or an odd name loses nothing."""
 
+import hashlib
 import itertools
 import json
 import os
 import re
+import secrets
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import platformdirs
 import yaml
@@ -15,6 +16,14 @@ from utils.messages import InputError
 
 PathLike = str | os.PathLike[str]
 RUNS = Path("runs")
+YAML_LIMIT = 2_000_000
+
+# Control letters, line ends, bytes that are not UTF-8, and a % that would be taken for an escape.
+NOT_ON_A_LINE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]|%(?=[0-9a-fA-F]{2})")
+# Also what a path acts on, what Windows trims from a name's end, and its names for devices.
+UNSAFE = re.compile(
+    NOT_ON_A_LINE.pattern + r'|[<>:"/\\|?*]|[. ]\Z|\A(?=(?i:con|prn|aux|nul|com\d|lpt\d)(\.|\Z)).'
+)
 
 
 def decode_text(raw: bytes, path: PathLike) -> str:
@@ -40,17 +49,36 @@ def read_json(path: PathLike) -> Any:
 
 
 def read_yaml(path: PathLike, loader: Any = yaml.SafeLoader) -> Any:
-    text = read_text(path)
+    return parse_yaml(read_text(path), path, loader)
+
+
+def parse_yaml(text: str, where: PathLike, loader: Any = yaml.SafeLoader) -> Any:
     try:
-        return yaml.load(text, loader)
+        if len(text) <= YAML_LIMIT and _expanded_size(yaml.compose(text, loader), {}) <= YAML_LIMIT:
+            return yaml.load(text, loader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         reason = " ".join(str(error).replace('in "<unicode string>", ', "").split())
-        raise InputError(f"{path}: is not valid UTF-8 YAML: {reason}") from error
+        raise InputError(f"{where}: is not valid UTF-8 YAML: {reason}") from error
+    raise InputError(
+        f"{where}: is over the limit of {YAML_LIMIT:,} characters of YAML, "
+        "counting each alias as what it stands for"
+    )
+
+
+def _expanded_size(node: yaml.Node | None, known: dict[yaml.Node, int]) -> int:
+    """An alias is the node that it names, so a few lines can stand for billions of values."""
+    if not isinstance(node, yaml.CollectionNode):
+        return 1 + len(node.value) if node else 0
+    if node not in known:
+        is_mapping = isinstance(node, yaml.MappingNode)
+        children = itertools.chain.from_iterable(node.value) if is_mapping else node.value
+        known[node] = 1 + sum(_expanded_size(child, known) for child in children)
+    return known[node]
 
 
 def write_whole(path: Path, content: bytes | memoryview | str) -> None:
     """Write under a temporary name and rename, so `path` is always the old file or the new."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name[:32]}.{secrets.token_hex(6)}.partial")
     try:
         with partial.open("wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
@@ -87,9 +115,29 @@ def shown(path: PathLike) -> str:
     return os.fspath(path).removeprefix(os.path.join(os.getcwd(), ""))
 
 
-def safe_name(text: str) -> str:
-    """`text` as one part of a file name: what a path would act on is percent-encoded."""
-    return re.sub(r'[<>:"/\\|?*\x00-\x1f]', lambda match: quote(match[0], safe=""), text)
+def safe_name(text: str, most: int = 200) -> str:
+    """`text` as one part of a path, in at most `most` bytes, which leaves room for a suffix.
+
+    What a file system would act on is percent-encoded, and `unquote` undoes that. A longer name
+    ends in a digest of the whole, so that different names stay different.
+    """
+    name = percent_encode(text, UNSAFE)
+    raw = name.encode()
+    if len(raw) <= most:
+        return name
+    start = raw[: most - 9].decode(errors="ignore")  # drops a letter that was cut in two
+    return f"{start}~{hashlib.sha256(raw).hexdigest()[:8]}"
+
+
+def percent_encode(text: str, pattern: re.Pattern[str] = NOT_ON_A_LINE) -> str:
+    """`text` with the letters that `pattern` finds as %XX; by default, so that it fits a line."""
+
+    def encode(match: re.Match[str]) -> str:
+        is_raw_byte = "\udc80" <= match[0] <= "\udcff"  # of a file name that is not UTF-8
+        raw = match[0].encode(errors="surrogateescape" if is_raw_byte else "surrogatepass")
+        return "".join(f"%{byte:02X}" for byte in raw)
+
+    return pattern.sub(encode, text)
 
 
 def unused_name(stem: str, taken: set[str]) -> str:

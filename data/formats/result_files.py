@@ -24,7 +24,7 @@ def write_results(detections: Detections, images: Annotations, split: str, folde
         text = "".join(
             f"{i} {s:.9g} {a:.3f} {b:.3f} {c:.3f} {d:.3f}\n" for i, s, (a, b, c, d) in rows
         )
-        write_whole(folder / safe_name(f"comp4_det_{split}_{name}.txt"), text)
+        write_whole(folder / f"comp4_det_{safe_name(f'{split}_{name}')}.txt", text)
 
 
 def splits_in(folder: Path) -> list[str]:

@@ -11,6 +11,7 @@ from data.grid import decode_output
 from data.loading.image_cache import ImageCache
 from data.loading.workers import Request
 from engine.train.distributed import Distributed
+from utils.error_analysis import steady_threshold
 from utils.messages import progress
 from utils.metrics import Detections, Truth, curves, join_detections
 
@@ -64,6 +65,11 @@ def truth_of(annotations: Annotations) -> Truth:
 def voc_ap(detections: Detections, annotations: Annotations, metric: str) -> list[float | None]:
     by_class = curves(detections, truth_of(annotations), len(annotations.classes))
     return [curve.average_precision(metric) for curve in by_class]
+
+
+def best_threshold(detections: Detections, annotations: Annotations) -> float | None:
+    """The `conf` to predict with, by F1 over all classes; None if no detection is right."""
+    return steady_threshold(detections, truth_of(annotations))
 
 
 def gather_detections(own: Detections, distributed: Distributed) -> Detections:

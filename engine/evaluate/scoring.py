@@ -5,9 +5,11 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from configs.recipes import load_recipe
 from configs.schema import Recipe
 from data.annotations import Annotations, join
 from data.classes import labels_in
@@ -29,25 +31,33 @@ from utils.metrics import Detections, mean_ap
 
 @dataclass
 class Evaluation:
+    """What `evaluate` returns: `.map`, `.ap` by class name, and what they were worked out from."""
+
+    metric: str
+    ap: dict[str, float | None]  # None for a class with no object to find
     images: Annotations
     split: str
     detections: Detections
     fit: Resize
     origin: str  # the weights, or the folder of result files
 
-    def ap(self, metric: str) -> list[float | None]:
-        if metric == "coco":
-            return coco_ap(self.detections, self.images)
-        return voc_ap(self.detections, self.images, metric)
+    @property
+    def map(self) -> float | None:
+        return mean_ap(list(self.ap.values()))
 
-    def save(self, out: Path, metric: str, ap: list[float | None], results: bool) -> None:
+    def __repr__(self) -> str:
+        return f"Evaluation(metric={self.metric!r}, map={self.map})"
+
+    def save(self, out: Path, results: bool) -> None:
         if results:
             write_results(self.detections, self.images, self.split, out)
         title = f"{self.origin} on {count(len(self.images), f'{self.split} image')}"
-        write_report(out, title, self.detections, self.images, self.fit, metric, ap)
+        ap = list(self.ap.values())
+        write_report(out, title, self.detections, self.images, self.fit, self.metric, ap)
 
-    def table(self, metric: str, ap: list[float | None]) -> str:
-        rows = [*zip(self.images.classes, ap, strict=True), (f"mAP ({metric})", mean_ap(ap))]
+    def table(self) -> str:
+        ap = list(self.ap.values())
+        rows = [*self.ap.items(), (f"mAP ({self.metric})", self.map)]
         width = max(len(name) for name, _ in rows)
         lines = [f"{name:{width}}  {value:.4f}" for name, value in rows if value is not None]
         if None in ap:
@@ -55,18 +65,39 @@ class Evaluation:
         return "\n".join(lines)
 
 
-def from_files(folder: Path, split: str | None, recipe: Recipe) -> Evaluation:
+def evaluate(
+    weights: PathLike | None,
+    data: PathLike | Sequence[PathLike],
+    split: str | None = None,
+    *,
+    detections: PathLike | None = None,
+    metric: str | None = None,
+    config: PathLike | None = None,
+    **keys: Any,
+) -> Evaluation:
+    """Score `weights`, or else the result files in `detections`, against the labels of `data`."""
+    recipe = load_recipe(config, keys | {"data": data})
+    if detections:
+        images, split, *rest = from_files(Path(detections), split, recipe)
+    else:
+        images, split, *rest = from_weights(weights, recipe.cfg, split, recipe)
+    metric = metric or recipe.metric
+    ap = coco_ap(rest[0], images) if metric == "coco" else voc_ap(rest[0], images, metric)
+    return Evaluation(metric, dict(zip(images.classes, ap, strict=True)), images, split, *rest)
+
+
+def from_files(folder: Path, split: str | None, recipe: Recipe) -> tuple[Any, ...]:
     named = splits_in(folder)
     images, split = _images(recipe, split or (named[0] if len(named) == 1 else None))
     if ((images.sizes == 1).all(axis=1) & ~images.has_image).any() and len(images.labels):
         raise InputError(f"{recipe.data[0]}: its boxes are fractions of images that are missing")
     fit = Resize.of(recipe)
-    return Evaluation(images, split, read_results(folder, images, split), fit, shown(folder))
+    return images, split, read_results(folder, images, split), fit, shown(folder)
 
 
 def from_weights(
     weights: PathLike | None, cfg: PathLike | None, split: str | None, recipe: Recipe
-) -> Evaluation:
+) -> tuple[Any, ...]:
     images, split = _images(recipe, split)
     if not images.has_image.any():
         raise InputError(f"{recipe.data[0]}: has no images; only --detections can be scored")
@@ -83,9 +114,7 @@ def from_weights(
         detector.run, cache, fitting if recipe.batch_size == "auto" else recipe.batch_size
     )
     found = found._replace(labels=labels[found.labels])
-    return Evaluation(
-        images, split, found.take(found.labels > 0), detector.fit, shown(detector.path)
-    )
+    return images, split, found.take(found.labels > 0), detector.fit, shown(detector.path)
 
 
 def coco_ap(detections: Detections, images: Annotations) -> list[float | None]:

@@ -1,0 +1,69 @@
+"""Which images trained and validated a model, told by content so that they may move."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from configs.schema import SplitOptions
+from data.annotations import Annotations
+from data.reading.splits import Splits
+from utils.images import ImageFile
+from utils.memory import cores
+
+LETTERS = 8  # of a fingerprint: 48 bits, so two sets of 100,000 images hardly ever share one
+
+Record = dict[str, Any]
+
+
+def record(recipe: SplitOptions, splits: Splits, earlier: Record | None = None) -> Record:
+    """What weights carry as `provenance`.
+
+    `earlier` is that of the weights which training starts or resumes from, whose training
+    images stay seen.
+    """
+    trained = {*fingerprints(splits.train), *listed(earlier, "train")}
+    validated = fingerprints(splits.val)
+    return {
+        "train": _packed(trained),
+        "val": _packed(validated),
+        "val_split": recipe.val_split,
+        "val_labels": _labels_digest(splits.val, validated),
+    }
+
+
+def listed(provenance: Record | None, part: str) -> list[str]:
+    """The fingerprints of a record's "train" or "val" images."""
+    text = str((provenance or {}).get(part, ""))
+    return [text[start : start + LETTERS] for start in range(0, len(text), LETTERS)]
+
+
+def fingerprints(images: Annotations) -> list[str]:
+    """A digest of each image's bytes, or "" where there are none to read."""
+    with ThreadPoolExecutor(min(8, cores())) as pool:  # reading and hashing release the GIL
+        return list(pool.map(_fingerprint, map(images.image, range(len(images)))))
+
+
+def _fingerprint(file: ImageFile) -> str:
+    try:
+        content = file.read_bytes()
+    except OSError:
+        return ""
+    return base64.b64encode(hashlib.sha256(content).digest()).decode()[:LETTERS]
+
+
+def _packed(prints: Iterable[str]) -> str:
+    return "".join(sorted(prints))
+
+
+def _labels_digest(images: Annotations, prints: list[str]) -> str:
+    """Changes with any image, box, class name or difficult flag, but not with their order."""
+    described = []
+    for row, fingerprint in enumerate(prints):
+        boxes, labels, difficult = images.objects(row)
+        names = [images.classes[label - 1] for label in labels]
+        objects = zip(names, boxes.round(3).tolist(), difficult.tolist(), strict=True)
+        described.append((fingerprint, sorted(objects)))
+    return hashlib.sha256(json.dumps(sorted(described)).encode()).hexdigest()[:16]

@@ -1,0 +1,46 @@
+from pathlib import Path
+from urllib.parse import unquote
+
+import pytest
+
+from tests.helpers import write
+from utils.files import read_yaml, safe_name, write_whole
+from utils.messages import InputError
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("traffic light", "traffic light"),
+        ("犬 50%", "犬 50%"),
+        ("a%20b", "a%2520b"),
+        ("../a\\b", "..%2Fa%5Cb"),
+        ("..", ".%2E"),
+        ("a\nb", "a%0Ab"),
+        ("caf\udce9", "caf%E9"),  # Latin-1 on a UTF-8 system
+        ("nul.x", "%6Eul.x"),
+        ("cone", "cone"),
+    ],
+    ids=ascii,
+)
+def test_a_safe_name_gives_its_text_back(text, name):
+    assert safe_name(text) == name
+    assert unquote(name, errors="surrogateescape") == text
+
+
+def test_long_names_fit_the_file_system_and_stay_apart():
+    for text in ("犬" * 300, "犬" * 301, "/" * 100):
+        write_whole(Path(f"{safe_name(text)}-1000.png"), "")
+    write_whole(Path("a" * 255), "")
+    assert len(list(Path().iterdir())) == 4
+
+
+@pytest.mark.parametrize("repeat", ["[{}]", "{{<<: [{}]}}"])
+def test_yaml_that_expands_without_end_is_refused(repeat):
+    lines = ["k0: &k0 {a: b}"]
+    lines += [f"k{n + 1}: &k{n + 1} " + repeat.format(f"*k{n}," * 9) for n in range(12)]
+    assert len(read_yaml(write("few.yaml", "\n".join(lines[:3])))) == 3
+    with pytest.raises(InputError, match=r"many\.yaml: is over the limit of 2,000,000"):
+        read_yaml(write("many.yaml", "\n".join(lines)))
+    with pytest.raises(InputError, match=r"loop\.yaml"):
+        read_yaml(write("loop.yaml", "&a [*a]"))
