@@ -10,10 +10,12 @@ from utils.images import ImageFile
 
 TEXT = np.dtypes.StringDType()
 PER_IMAGE = ("ids", "label_files", "image_files", "spans", "sizes", "labelled", "readable")
-PER_OBJECT = ("boxes", "labels", "difficult")
+PER_OBJECT = ("boxes", "labels", "difficult", "positions")
 
 
 class Problem(NamedTuple):
+    """Something wrong with one file."""
+
     file: str
     message: str
     fatal: bool = False  # the dataset can't be used until it is mended
@@ -38,6 +40,7 @@ class Annotations:
     boxes: np.ndarray  # [M, 4] x1, y1, x2, y2 in pixels
     labels: np.ndarray  # [M] from 1
     difficult: np.ndarray  # [M] bool
+    positions: np.ndarray  # [M] each object's place among those of its image's labels, from 0
     problems: tuple[Problem, ...] = ()
 
     def __len__(self) -> int:

@@ -13,7 +13,7 @@ from torch.utils.data import Dataset
 from configs.recipes import load_recipe
 from data import grid as grids
 from data.annotations import Annotations
-from data.formats.voc import parse_xml_to_dict, to_xml
+from data.formats.voc import parse_xml_to_dict, to_dict
 from data.reading.labels import read_split
 from data.resize import Resize
 from utils.files import PathLike
@@ -129,4 +129,4 @@ class _VocDicts(Sequence[dict[str, Any]]):
         file = self.annotations.image(row)
         own_file = file.path and not file.length
         name = os.path.basename(file.path) if own_file else f"{self.annotations.ids[row]}.jpg"
-        return parse_xml_to_dict(to_xml(self.annotations, row, name))["annotation"]
+        return to_dict(self.annotations, row, name)

@@ -14,7 +14,7 @@ from data.formats.records import RawLabels, Record, number, split_name, split_of
 from data.formats.writing import DatasetWriter, decimal, write_json, write_lines
 from data.reading.files import Files, stem
 from data.reading.match_images import Index, closeness, find_images, written_stem
-from utils.messages import InputError, progress
+from utils.messages import InputError, count, progress
 
 TITLE = "VOC XML"
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -33,25 +33,28 @@ def parse_xml_to_dict(xml: etree._Element) -> dict[str, Any]:
 
     An annotation's "object" is a list always, even with one object or none.
     """
-    children = [child for child in xml if isinstance(child.tag, str)]  # not the comments
-    if not children and xml.tag != "annotation":
-        text = (xml.text or "") + "".join(comment.tail or "" for comment in xml)
-        return {xml.tag: text.strip()}
-    groups: dict[str, list[Any]] = {"object": []} if xml.tag == "annotation" else {}
-    for child in children:
-        groups.setdefault(child.tag, []).append(parse_xml_to_dict(child)[child.tag])
-    return {
-        xml.tag: {
-            tag: values if tag == "object" or len(values) > 1 else values[0]
-            for tag, values in groups.items()
-        }
-    }
+    content: dict[str, Any] = {"object": []} if xml.tag == "annotation" else {}
+    for child in xml.iterchildren("*"):  # not the comments
+        tag = child.tag
+        value = parse_xml_to_dict(child)[tag] if len(child) else (child.text or "").strip()
+        if tag not in content:
+            content[tag] = [value] if tag == "object" else value
+        elif isinstance(content[tag], list):
+            content[tag].append(value)
+        else:
+            content[tag] = [content[tag], value]
+    if content:
+        return {xml.tag: content}
+    text = (xml.text or "") + "".join(comment.tail or "" for comment in xml)
+    return {xml.tag: text.strip()}
 
 
 def find(files: Files, root: str) -> list[str]:
     """The VOC datasets in `root`: each folder that has `ImageSets`, or else `root` itself."""
     labels = files.below(root, ".xml")
-    if not any(_is_label(files, path) for path in labels[:: len(labels) // 20 + 1]):
+    if labels == [root] or not any(
+        _is_label(files, path) for path in labels[:: len(labels) // 20 + 1]
+    ):
         return []
     lists = [path for path in files.below(root, ".txt") if "ImageSets" in path[len(root) :]]
     homes = {path[: path.rindex(os.sep + "ImageSets")] for path in lists}
@@ -172,46 +175,57 @@ def _claim(record: Record, image: str) -> tuple[bool, tuple[int, ...]]:
 
 
 def _read_one(files: Files, path: str, images: Index) -> Record | None:
-    """Reads the tree directly, as building dicts first takes twice as long. None for stray XML."""
-    record = Record(stem(path), path, size=(0, 0))
-    written = {"filename": "", "path": ""}
+    """None for stray XML."""
+    record = Record(stem(path), path)
     try:
-        root = _parse(files, path)
+        annotation = parse_xml_to_dict(_parse(files, path)).get("annotation")
     except InputError as error:
         record.fail(error)
-        root = etree.Element("annotation")
-    if root.tag != "annotation":
+        annotation = {"object": []}
+    if annotation is None:
         return None
-    for element in root:
-        tag = element.tag
-        if tag == "object":
-            _read_object(element, record)
-        elif tag == "size":
-            size = {child.tag: child.text for child in element}
-            record.size = number(size.get("width")), number(size.get("height"))
-        elif tag in written:
-            written[tag] = (element.text or "").strip()
+    size = _child(annotation, "size", dict)
+    record.size = number(size.get("width")), number(size.get("height"))
+    objects = _named_objects(annotation)
+    for entry in objects:
+        x1, y1, x2, y2 = map(number, map(_child(entry, "bndbox", dict).get, CORNERS))
+        difficult = _child(entry, "difficult", str).lower() in ("1", "1.0", "true")
+        record.add((x1, y1, x2, y2), _child(entry, "name", str), difficult)
+    if nameless := len(annotation["object"]) - len(objects):
+        record.report(f"has {count(nameless, 'object')} with no plain <name>; dropped")
 
     if images.paths:
-        near = os.path.dirname(path)
+        near, filename = os.path.dirname(path), _child(annotation, "filename", str)
         record.pair(
-            images.by_stem(record.id, near, written["filename"])
-            or images.by_name(written["filename"], near)
-            or images.by_name(written["path"], near)
+            images.by_stem(record.id, near, filename)
+            or images.by_name(filename, near)
+            or images.by_name(_child(annotation, "path", str), near)
         )
     return record
 
 
-def _read_object(element: etree._Element, record: Record) -> None:
-    parts = {child.tag: child for child in element}  # its own children only, never a <part>'s
-    name, flag = parts.get("name"), parts.get("difficult")
-    if name is None or not name.text or name.text.isspace() or len(name):
-        record.report(f"line {element.sourceline}: an object has no plain <name>; dropped")
-        return
-    corners = {child.tag: child.text for child in parts.get("bndbox", ())}
-    x1, y1, x2, y2 = map(number, map(corners.get, CORNERS))
-    difficult = flag is not None and (flag.text or "").strip().lower() in ("1", "1.0", "true")
-    record.add((x1, y1, x2, y2), name.text, difficult)
+def _child(parent: dict[str, Any], tag: str, kind: type) -> Any:
+    """A tag's content (the last, if it repeats), or an empty one if it is not of that `kind`."""
+    value = parent.get(tag)
+    value = value[-1] if isinstance(value, list) else value
+    return value if isinstance(value, kind) else kind()
+
+
+def _named_objects(annotation: dict[str, Any]) -> list[dict[str, Any]]:
+    return [e for e in annotation["object"] if isinstance(e, dict) and _child(e, "name", str)]
+
+
+def to_dict(annotations: Annotations, index: int, filename: str) -> dict[str, Any]:
+    """An image's objects as they were read, with whatever else its own XML says of them."""
+    built = parse_xml_to_dict(to_xml(annotations, index, filename))["annotation"]
+    path = annotations.label_files[index]
+    own = parse_xml_to_dict(_parse(Files(), path)) if path.lower().endswith(".xml") else {}
+    if "annotation" not in own:
+        return built
+    written = _named_objects(own["annotation"])
+    positions = annotations.positions[annotations.offsets[index] : annotations.offsets[index + 1]]
+    objects = [written[i] | entry for i, entry in zip(positions, built["object"], strict=True)]
+    return own["annotation"] | built | {"object": objects}
 
 
 def to_xml(annotations: Annotations, index: int, filename: str) -> etree._Element:

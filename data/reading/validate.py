@@ -48,6 +48,7 @@ def validate(raw: RawLabels, files: Files, scale_boxes: bool) -> Annotations:
         boxes=boxes,
         labels=np.array([label_of[name] for name in names], dtype=np.int64),
         difficult=np.array([flag for record in records for flag in record.difficult], dtype=bool),
+        positions=np.arange(len(names)) - offsets_of(counts)[:-1].repeat(counts),
     )
 
     keep = np.isfinite(written).all(axis=1) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)

@@ -72,3 +72,13 @@ def test_xml_list_speaks_voc_for_any_format():
 )
 def test_parse_xml_to_dict(xml, expected):
     assert parse_xml_to_dict(etree.fromstring(xml)) == {"annotation": expected}
+
+
+def test_xml_list_keeps_the_other_tags_of_each_object_that_is_kept():
+    more = "<pose>Left</pose><truncated>1</truncated><part><name>head</name></part>"
+    others = "<object/>", ("dog", [5, 5, 5, 5]), voc_object("cat", DOG[1], "<pose>Rear</pose>")
+    xml = voc_xml(*others, voc_object("Dog", [10, 20, 101, 60], more), extra="<folder>x</folder>")
+    (entry,) = My_Dataset(voc_set(a=xml), keep_classes=["dog"]).xml_list
+    (dog,) = entry["object"]
+    assert (dog["pose"], dog["truncated"], dog["part"]) == ("Left", "1", {"name": "head"})
+    assert (entry["folder"], dog["name"], dog["bndbox"]["xmax"]) == ("x", "dog", "100")
