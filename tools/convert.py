@@ -9,11 +9,11 @@ import numpy as np
 
 from configs.schema import LabelOptions
 from data.annotations import join
-from data.formats.recognise import FORMATS
+from data.formats.recognise import WRITERS
 from data.formats.writing import DatasetWriter
 from data.reading.labels import announce, open_sources
 from data.reading.locate import find_dataset
-from utils.cli import LABEL_FORMATS, Parser, recipe_from
+from utils.cli import Parser, recipe_from
 from utils.files import PathLike, output_folder
 from utils.messages import InputError, count, say
 
@@ -21,7 +21,7 @@ from utils.messages import InputError, count, say
 def main(argv: list[str] | None = None) -> int:
     parser = Parser(description=__doc__)
     parser.add_data()
-    parser.add_argument("--to", choices=LABEL_FORMATS, required=True)
+    parser.add_argument("--to", choices=list(WRITERS), required=True)
     parser.add_recipe()
     parser.add_out("convert")
     args = parser.parse_args(argv)
@@ -38,11 +38,11 @@ def convert(data: list[PathLike], to: str, out: PathLike | None, options: LabelO
     # Written aside and then moved, so that a failure leaves no half of a dataset.
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as aside, writer.bar:
         try:
-            notes = FORMATS[to].write(writer, Path(aside))
+            notes = WRITERS[to].write(writer, Path(aside))
         except InputError:
             raise
         except ValueError as error:  # lxml refuses control characters
-            raise InputError(f"a name can't be written as {FORMATS[to].TITLE}: {error}") from error
+            raise InputError(f"a name can't be written as {WRITERS[to].TITLE}: {error}") from error
         for path in Path(aside).iterdir():
             shutil.move(path, out)
     for note in notes:

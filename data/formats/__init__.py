@@ -1,1 +1,1 @@
-"""The label formats. Each module has `TITLE`, `find`, `read` and `write`."""
+"""The label formats. Each module is a `Reader`, a `Writer` or both: see `recognise.py`."""

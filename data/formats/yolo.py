@@ -28,6 +28,8 @@ MAX_UNNAMED = 10_000
 
 def find(files: Files, root: str) -> list[str]:
     """The YOLO datasets in `root`: each `data.yaml` or `.data` file, or else `root` itself."""
+    if not os.path.isdir(root):
+        return files.below(root, ".yaml", ".yml", ".data", ".txt")
     found = [p for p in files.below(root, ".yaml", ".yml", ".data") if describes_dataset(files, p)]
     twins = {os.path.dirname(path) for path in found if not path.endswith(".data")}
     if found:

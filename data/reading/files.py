@@ -18,6 +18,8 @@ Stamp = tuple[int, int, int]
 
 
 class Listing(NamedTuple):
+    """The names in one folder."""
+
     files: dict[str, None]  # sorted, and quick to search
     folders: list[str]
 
@@ -51,7 +53,7 @@ class Files:
         return any(self.listing(path))
 
     def below(self, root: str, *suffixes: str) -> list[str]:
-        """The files in and under `root` that have one of the lower-case `suffixes`, sorted."""
+        """The files at or under `root` that have one of the lower-case `suffixes`, sorted."""
         by_suffix = self.by_suffix(root)
         return sorted(path for suffix in suffixes for path in by_suffix.get(suffix, []))
 
@@ -83,6 +85,8 @@ class Files:
         return [(n, line.strip()) for n, line in enumerate(text.splitlines(), 1) if line.strip()]
 
     def _walk(self, root: str) -> dict[str, list[str]]:
+        if os.path.isfile(root):
+            return {os.path.splitext(root)[1].lower(): [root]}
         by_suffix: dict[str, list[str]] = {}
         queue: deque[tuple[str, tuple[str, ...]]] = deque([(root, ())])
         while queue:

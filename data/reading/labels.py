@@ -11,7 +11,7 @@ import numpy as np
 from configs.schema import LabelOptions
 from data.annotations import Annotations, Problem, join
 from data.classes import CLASS_FILE, classes_for, distinct, labels_in, read_classes
-from data.formats.recognise import FORMATS, Place, recognise
+from data.formats.recognise import READERS, Place, recognise
 from data.formats.records import Record
 from data.reading import label_cache
 from data.reading.files import Files
@@ -82,7 +82,7 @@ def _open(
     source.background = background
 
     others = f"; it also fits {', or '.join(source.others[:3])}" if source.others else ""
-    say(f"{source.path}: {FORMATS[source.format].TITLE}{others}")
+    say(f"{source.path}: {READERS[source.format].TITLE}{others}")
     if not source.annotations.has_image.any():
         say(f"{source.path}: has no images, so the sizes in its labels are trusted")
     return _with_classes(source, classes, class_file) if classes else source
@@ -102,7 +102,7 @@ def _read(
     files: Files, path: str, classes: list[str], options: LabelOptions, wanted: list[str]
 ) -> ParsedDataset:
     place, *others = recognise(files, path, options.format)
-    raw = FORMATS[place.format].read(files, place.path, classes, wanted)
+    raw = READERS[place.format].read(files, place.path, classes, wanted)
     annotations = validate(raw, files, options.scale_boxes)
     if not annotations.labelled.any():
         first = f": {raw.problems[0]}" if raw.problems else ""
@@ -139,8 +139,8 @@ def _report_unpaired(record: Record, has_images: bool, background: bool) -> None
 
 def _flags_for(place: Place, path: str) -> str:
     if place.path == path:
-        return f"{FORMATS[place.format].TITLE} (--set format={place.format})"
-    return f"{FORMATS[place.format].TITLE} (--data {shlex.quote(shown(place.path))})"
+        return f"{READERS[place.format].TITLE} (--set format={place.format})"
+    return f"{READERS[place.format].TITLE} (--data {shlex.quote(shown(place.path))})"
 
 
 def _with_classes(source: ParsedDataset, classes: list[str], class_file: str) -> ParsedDataset:

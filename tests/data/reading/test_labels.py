@@ -151,3 +151,8 @@ def test_a_failed_download_gives_the_manual_way_and_that_way_works(server):
     shutil.move(test_archive.name, "datasets")
     download("VOC2007")
     assert len(read("VOC2007")) == 2
+
+
+def test_an_unknown_format_is_refused_by_name():
+    with pytest.raises(InputError, match=r"format: .*'pascal'; use auto, voc, yolo"):
+        read(voc_set(a=voc_xml(DOG)), format="pascal")
