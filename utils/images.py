@@ -2,12 +2,12 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
 from utils.files import PathLike
 from utils.messages import InputError, first_line
@@ -20,8 +20,6 @@ SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", 
 SUFFIXES |= {".pgm", ".avif", *UNREAD}
 
 MAX_PIXELS = 200_000_000
-if Image.MAX_IMAGE_PIXELS:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 # EXIF orientation → the steps to upright: swap the axes, then mirror x, then mirror y.
 TURNS = {
@@ -46,6 +44,8 @@ class ImageFile(NamedTuple):
 
 
 class Header(NamedTuple):
+    """What is known of an image before it is decoded."""
+
     size: tuple[int, int]  # upright width and height
     orientation: int
     format: str
@@ -54,6 +54,10 @@ class Header(NamedTuple):
 def read_image(source: PathLike | ImageFile) -> np.ndarray:
     """uint8 [H, W, 3]. A file that can't be read raises an `InputError` that names it."""
     with _open(source) as image:
+        if isinstance(image, TiffImagePlugin.TiffImageFile):
+            # Given its memory, a TIFF does not ask Pillow's limit either.
+            stored = image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength]
+            image.im = Image.new(image.mode, stored).im
         return to_array(image)
 
 
@@ -100,9 +104,8 @@ def _orientation(image: Image.Image) -> int:
 def _open(source: PathLike | ImageFile) -> Iterator[Image.Image]:
     file = source if isinstance(source, ImageFile) else ImageFile(str(source))
     try:
-        with Image.open(
-            io.BytesIO(file.read_bytes()) if file.length else file.path, formats=FORMATS
-        ) as image:
+        with io.BytesIO(file.read_bytes()) if file.length else open(file.path, "rb") as stream:
+            image = _identify(stream)
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image
@@ -113,6 +116,20 @@ def _open(source: PathLike | ImageFile) -> Iterator[Image.Image]:
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         reason = getattr(error, "strerror", None) or f"is damaged ({first_line(error)})"
         raise InputError(f"{file.path}: {reason}") from error
+
+
+def _identify(stream: BinaryIO) -> Image.Image:
+    """`Image.open` without Pillow's pixel limit, which is lower than ours and process-wide."""
+    start = stream.read(16)
+    for name in FORMATS:
+        if name not in Image.OPEN:
+            Image.init()
+        opener, accepts = Image.OPEN.get(name, (None, None))
+        if opener and accepts and accepts(start) is True:
+            stream.seek(0)
+            with suppress(SyntaxError):  # Pillow's word for "not my format after all"
+                return opener(stream, "")
+    raise UnidentifiedImageError
 
 
 def _what_it_is(file: ImageFile) -> str:

@@ -100,7 +100,18 @@ def png_claiming(side):
         (lambda: png_claiming(60_000), "is over the limit of 200 megapixels"),
     ],
 )
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_what_cannot_be_read_is_named(content, message):
     with pytest.raises(InputError, match=rf"a\.jpg: {message}"):
         read_image(write("a.jpg", content()))
+
+
+def test_pillows_own_limit_is_left_alone_and_190_megapixels_open():
+    assert Image.MAX_IMAGE_PIXELS == 2**30 // 4 // 3  # its default
+    assert read_header(write("a.png", png_claiming(13_800))).size == (13_800, 13_800)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "bmp"])
+def test_pillows_limit_does_not_stop_decoding(suffix, monkeypatch):
+    stored().save(f"a.{suffix}")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    assert white_extent(read_image(f"a.{suffix}")) == BOX
