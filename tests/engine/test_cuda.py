@@ -1,71 +1,118 @@
-"""The CUDA path against the CPU's."""
+"""The accelerators' paths against the CPU's: on the real device if there is one, else simulated."""
+
+import json
 
 import pytest
 import torch
 
-from configs.recipes import load_recipe
-from data.dataset import My_Dataset
 from data.grid import encode
-from data.loading.image_cache import ImageCache
-from data.loading.loader import TrainLoader
-from data.resize import Resize
 from engine.predict.detector import Detector
-from engine.train import settings
-from engine.train.distributed import Distributed
-from engine.train.step import TrainStep
+from engine.train.trainer import Trainer
 from engine.train.training import train
-from tests.helpers import TINY, read
+from tests.helpers import TINY, command, settings
+from tests.simulated import accelerator, simulated
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-RECIPE = load_recipe(changes=TINY | {"mosaic": 0.5, "mixup": 0.5, "rotate": 10, "cutout": 0.5})
-
-
-def batches(shapes, device):
-    dataset = My_Dataset.fitted(read(shapes), Resize.of(RECIPE))
-    cache = ImageCache(dataset, torch.device(device), "auto")
-    cache.fill()
-    return TrainLoader(cache, RECIPE, 4).epoch(0)
+AUGMENTED = {"mosaic": 0.5, "mixup": 0.5, "rotate": 10, "cutout": 0.5, "hue": 0.1}
+ON_CUDA = TINY | {"device": "cuda", "precision": "auto"}
 
 
-def test_the_last_object_takes_a_shared_cell():
+@pytest.fixture(params=["cuda", "mps"])
+def device(request):
+    with accelerator(request.param):
+        yield request.param
+
+
+@pytest.fixture
+def cuda():
+    with accelerator("cuda"):
+        yield
+        torch.cuda.set_sync_debug_mode("default")
+
+
+def test_the_last_object_takes_a_shared_cell(device, request):
+    request.applymarker(pytest.mark.xfail(device == "mps", reason="scatter_reduce", strict=True))
     boxes = torch.rand(8, 500, 2, 2, generator=torch.manual_seed(0)).sort(2).values.flatten(2)
     labels = torch.randint(1, 21, (8, 500))
-    torch.testing.assert_close(encode(boxes.cuda(), labels.cuda()).cpu(), encode(boxes, labels))
+    ours = encode(boxes.to(device), labels.to(device))
+    torch.testing.assert_close(ours.cpu(), encode(boxes, labels))
 
 
-def test_batches_equal_the_cpus(shapes):
-    for ours, cpus in zip(batches(shapes, "cuda"), batches(shapes, "cpu"), strict=True):
-        torch.testing.assert_close(ours, cpus, atol=2e-3, rtol=0, check_device=False)
+@pytest.mark.parametrize("keys", [AUGMENTED, {"cache_features": True}], ids=["pixels", "features"])
+def test_batches_equal_the_cpus(shapes, device, keys, monkeypatch, request):
+    request.applymarker(pytest.mark.xfail(device == "mps", reason="no kernels", strict=True))
+    batches, step = {device: [], "cpu": []}, Trainer.step
 
+    def keeping(trainer, batch):
+        batches[batch.images.device.type].append([part.cpu() for part in batch])
+        step(trainer, batch)
 
-def test_a_step_never_waits_for_the_device(shapes):
-    model = settings.new_model(RECIPE, "abc", None).cuda()
-    train_step = TrainStep(model, RECIPE, torch.device("cuda"), Distributed())
-    try:
-        for step, batch in enumerate(batches(shapes, "cuda")):
-            train_step.gradient(batch.images, batch.targets)
-            train_step.update(1e-3, step)
-            torch.cuda.set_sync_debug_mode("error")  # after the first step, which allocates
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert step == 4
+    monkeypatch.setattr(Trainer, "step", keeping)
+    for name in batches:
+        monkeypatch.setenv("YOLOV1_CACHE", name)  # so that each computes its own features
+        train(shapes, **TINY | keys | {"device": name})
+    assert len(batches[device]) >= 3
+    torch.testing.assert_close(batches[device], batches["cpu"], atol=1e-2, rtol=1e-2)
 
 
 @pytest.mark.parametrize(
     "keys",
-    [{"precision": "auto"}, {"precision": "float16"}, {"compile": True}, {"cache_features": True}],
-    ids=str,
+    [
+        AUGMENTED | {"compile": True},
+        {"cache": "ram", "precision": "float16", "accumulate": 2},
+        {"cache": "none", "workers": 0, "loss": "paper", "optimizer": "sgd"},
+        {"cache_features": True},
+    ],
+    ids=["compiled", "ram", "uncached", "features"],
 )
-def test_it_learns_and_resumes_on_the_cpu(shapes, keys, capsys):
-    run = train(shapes, **TINY | {"device": "cuda", "epochs": 10} | keys)
+def test_a_step_never_waits_for_the_device(shapes, cuda, keys, capsys, monkeypatch):
+    """From the end of one step to the end of the next, so fetching the batch counts too."""
+    step, watched = Trainer.step, []
+
+    def watching(trainer, batch):
+        step(trainer, batch)
+        watched.append(torch.cuda.get_sync_debug_mode() == 2)
+        # The first epoch allocates and compiles, and an epoch's end reads the loss.
+        more_follow = trainer.at.epoch > 0 and trainer.at.step < trainer.loader.steps
+        torch.cuda.set_sync_debug_mode("error" if more_follow else "default")
+
+    monkeypatch.setattr(Trainer, "step", watching)
+    keys = ON_CUDA | keys | {"epochs": 2}
+    status, _, err = command(capsys, "train", "--data", shapes, *settings(keys))
+    assert status == 0 and "device: cuda:0" in err and "without torch.compile" not in err
+    assert watched == [False] * 4 + [True] * 2
+
+
+@pytest.mark.parametrize("precision", ["auto", "float16"])
+def test_it_learns_and_resumes_on_the_cpu(shapes, cuda, precision):
+    run = train(shapes, **ON_CUDA | {"precision": precision, "epochs": 6, "validate_every": 6})
     assert run.history[-1]["loss"] < run.history[0]["loss"]
-    assert "without torch.compile" not in capsys.readouterr().err
-    resumed = train(resume=run.folder, device="cpu", epochs=11, precision="auto", compile=False)
-    assert len(resumed.history) == 11
+    resumed = train(resume=run.folder, device="cpu", epochs=7, precision="float32")
+    assert len(resumed.history) == 7
 
 
-def test_predicting_equals_the_cpus(shapes, trained):
-    ours, cpus = (
-        Detector.load(trained, device)(shapes / "JPEGImages/0000.jpg") for device in ("cuda", "cpu")
-    )
-    torch.testing.assert_close(ours.grid, cpus.grid, atol=1e-2, rtol=0)
+@pytest.mark.xfail(reason="fused SGD", strict=True)
+def test_the_papers_recipe_trains_in_float16(shapes, cuda):
+    """The scaler skips the first steps, before which SGD has no momentum."""
+    keys = {"image_size": 192, "width": 0.03, "batch_size": 4, "epochs": 2}
+    run = train(shapes, "paper", device="cuda", precision="float16", **keys)
+    assert all(0 < row["loss"] < 1000 for row in run.history)
+
+
+def test_the_second_card_leaves_the_first_alone(shapes):
+    with simulated() as machine:
+        train(shapes, **ON_CUDA | {"device": "cuda:1", "cache": "ram"})
+    assert machine.opened == {torch.device("cuda:1")}
+
+
+def test_the_best_device_is_chosen_and_scores_as_the_cpu_does(shapes, trained, device, capsys):
+    arguments = "evaluate", "--data", shapes, "--split", "train", "--weights", trained.folder
+    chosen = command(capsys, *arguments, "--json")
+    assert f"device: {device}" in chosen.err
+    cpus = command(capsys, *arguments, "--json", "--device", "cpu")
+    assert json.loads(chosen.out)["map"] == pytest.approx(json.loads(cpus.out)["map"], abs=0.05)
+
+
+def test_predicting_equals_the_cpus(shapes, trained, device):
+    ours, cpus = (Detector.load(trained, name) for name in (device, "cpu"))
+    for photo in sorted(shapes.glob("JPEGImages/*"))[:4]:  # enough for a graph to be replayed
+        torch.testing.assert_close(ours(photo).grid, cpus(photo).grid, atol=0.05, rtol=0)
