@@ -33,15 +33,19 @@ class ParsedDataset:
     def select(self, split: str) -> Annotations:
         """A split's usable images. Where `train` or `val` is missing, a tenth stands for `val`."""
         name = self.name_of(split)
-        if name in ("train", "val") and name not in self.splits and "val" not in self.splits:
+        stands_in = name == "val" or (name == "train" and name not in self.splits)
+        if stands_in and not self.has_images_in("val"):
             pool = self.subset(self.rows("train"))
             held_out = stable_tenth(pool)
             say(
-                f"{self.path}: has no val split, so a stable tenth stands for it "
+                f"{self.path}: has no val images, so a stable tenth stands for it "
                 f"({held_out.sum():,} of {count(len(pool), 'image')}; the split `all` has them all)"
             )
             return pool.take(held_out if name == "val" else ~held_out)
         return self.subset(self.rows(name))
+
+    def has_images_in(self, name: str) -> bool:
+        return name in self.splits and len(self.usable(self.splits[name])) > 0
 
     def name_of(self, split: str) -> str:
         name = split.removesuffix(".txt")

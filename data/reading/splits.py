@@ -15,6 +15,8 @@ from utils.messages import InputError, count, say
 
 
 class Splits(NamedTuple):
+    """The images of a run."""
+
     train: Annotations
     val: Annotations  # may be empty
     val_decides: bool  # its score may steer training and choose the best weights
@@ -63,17 +65,28 @@ def without_leaks(train: Annotations, val: Annotations) -> Annotations:
     return val.take(~np.isin(np.arange(len(val)), leaks)).with_problems(problems)
 
 
-def leak(val: Annotations, row: int, where: str) -> Problem:
+def leak(val: Annotations, row: int, where: str, split: str = "val") -> Problem:
     file = shown(val.image_files[row] or val.label_files[row])
-    return Problem(file, f"{val.ids[row]} is in val and also in {where}: a leak")
+    return Problem(file, f"{val.ids[row]} is in {split} and also in {where}: a leak")
+
+
+def byte_sizes(images: Annotations) -> list[int]:
+    """Each image file's size, which rules out most copies without reading them."""
+    return [_byte_size(images.image(row)) for row in range(len(images))]
+
+
+def _byte_size(file: ImageFile) -> int:
+    try:
+        return file.length or os.path.getsize(file.path)
+    except OSError:
+        return 0
 
 
 def _same_file(a: ImageFile, b: ImageFile) -> bool:
     try:
-        sizes = [file.length or os.path.getsize(file.path) for file in (a, b)]
-        return a == b or (sizes[0] == sizes[1] and a.read_bytes() == b.read_bytes())
+        return a == b or (_byte_size(a) == _byte_size(b) and a.read_bytes() == b.read_bytes())
     except OSError:
-        return a == b
+        return False
 
 
 def _validation(source: ParsedDataset, split: str) -> Annotations:

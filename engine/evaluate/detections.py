@@ -26,9 +26,15 @@ def as_input(images: Tensor) -> Tensor:
 
 @torch.no_grad()
 def detect_all(
-    network: Callable[[Tensor], Tensor], cache: ImageCache, batch_size: int
+    network: Callable[[Tensor], Tensor],
+    cache: ImageCache,
+    batch_size: int,
+    observe: Callable[[np.ndarray], None] | None = None,
 ) -> Detections:
-    """Every detection in the store's images. An image that can't be read has none."""
+    """Every detection in the cache's images. An image that can't be read has none.
+
+    `observe` is told each batch's rows, right after `network` has run on them.
+    """
     dataset, found = cache.dataset, []
     fit, sizes = dataset.fit, dataset.annotations.sizes
     canvases = fit.canvas(sizes)
@@ -41,6 +47,8 @@ def detect_all(
         side = tiles.images.shape[1]
         x, y = (fit.size - canvases[rows[0]]) * side // fit.size // 2
         output = network(as_input(tiles.images[:, y : side - y, x : side - x])).cpu()
+        if observe:
+            observe(rows)
         detections = decode_output(output, TEST_CONF, TEST_IOU, dataset.num_boxes)
         for row, objects, was_read in zip(
             rows, detections, tiles.windows.any(1).tolist(), strict=True

@@ -3,13 +3,17 @@
 import base64
 import hashlib
 import json
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
+
 from configs.schema import SplitOptions
-from data.annotations import Annotations
-from data.reading.splits import Splits
+from data.annotations import Annotations, join
+from data.reading.parsed_dataset import ParsedDataset
+from data.reading.splits import Splits, byte_sizes
 from utils.images import ImageFile
 from utils.memory import cores
 
@@ -28,10 +32,39 @@ def record(recipe: SplitOptions, splits: Splits, earlier: Record | None = None) 
     validated = fingerprints(splits.val)
     return {
         "train": _packed(trained),
-        "val": _packed(validated),
-        "val_split": recipe.val_split,
+        **describe(splits.val, recipe.val_split, validated),
         "val_labels": _labels_digest(splits.val, validated),
     }
+
+
+def describe(images: Annotations, split: str, prints: list[str]) -> Record:
+    """What finds the same `images` again in a dataset."""
+    return {"val": _packed(prints), "val_split": split, "val_bytes": sorted(byte_sizes(images))}
+
+
+def find_again(provenance: Record, sources: Sequence[ParsedDataset]) -> Annotations:
+    """Those of a record's validation images that are in `sources`."""
+    wanted, parts = Counter(listed(provenance, "val")), []
+    for source in sources:
+        # Of two copies, the one in the recorded split is meant.
+        likely = source.splits.get(source.name_of(str(provenance.get("val_split"))), [])
+        rows = np.array([*dict.fromkeys([*likely, *source.rows("all")])], dtype=np.int64)
+        rows = source.usable(rows)
+        if "val_bytes" in provenance:
+            rows = rows[np.isin(byte_sizes(source.annotations.take(rows)), provenance["val_bytes"])]
+        found = []
+        for row, fingerprint in zip(rows, fingerprints(source.annotations.take(rows)), strict=True):
+            if wanted[fingerprint] > 0:
+                wanted[fingerprint] -= 1
+                found.append(row)
+        parts.append(source.subset(np.array(found, dtype=np.int64)))
+    return join(parts)
+
+
+def seen_in_training(provenance: Record | None, prints: list[str]) -> int | None:
+    """How many of the images with these fingerprints trained the weights, if that is known."""
+    trained = set(listed(provenance, "train"))
+    return sum(fingerprint in trained for fingerprint in prints) if trained else None
 
 
 def listed(provenance: Record | None, part: str) -> list[str]:
