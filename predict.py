@@ -1,39 +1,87 @@
-"""Find objects in images, folders, videos or a camera: python predict.py img.jpg"""
+"""Find objects in photos, folders, videos, streams or a camera: python predict.py img.jpg"""
+
+import argparse
+import signal
+import sys
 
 from utils.cli import LABEL_FORMATS, Parser, run, within
 from utils.files import output_folder, shown
-from utils.messages import say
+from utils.memory import reuse_freed_memory
+from utils.messages import InputError, say
+from utils.video.names import without_password
+
+DETECTOR_FLAGS = ("conf", "iou", "classes", "tile", "flip", "track", "count_line", "csv", "cfg")
 
 
 def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as Ctrl-C does
+    try:
+        return predict(arguments(argv))
+    except InputError as error:  # a message may quote an argument
+        message = str(error)
+        for address in (argument for argument in argv if "://" in argument):
+            for form in (address, repr(address)[1:-1]):
+                message = message.replace(form, without_password(address))
+        raise InputError(message) from None
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def arguments(argv: list[str]) -> argparse.Namespace:
     parser = Parser(description=__doc__)
-    add = parser.add_argument
-    add("sources", nargs="+", metavar="SOURCE", help="a file, folder, glob or camera's number")
+    add, fraction = parser.add_argument, within(float, 0, 1)
+    add("sources", nargs="+", metavar="SOURCE", help="a file, folder, glob, address or camera")
     parser.add_weights()
-    add("--conf", type=within(float, 0, 1), default=0.25, help="the lowest score (default: 0.25)")
-    add("--iou", type=within(float, 0, 1), default=0.5, help="for NMS (default: 0.5)")
+    add("--conf", type=fraction, help="the lowest score (default: the weights' own, else 0.25)")
+    add("--iou", type=fraction, default=0.5, help="for NMS (default: 0.5)")
+    add("--classes", nargs="+", metavar="NAME", help="keep only these classes")
+    add("--tile", type=int, metavar="PIXELS", help="also look at overlapping tiles of this side")
+    add("--flip", action="store_true", help="also look at the mirror image")
+    add("--track", action="store_true", help="give each object of a video a lasting id")
+    add("--count-line", type=line, metavar="X1,Y1,X2,Y2", help="track, and count what crosses it")
     parser.add_device()
     parser.add_out("predict")
     add("--show", action="store_true", help="also open a window; q closes it")
     add("--explain", action="store_true", help="also draw the grid, all boxes and the class map")
     add("--save-labels", choices=LABEL_FORMATS, help="also save the detections as a dataset")
+    add("--csv", metavar="FILE", help="also save a row for each detection")
     parser.add_json()
-    args = parser.parse_args(argv)
+    return parser.parse_args(argv)
 
-    from engine.device import describe
+
+def line(text: str) -> list[float]:
+    try:
+        return [float(number) for number in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"should be like 320,0,320,480, not {text}") from None
+
+
+def predict(args: argparse.Namespace) -> int:
     from engine.predict.detector import Detector
-    from engine.predict.prediction import Prediction, find_sources
+    from engine.predict.prediction import Prediction
+    from engine.predict.sources import find_sources, is_photo
     from utils.window import Window
 
     sources = find_sources(args.sources)
-    detector = Detector.load(args.weights, args.device, conf=args.conf, iou=args.iou, cfg=args.cfg)
-    say(f"weights: {shown(detector.path)}, device: {describe(detector.device)}")
+    if (args.track or args.count_line) and all(map(is_photo, sources)):
+        flag = "--count-line" if args.count_line else "--track"
+        raise InputError(f"{flag} needs a video, a stream or a camera, and there are only photos")
+    if args.save_labels and not any(map(is_photo, sources)):
+        raise InputError("--save-labels needs photos; --csv and --json save a video's detections")
+
+    reuse_freed_memory()
+    keywords = {flag: getattr(args, flag) for flag in DETECTOR_FLAGS}
+    backbone = getattr(args, "backbone", None)
+    detector = Detector.load(args.weights, args.device, backbone=backbone, **keywords)
+    say(f"weights: {shown(detector.path)}, device: {detector.network}, conf: {detector.conf:.3g}")
     out = output_folder(args.out, "predict")
     prediction = Prediction(detector, out, Window(args.show), args.json, args.explain)
-    failed = prediction.run(sources)
     if args.save_labels:
-        prediction.save_labels(args.save_labels)
-    return 2 if failed else 0
+        from engine.predict.prelabels import Prelabels
+
+        prediction.prelabels = Prelabels(args.save_labels, detector.classes)
+    return 2 if prediction.run(sources) else 0
 
 
 if __name__ == "__main__":

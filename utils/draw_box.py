@@ -1,7 +1,8 @@
 """Boxes and their names, drawn on a picture."""
 
 import colorsys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,28 +21,39 @@ def draw_objs(
     line_thickness: int = 3,
     font: str = "arial.ttf",
     font_size: int = 20,
+    *,
+    tracks: Sequence[int | None] | None = None,
 ) -> Image.Image:
     """A copy of `image` with the boxes [N, 4] (in pixels) that score at least `box_thresh`.
 
     `category_index` maps class ids, as int or str, to names. Without `scores`, all are drawn.
+    `tracks` are numbers to put before the names.
     """
     image = image.convert("RGB")
-    draw, face = ImageDraw.Draw(image), load_font(font, font_size)
+    draw = ImageDraw.Draw(image)
     names = {int(key): name for key, name in (category_index or {}).items()}
-    objects = zip(boxes, classes, [None] * len(boxes) if scores is None else scores, strict=True)
+    blank = [None] * len(boxes)
+    scores = blank if scores is None else scores
+    objects = list(zip(boxes, map(int, classes), scores, tracks or blank, strict=True))
     captions = []
-    for box, label, score in reversed(list(objects)):  # the first is drawn on top
-        if score is None or score >= box_thresh:
-            x1, y1, x2, y2 = map(float, box)
-            (x1, x2), (y1, y2), colour = sorted((x1, x2)), sorted((y1, y2)), colour_of(int(label))
-            draw.rectangle((x1, y1, x2, y2), outline=colour, width=line_thickness)
-            name = drawable(names.get(int(label), str(int(label))), int(label), face)
-            captions.append((x1, y1, colour, name if score is None else f"{name} {score:.2f}"))
+    for box, label, score, track in reversed(objects):  # the first is drawn on top
+        if score is not None and not score >= box_thresh:
+            continue
+        x1, y1, x2, y2 = map(float, box)
+        x1, x2 = sorted((x1, x2))
+        y1, y2 = sorted((y1, y2))
+        draw.rectangle((x1, y1, x2, y2), outline=colour_of(label), width=line_thickness)
+        name = names.get(label, str(label))
+        face = font_for(name, font, font_size)
+        text = drawable(name, label, face)
+        text = text if track is None else f"{track}: {text}"
+        text = text if score is None else f"{text} {score:.2f}"
+        captions.append((x1, y1, colour_of(label), text, face))
 
-    height = sum(face.getmetrics())
-    for x, y, colour, text in captions:
-        width = face.getlength(text) + 4
-        x, y = max(0, min(x, image.width - width)), max(0, y - height if y >= height else y)
+    for x, y, colour, text, face in captions:
+        width, height = face.getlength(text) + 4, sum(face.getmetrics())
+        x = max(0, min(x, image.width - width))
+        y = y - height if y >= height else max(0, y)
         draw.rectangle((x, y, x + width, y + height), fill=colour)
         draw.text((x + 2, y), text, fill="black", font=face)
     return image
@@ -61,6 +73,30 @@ def load_font(name: str | None = None, size: int = 20) -> ImageFont.FreeTypeFont
         package: Any = find_spec("matplotlib")
         path = Path(package.origin).parent / "mpl-data" / "fonts" / "ttf" / "DejaVuSans.ttf"
         return ImageFont.truetype(path, size)
+
+
+@lru_cache(maxsize=1024)
+def font_for(text: str, name: str | None = None, size: int = 20) -> ImageFont.FreeTypeFont:
+    """The font called `name`; or if that lacks letters of `text`, an installed one with all."""
+    font = load_font(name, size)
+    missing = {letter for letter in text if not _has_glyph(font, letter)}
+    path = _installed_font(text) if missing else None
+    return load_font(path, size) if path else font
+
+
+@lru_cache(maxsize=1024)
+def _installed_font(text: str) -> str | None:
+    from matplotlib import font_manager, ft2font
+
+    # Last Resort has a placeholder for every letter.
+    fonts = [font for font in font_manager.fontManager.ttflist if "Last Resort" not in font.name]
+    fonts.sort(key=lambda font: (font.style != "normal", font.weight != 400, font.fname))
+    for font in fonts:
+        with suppress(OSError, RuntimeError):  # removed since matplotlib listed it
+            face = ft2font.FT2Font(font.fname)
+            if all(face.get_char_index(ord(letter)) for letter in text):
+                return font.fname
+    return None
 
 
 def drawable(name: str, label: int, font: ImageFont.FreeTypeFont | None = None) -> str:

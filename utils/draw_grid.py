@@ -4,20 +4,22 @@ import io
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image, ImageDraw
-from torch import Tensor
 
-from utils.draw_box import colour_of, load_font
+from utils.draw_box import colour_of, font_for
 from utils.files import write_whole
 
+if TYPE_CHECKING:
+    from torch import Tensor
 
-def to_picture(image: Tensor) -> Image.Image:
+
+def to_picture(image: "Tensor") -> Image.Image:
     """[3, H, W] in 0..1 → a PIL image."""
-    return Image.fromarray(
-        (image.permute(1, 2, 0) * 255).round().clamp(0, 255).byte().cpu().numpy()
-    )
+    pixels = (image.permute(1, 2, 0) * 255).round().clamp(0, 255)
+    return Image.fromarray(pixels.byte().cpu().numpy())
 
 
 def draw_cells(
@@ -40,20 +42,21 @@ def sheet(
     pictures: Sequence[Image.Image], titles: Sequence[str] = (), columns: int | None = None
 ) -> Image.Image:
     """Pictures side by side, or in rows of `columns`, each under its title."""
-    gap, bar, font = 6, 24 if titles else 0, load_font(size=14)
+    gap, bar = 6, 24 if titles else 0
+    fonts = [font_for(title, size=14) for title in titles]
     columns = columns or len(pictures)
     widths = [max(picture.width for picture in pictures[c::columns]) for c in range(columns)]
     for i, title in enumerate(titles):
-        widths[i % columns] = max(widths[i % columns], math.ceil(font.getlength(title)) + 4)
+        widths[i % columns] = max(widths[i % columns], math.ceil(fonts[i].getlength(title)) + 4)
     height = max(picture.height for picture in pictures) + bar + gap
-    size = sum(widths) + gap * (columns - 1), height * math.ceil(len(pictures) / columns) - gap
-    page = Image.new("RGB", size, "white")
+    width, rows = sum(widths) + gap * (columns - 1), math.ceil(len(pictures) / columns)
+    page = Image.new("RGB", (width, height * rows - gap), "white")
     for i, picture in enumerate(pictures):
         row, column = divmod(i, columns)
         x = sum(widths[:column]) + gap * column
         page.paste(picture, (x, row * height + bar))
         if titles:
-            ImageDraw.Draw(page).text((x + 2, row * height + 4), titles[i], "black", font)
+            ImageDraw.Draw(page).text((x + 2, row * height + 4), titles[i], "black", fonts[i])
     return page
 
 

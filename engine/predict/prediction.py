@@ -1,131 +1,170 @@
-"""Predicting on files, folders, videos and cameras, and saving what was found."""
+"""Predicting on files, folders, videos, streams and cameras, and saving what was found."""
 
-import glob
+import errno
 import json
-import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from data.formats.recognise import FORMATS
-from data.formats.records import RawLabels, Record
-from data.formats.writing import DatasetWriter
-from data.reading.files import Files
-from data.reading.validate import validate
 from engine.predict.detector import Detector
+from engine.predict.inputs import Views
 from engine.predict.result import Result
+from engine.predict.sources import Source, is_photo
 from engine.visualise.explain import explain
-from utils import images, video
 from utils.draw_grid import save_picture
-from utils.files import shown, unused_name
+from utils.files import percent_encode, safe_name, unused_name
 from utils.messages import InputError, count, progress, say
+from utils.prefetch import one_ahead
 from utils.window import Window
 
+if TYPE_CHECKING:  # their imports are slow, and most runs need neither
+    from engine.predict.prelabels import Prelabels
+    from utils.video.reading import Frame, Video
 
-def find_sources(names: Sequence[str]) -> list[Path | int]:
-    """Files, the images and videos under folders, what globs match, and cameras by number."""
-    known = {*images.SUFFIXES, *video.SUFFIXES}
-    sources: list[Path | int] = []
-    for name in names:
-        if os.path.isdir(name):
-            found = [shown(path) for path in Files().below(os.path.abspath(name), *known)]
-        elif os.path.exists(name) or name.isdecimal():
-            found = [name]
-        else:  # Windows' shells leave globs to the program
-            matches = glob.glob(os.path.expanduser(name), recursive=True)
-            found = sorted(path for path in matches if Path(path).suffix.lower() in known)
-        if not found and len(names) == 1:
-            fault = "holds no images or videos" if os.path.isdir(name) else "no such file or folder"
-            raise InputError(f"{name}: {fault}")
-        is_camera = name.isdecimal() and not os.path.exists(name)
-        sources += [int(name)] if is_camera else map(Path, found or [name])
-    return list(dict.fromkeys(sources))
+JPEG_SIDE = 65_500  # pixels, at most
 
 
 @dataclass
 class Prediction:
+    """One run of `predict.py`."""
+
     detector: Detector
     out: Path
     window: Window
     as_json: bool = False
     explains: bool = False
-    _raw: RawLabels = field(default_factory=RawLabels)
+    prelabels: "Prelabels | None" = None
 
     def __post_init__(self) -> None:
         self._taken = {path.stem.casefold() for path in self.out.iterdir()}  # never overwritten
+        self._tracker, self.detector.tracker = self.detector.tracker, None  # photos have no tracks
+        self._failed = 0
+        self._has_hinted = False
 
-    def run(self, sources: Sequence[Path | int]) -> int:
+    def run(self, sources: Sequence[Source]) -> int:
         """Returns how many sources failed; the others are still done."""
-        failed = 0
-        for source in sources:
-            try:
-                if isinstance(source, Path) and source.suffix.lower() not in video.SUFFIXES:
-                    self._image(source)
+        try:
+            for are_photos, group in groupby(sources, is_photo):
+                if are_photos:
+                    self._photos([Path(str(source)) for source in group])
                 else:
-                    self._video(source)
-            except InputError as error:
-                say(f"error: {error}")
-                failed += 1
-        return failed
+                    for source in group:
+                        self._attempt(self._video, source)
+        finally:
+            if self.prelabels:
+                folder = self._new_path(f"labels-{self.prelabels.format}", "")
+                self.prelabels.save(folder, self._new_path("review", ".csv"))
+        return self._failed
 
-    def save_labels(self, format: str) -> None:
-        """The images with their detections, as a dataset that a labelling tool can open."""
-        if not self._raw.records:
-            say("warning: labels are saved for images only, and there were none")
-            return
-        self._raw.classes = self.detector.classes
-        folder = self._new_path(f"labels-{format}", "")
-        folder.mkdir()
-        annotations = validate(self._raw, Files(), scale_boxes=False)
-        FORMATS[format].write(DatasetWriter(annotations, {}), folder)
-        say(f"{count(len(annotations), 'model-labelled image')} → {folder}")
+    def _attempt(self, work: Any, *arguments: Any) -> None:
+        try:
+            work(*arguments)
+        except InputError as error:
+            self._fail(str(error))
+        except OSError as error:
+            if error.errno in (errno.EPIPE, errno.ENOSPC):  # the next source would fare no better
+                raise
+            self._fail(f"{error.filename or arguments[0]}: {error.strerror or error}")
 
-    def _image(self, path: Path) -> None:
-        result = self.detector(path)
-        saved = self._new_path(path.stem, ".png" if path.suffix.lower() == ".png" else ".jpg")
-        save_picture(picture := result.draw(), saved)
+    def _fail(self, message: str) -> None:
+        say(f"error: {percent_encode(message)}")
+        self._failed += 1
+
+    def _photos(self, paths: list[Path]) -> None:
+        with closing(one_ahead(map(self._prepare, paths))) as prepared:
+            for path, views in zip(paths, prepared, strict=True):
+                if isinstance(views, str):
+                    self._fail(views)
+                else:
+                    self._attempt(self._photo, path, views)
+
+    def _prepare(self, path: Path) -> Views | str:
+        """A photo's inputs, or what is wrong with it."""
+        try:
+            return self.detector.prepare(path)
+        except InputError as error:
+            return str(error) if str(error).startswith(str(path)) else f"{path}: {error}"
+        except MemoryError:
+            return f"{path}: is too large for the memory that is free"
+
+    def _photo(self, path: Path, views: Views) -> None:
+        (result,) = self.detector.detect([views])
+        picture = result.draw()
+        as_png = path.suffix.lower() == ".png" or max(picture.size) > JPEG_SIDE
+        saved = [self._new_path(path.stem, ".png" if as_png else ".jpg")]
+        save_picture(picture, saved[0])
         if self.explains:
             picture = explain(self.detector, result)
-            save_picture(picture, explained := self._new_path(f"{saved.stem}-explained", ".png"))
-        say(f"{path}: {result} → {saved}{f', {explained}' if self.explains else ''}")
-        self._print(result, image=str(path))
+            saved.append(self._new_path(f"{path.stem}-explained", ".png"))
+            save_picture(picture, saved[1])
+        say(f"{percent_encode(str(path))}: {result} → {', '.join(map(str, saved))}")
+        self._hint(result)
+        self._report(result, str(path))
+        if self.prelabels is not None:
+            self.prelabels.add(path, result)
+        self.window.show(picture, percent_encode(str(path)))
 
-        record = Record(path.stem, str(path), os.path.abspath(path))
-        for (x1, y1, x2, y2), name in zip(result.boxes.tolist(), result.names, strict=True):
-            record.add((x1, y1, x2, y2), name)
-        self._raw.add(record, None)
-        self.window.show(picture, str(path))
+    def _hint(self, result: Result) -> None:
+        if not len(result) and len(result.weak.scores) and not self._has_hinted:
+            self._has_hinted = True
+            name, best = self.detector.classes[result.weak.labels[0] - 1], result.weak.scores[0]
+            say(
+                f"note: nothing there is over --conf {result.conf:.3g}, but {name} scores "
+                f"{best:.3g}; a lower --conf shows more"
+            )
 
-    def _video(self, source: Path | int) -> None:
-        if isinstance(source, Path) and not source.is_file():
-            raise InputError(f"{source}: no such file")
-        name = source.stem if isinstance(source, Path) else f"camera-{source}"
-        frames = 0
-        with video.Video(source, self._new_path(name, ".mp4")) as clip:
-            try:
-                for frame in progress(clip, clip.name, total=clip.length, unit="frame"):
-                    result = self.detector(frame)
+    def _video(self, source: Source) -> None:
+        from utils.video.live import open_video
+        from utils.video.writing import VideoWriter
+
+        video = open_video(source)
+        stem = f"camera-{source}" if isinstance(source, int) else "stream"
+        stem = source.stem if isinstance(source, Path) else stem
+        writer = VideoWriter(self._new_path(stem, ".mp4"), video)
+        origin = str(source) if isinstance(source, int) else video.name
+        if self._tracker:
+            self._tracker.reset()
+        done, is_whole = 0, False
+        try:
+            with closing(self._frames(video)) as frames:
+                for frame, views in progress(frames, video.name, total=video.length, unit="frame"):
+                    (result,) = self.detector.detect([views])
+                    if self._tracker:
+                        self._tracker.update(result)
                     picture = explain(self.detector, result) if self.explains else result.draw()
-                    clip.write(np.asarray(picture))
-                    self._print(result, image=str(source), frame=frames)
-                    frames += 1
-                    self.window.show(picture, clip.name, wait=False)
+                    writer.write(frame._replace(pixels=np.asarray(picture)))
+                    self._report(result, origin, frame=done, time=round(frame.time, 4))
+                    done += 1
+                    self.window.show(picture, percent_encode(video.name), wait=False)
                     if self.window.closed:
-                        break
-                else:
-                    # The count in a file's header is an estimate, so a few may be missing.
-                    if not frames or frames < 0.9 * (clip.length or 0) - 2:
-                        raise InputError(f"{clip.name}: is damaged after {count(frames, 'frame')}")
-            finally:
-                self.window.close()
-                if frames:
-                    say(f"{clip.name}: {count(frames, 'frame')} → {clip.out}")
+                        return
+            is_whole = True
+        finally:
+            writer.close(is_whole)
+            video.close()
+            self.window.close()
+            if done:
+                say(f"{percent_encode(video.name)}: {count(done, 'frame')} → {writer.path}")
+            if done and self._tracker and self._tracker.counter:
+                say(self._tracker.counter.table())
 
-    def _print(self, result: Result, **origin: str | int) -> None:
+    def _frames(self, video: "Video") -> "Generator[tuple[Frame, Views], None, None]":
+        from utils.video.reading import VideoFile
+
+        frames = ((frame, self.detector.prepare(frame.pixels)) for frame in video)
+        # A live frame that was fetched ahead would be stale by the time it is used.
+        return one_ahead(frames) if isinstance(video, VideoFile) else frames
+
+    def _report(self, result: Result, image: str, **moment: Any) -> None:
         if self.as_json:
-            print(json.dumps(origin | result.to_dict()), flush=True)
+            print(json.dumps({"image": image} | moment | result.to_dict()), flush=True)
+        if self.detector.table:
+            self.detector.table.add(result, image, **moment)
 
     def _new_path(self, stem: str, suffix: str) -> Path:
-        return self.out / (unused_name(stem, self._taken) + suffix)
+        return self.out / (unused_name(safe_name(stem), self._taken) + suffix)

@@ -3,24 +3,55 @@
 import io
 import math
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
-from torch import Tensor
 
+from engine.predict.decoding import Found
+from engine.track.line_counter import Counts, draw_counts
 from utils.draw_box import draw_objs
+from utils.messages import import_extra
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
-@dataclass(eq=False)
 class Result:
-    boxes: Tensor  # [N, 4] x1, y1, x2, y2 in the upright image's pixels, best first
-    labels: Tensor  # [N] class ids from 1
-    scores: Tensor  # [N]
-    names: list[str]  # [N] each detection's class
-    image: np.ndarray = field(repr=False)  # uint8 [H, W, 3], upright
-    grid: Tensor = field(repr=False)  # the network's output, [rows, cols, 5·B + C]
+    """Detections, best first. They are held as arrays; asking for a tensor imports torch."""
+
+    def __init__(
+        self, found: Found, conf: float, classes: list[str], image: np.ndarray, output: np.ndarray
+    ) -> None:
+        is_kept = found.scores > conf
+        self.found, self.weak = found.take(is_kept), found.take(~is_kept)
+        self.conf = conf
+        self.names = [classes[label - 1] for label in self.found.labels.tolist()]  # [N]
+        self.image = image  # uint8 [H, W, 3], upright
+        self.output = output  # the network's, for the whole image
+        self.tracks: list[int | None] | None = None  # [N] with a tracker; None until confirmed
+        self.line: tuple[float, ...] | None = None
+        self.counts: Counts | None = None  # of the line's crossings, up to this frame
+
+    @cached_property
+    def boxes(self) -> "Tensor":
+        """[N, 4] x1, y1, x2, y2 in the upright image's pixels."""
+        return _tensor(self.found.boxes)
+
+    @cached_property
+    def labels(self) -> "Tensor":
+        """[N] class ids from 1."""
+        return _tensor(self.found.labels)
+
+    @cached_property
+    def scores(self) -> "Tensor":
+        return _tensor(self.found.scores)
+
+    @cached_property
+    def grid(self) -> "Tensor":
+        """The network's output, [rows, cols, 5·B + C]."""
+        return _tensor(self.output)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -28,36 +59,62 @@ class Result:
     def __str__(self) -> str:
         return ", ".join(f"{n} {name}" for name, n in Counter(self.names).items()) or "nothing"
 
+    def __repr__(self) -> str:
+        return f"<Result: {self}>"
+
     def draw(self) -> Image.Image:
+        boxes, labels, scores = self.found
         side = math.sqrt(self.image.shape[0] * self.image.shape[1])
-        names = dict(zip(self.labels.tolist(), self.names, strict=True))
+        if len(self) > 20:  # captions of the usual size would hide a crowd
+            side = min(side, 4 * float(np.median(boxes[:, 2:] - boxes[:, :2])))
         line, font = max(2, round(side / 180)), max(11, round(side / 32))
+        names = dict(zip(labels.tolist(), self.names, strict=True))
         picture = Image.fromarray(self.image)
-        return draw_objs(
-            picture, self.boxes, self.labels, self.scores, names, 0, line, font_size=font
+        picture = draw_objs(
+            picture, boxes, labels, scores, names, 0, line, font_size=font, tracks=self.tracks
         )
+        if self.line and self.counts is not None:
+            draw_counts(picture, self.line, self.counts, line, font)
+        return picture
 
     def crops(self) -> list[Image.Image]:
         """Each object's pixels, cut outwards to whole ones."""
-        low, high = (
-            self.boxes[:, :2].floor().int().tolist(),
-            self.boxes[:, 2:].ceil().int().tolist(),
-        )
+        boxes = self.found.boxes
+        whole = np.hstack([np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])]).astype(int)
         picture = Image.fromarray(self.image)
-        return [picture.crop((*a, *b)) for a, b in zip(low, high, strict=True)]
+        return [picture.crop(box) for box in whole.tolist()]
 
     def to_dict(self) -> dict[str, Any]:
-        found = zip(self.names, self.scores.tolist(), self.boxes.tolist(), strict=True)
-        return {
-            "width": self.image.shape[1],
-            "height": self.image.shape[0],
-            "detections": [
-                {"label": name, "score": round(score, 5), "box": [round(v, 2) for v in box]}
-                for name, score, box in found
-            ],
-        }
+        found = zip(self.names, self.found.scores.tolist(), self.found.boxes.tolist(), strict=True)
+        detections = [
+            {"label": name, "score": round(score, 5), "box": [round(value, 2) for value in box]}
+            for name, score, box in found
+        ]
+        for detection, track in zip(detections, self.tracks or [], strict=False):
+            detection["track"] = track
+        height, width, _ = self.image.shape
+        counts = {} if self.counts is None else {"counts": self.counts}
+        return {"width": width, "height": height, "detections": detections} | counts
+
+    def to_supervision(self) -> Any:
+        """As `supervision.Detections`, whose class ids count from 0. No track yet is −1."""
+        supervision = import_extra("supervision", "to_supervision()")
+        tracks = [-1 if track is None else track for track in self.tracks or []]
+        return supervision.Detections(
+            xyxy=self.found.boxes.copy(),
+            confidence=self.found.scores.copy(),
+            class_id=self.found.labels - 1,
+            tracker_id=None if self.tracks is None else np.array(tracks, dtype=int),
+            data={"class_name": np.array(self.names, dtype=str)},
+        )
 
     def _repr_png_(self) -> bytes:
         buffer = io.BytesIO()
         self.draw().save(buffer, "PNG")
         return buffer.getvalue()
+
+
+def _tensor(array: np.ndarray) -> "Tensor":
+    import torch
+
+    return torch.from_numpy(array)

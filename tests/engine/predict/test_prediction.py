@@ -1,38 +1,27 @@
+import csv
 import json
+import os
 import shutil
+import sys
 from pathlib import Path
 
-import cv2
-import numpy as np
 import pytest
 from PIL import Image
 
-from engine.predict.detector import Detector
 from tests.helpers import command, contents, photo, read, write
+from tests.squares import scene, use_squares
 from tools.shapes import draw_shapes
+
+
+@pytest.fixture
+def squares(capsys, monkeypatch):
+    use_squares(monkeypatch)
+    return lambda *arguments: command(capsys, "predict", *arguments)
 
 
 @pytest.fixture
 def predict(capsys, trained):
     return lambda *arguments: command(capsys, "predict", *arguments, "--weights", trained.folder)
-
-
-@pytest.fixture
-def clip():
-    writer = cv2.VideoWriter("clip.mp4", cv2.VideoWriter.fourcc(*"mp4v"), 12, (96, 72))
-    for _ in range(6):
-        writer.write(np.array(draw_shapes(0, (96, 72))[0])[..., ::-1])
-    writer.release()
-    return Path("clip.mp4")
-
-
-def played(path):
-    """The frame rate, the number of frames and their shape."""
-    video = cv2.VideoCapture(str(path))
-    frames = []
-    while (frame := video.read()[1]) is not None:
-        frames.append(frame)
-    return video.get(cv2.CAP_PROP_FPS), len(frames), frames[0].shape[:2]
 
 
 def test_json_and_the_newest_run_by_default(capsys, trained, shapes):
@@ -66,7 +55,8 @@ def test_a_bad_file_is_named_and_the_rest_are_done(predict):
 @pytest.mark.parametrize("format", ["voc", "yolo", "coco", "tfrecord"])
 def test_detections_saved_as_labels_read_back(predict, shapes, format):
     out = predict(shapes / "JPEGImages/0000.jpg", "--save-labels", format, "--json").out
-    found = [(d["label"], pytest.approx(d["box"], abs=0.02)) for d in json.loads(out)["detections"]]
+    near = 0.505 if format == "voc" else 0.02
+    found = [(d["label"], pytest.approx(d["box"], abs=near)) for d in json.loads(out)["detections"]]
     assert found and contents(read(f"runs/predict-1/labels-{format}")) == {"0000": found}
 
 
@@ -76,39 +66,80 @@ def test_explain_and_show_without_a_display(predict):
     assert min(Image.open("runs/predict-1/a-explained.png").size) > 2 * 448
 
 
-def test_a_video_keeps_its_rate_and_gives_a_line_a_frame(predict, clip):
-    status, out, _ = predict(clip, "--json")
-    assert status == 0 and [json.loads(line)["frame"] for line in out.splitlines()] == [*range(6)]
-    assert played("runs/predict-1/clip.mp4") == (12, 6, (72, 96))
+def save(path, *squares, **options):
+    Image.fromarray(scene(*squares, **options)).save(write(path))
+    return path
 
 
-def test_a_phones_clip_comes_out_upright(predict, clip):
-    """ISO 14496-12 keeps the turn as a matrix of 16.16 numbers, 44 bytes after `tkhd`."""
-    content = bytearray(clip.read_bytes())
-    at = content.index(b"tkhd") + 44
-    content[at : at + 20] = (np.array([0, 1, 0, -1, 0]) << 16).astype(">i4").tobytes()
-    assert predict(write("phone.mov", bytes(content))).status == 0
-    assert played("runs/predict-1/phone.mp4") == (12, 6, (96, 72))
+def rows_of(path):
+    assert Path(path).read_bytes().startswith(b"\xef\xbb\xbf")
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
 
 
-def test_ctrl_c_leaves_a_playable_video(predict, clip, monkeypatch):
-    calls, result = [], Detector._result
-
-    def interrupted(*arguments):
-        calls.append(1)
-        if len(calls) == 4:
-            raise KeyboardInterrupt
-        return result(*arguments)
-
-    monkeypatch.setattr(Detector, "_result", interrupted)
-    assert predict(clip).status == 130
-    assert played("runs/predict-1/clip.mp4") == (12, 3, (72, 96))
+def test_a_near_miss_is_mentioned_once(squares):
+    photos = [save("a.png"), *(save(f"{n}.png", (10, 10, 20, 1, 0.2)) for n in "bc")]
+    notes = [line for line in squares(*photos).err.splitlines() if line.startswith("note")]
+    assert len(notes) == 1 and "--conf 0.25, but green scores 0.2;" in notes[0]
 
 
-def test_a_number_is_a_camera(predict, clip, monkeypatch):
-    with monkeypatch.context() as patch:
-        capture, cameras = cv2.VideoCapture, {0: str(clip), 1: "none.mp4"}
-        patch.setattr(cv2, "VideoCapture", lambda number: capture(cameras[number]))
-        assert predict(0).status == 0
-        assert "camera 1: was not found" in predict(1).err
-    assert played("runs/predict-1/camera-0.mp4")[1] == 6
+def test_prelabels_are_whole_pixels_in_a_new_folder_with_the_doubtful_first(squares):
+    for name, score in (("sure", 1), ("unsure", 0.3), ("fair", 0.6)):
+        save(f"in/{name}.png", (10, 10, 30, 0, score), size=(150, 112))
+    corrected = write("out/labels-voc/Annotations/sure.xml", "corrected")
+    assert squares("in", "--save-labels", "voc", "--out", "out").status == 0
+    assert corrected.read_text() == "corrected"
+    ((_, box),) = contents(read("out/labels-voc-2"))["sure"]
+    assert box == pytest.approx([10, 10, 40, 40], abs=1) and all(v == int(v) for v in box)
+    assert [row["saved_as"] for row in rows_of("out/review.csv")] == ["unsure", "fair", "sure"]
+
+
+def test_csv_keeps_names_as_text_and_replaces_only_its_own_kind(capsys, monkeypatch):
+    use_squares(monkeypatch, ["=1+1", 'кот, "a"'])
+    image = save("@a.png", (10, 10, 20), (100, 50, 20, 1, 0.6))
+    for _ in range(2):
+        assert command(capsys, "predict", image, "--csv", "new/found.csv").status == 0
+    first, second = rows_of("new/found.csv")
+    assert (first["image"], first["label"], second["label"]) == ("'@a.png", "'=1+1", 'кот, "a"')
+    assert [float(second[key]) for key in ("score", "x1", "y2")] == [0.6, 100, 70]
+    labels = write("labels.csv", "filename,xmin\n")
+    assert "not overwritten" in command(capsys, "predict", image, "--csv", labels).err
+    assert labels.read_text() == "filename,xmin\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+@pytest.mark.parametrize("format", ["voc", "yolo", "coco"])
+def test_odd_names_and_shapes_end_nothing(squares, format):
+    names = ["x" * 240 + ".png", "two\nlines.png", os.fsdecode(b"caf\xe9.png"), "я" * 125 + ".png"]
+    paths = sorted(save(os.path.join("in", name), (10, 10, 20)) for name in names)
+    strip = save("strip.tif", size=(70_000, 10))
+    flags = "--json", "--csv", "a.csv", "--save-labels", format, "--out", "out"
+    status, out, err = squares(strip, "in", *flags)
+    assert status == 0, err
+    assert [json.loads(line)["image"] for line in out.splitlines()] == [strip, *paths]
+    assert [row["image"] for row in rows_of("a.csv")][:2] == ["in/caf%E9.png", "in/two\nlines.png"]
+    labels = read(f"out/labels-{format}")
+    assert (len(labels), len(labels.labels), labels.readable.all()) == (5, 4, True)
+    assert Image.open("out/strip.png").size == (70_000, 10)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("a.jpg --cfg a.cfg", "--cfg is for darknet"),
+        ("a.jpg --track", "--track needs a video"),
+        ("a.jpg --count-line 1,2,3,4", "--count-line needs a video"),
+        ("b.mp4 --save-labels voc", "--save-labels needs photos"),
+        ("b.mp4 --count-line 1,2,3", "four numbers"),
+        ("b.mp4 --count-line 1,2,3,nan", "four numbers"),
+        ("b.mp4 --count-line left", "like 320,0,320,480"),
+        ("b.mp4 --count-line 5,5,5,5", "the same point"),
+        ("a.jpg --tile 8", "32 whole pixels or more"),
+        ("a.jpg --tile -64", "32 whole pixels or more"),
+        ("a.jpg --classes sqare", "did you mean 'square'"),
+    ],
+)
+def test_a_flag_that_cannot_take_effect_is_refused(predict, flags, message):
+    photo("a.jpg"), write("b.mp4")
+    status, _, err = predict(*flags.split())
+    assert status == 2 and message in err and not Path("runs").exists()

@@ -1,0 +1,1 @@
+"""From weights to a file that ONNX Runtime, OpenCV or OpenVINO runs."""

@@ -1,0 +1,77 @@
+"""`--save-labels`: detections as a dataset to correct, and the order in which to do that."""
+
+import os
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from data.formats.recognise import WRITERS
+from data.formats.records import RawLabels, Record
+from data.formats.writing import DatasetWriter
+from data.reading.files import Files
+from data.reading.validate import validate
+from engine.predict.result import Result
+from engine.predict.tables import NOT_UTF_8, write_rows
+from utils.files import percent_encode
+from utils.messages import count, say
+
+
+def doubt(result: Result) -> float:
+    """About how many boxes need a second look: one that scores at the threshold counts as 1."""
+    conf = min(max(result.conf, 0.01), 0.99)
+    missed = result.weak.scores / conf
+    false = (1 - result.found.scores.clip(conf, 1)) / (1 - conf)
+    is_empty = not len(result)  # more often a miss than a photo of nothing
+    return float((missed**2).sum() + (false**2).sum() + is_empty)
+
+
+class Prelabels:
+    """Gathers each photo's detections, without its pixels."""
+
+    def __init__(self, format: str, classes: list[str]) -> None:
+        self.format, self.classes = format, classes
+        self._records: list[Record] = []
+        self._doubts: list[float] = []
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def add(self, path: Path, result: Result) -> None:
+        boxes = result.found.boxes
+        if self.format == "voc":  # many of its readers call `int` on the text
+            height, width, _ = result.image.shape
+            low = np.minimum(boxes[:, :2].round(), (width - 1, height - 1))
+            boxes = np.hstack([low, np.maximum(boxes[:, 2:].round(), low + 1)])
+        record = Record(percent_encode(path.stem, NOT_UTF_8), str(path), os.path.abspath(path))
+        for (x1, y1, x2, y2), name in zip(boxes.tolist(), result.names, strict=True):
+            record.add((x1, y1, x2, y2), name)
+        self._records.append(record)
+        self._doubts.append(doubt(result))
+
+    def save(self, folder: Path, review: Path) -> None:
+        """`folder` must be new: labels that someone has corrected are never replaced."""
+        folder.mkdir()
+        with tempfile.TemporaryDirectory() as aside:
+            records = [_readable(r, Path(aside, str(n))) for n, r in enumerate(self._records)]
+            raw = RawLabels(records, classes=self.classes)
+            writer = DatasetWriter(validate(raw, Files(), scale_boxes=False), {})
+            with writer.bar:
+                WRITERS[self.format].write(writer, folder)
+
+        rows: list[list[object]] = [["image", "doubt", "detections", "saved_as"]]
+        for index in np.argsort(np.negative(self._doubts), kind="stable").tolist():
+            record, value = self._records[index], round(self._doubts[index], 3)
+            rows.append([record.label_file, value, len(record.names), writer.stems[index]])
+        write_rows(review, rows)
+        say(f"{count(len(self), 'model-labelled image')} → {folder}")
+        say(f"correct them in the order of {review}, the least certain first")
+
+
+def _readable(record: Record, copy: Path) -> Record:
+    """A dataset's paths are text, so a photo whose path is not is read from a copy."""
+    if not NOT_UTF_8.search(record.image_file):
+        return record
+    return replace(record, image_file=str(shutil.copyfile(record.image_file, copy)))

@@ -1,0 +1,1 @@
+"""Running a trained PyTorch network as fast as its device allows."""

@@ -1,0 +1,1 @@
+"""Video files, streams and cameras, one RGB frame at a time."""
