@@ -10,7 +10,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 FOLDERS = ("configs", "data", "engine", "models", "tools", "utils")
 SCRIPTS = ("train.py", "predict.py", "evaluate.py", "draw_boxes.py")
-ASSETS = ("configs/*.yaml", "configs/pascal_voc_classes.json", "models/voc.safetensors")
+ASSETS = ("configs/*.yaml", "configs/pascal_voc_classes.json", "models/*.safetensors")
 OWN_IMPORT = re.compile(
     r"^(\s*from )(?=(configs|data|engine|models|tools|utils)[. ])", re.MULTILINE
 )
@@ -21,7 +21,7 @@ class PackageHook(BuildHookInterface):
         root = Path(self.root)
         self.staging = Path(tempfile.mkdtemp())
         # Only packages: a dataset may lie in data/ too.
-        rooms = [path.parent for folder in FOLDERS for path in root.glob(f"{folder}/*/__init__.py")]
+        rooms = [path.parent for name in FOLDERS for path in root.glob(f"{name}/*/**/__init__.py")]
         packages = [*FOLDERS, *(room.relative_to(root).as_posix() for room in rooms)]
         patterns = [*(f"{package}/*.py" for package in packages), *ASSETS]
         files = {path.relative_to(root).as_posix(): path for p in patterns for path in root.glob(p)}

@@ -14,10 +14,10 @@ def main(argv: list[str] | None = None) -> int:
     add("--val-split", metavar="SPLIT", help="default: val, or else a tenth held out")
     add("--limit", type=int, metavar="N", help="use at most N training and N validation images")
     parser.add_recipe()
-    add("--epochs", type=int)
+    add("--epochs", metavar="N")
     add("--batch-size", metavar="N", help="images a step, over all processes (default: auto)")
     add("--lr", type=float, help="the peak learning rate")
-    add("--weights", help="start from a weight file, a run folder or `voc`")
+    add("--weights", help="start from a weight file, a run folder, `voc` or `voc-fast`")
     parser.add_cfg()
     parser.add_device()
     add("--workers", metavar="N", help="threads or processes that decode images (default: auto)")
@@ -28,6 +28,10 @@ def main(argv: list[str] | None = None) -> int:
         key: value for key, value in vars(parser.parse_args(argv)).items() if value is not None
     }
     keys = parse_settings(flags.pop("set")) | flags
+    if "resume" not in keys:
+        keys.setdefault("config", "auto")
+    elif "config" in keys:
+        parser.error("--resume goes on with the run's own recipe; leave out --config")
 
     from engine.train.training import train  # only now, so that --help does not wait for torch
 

@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from data.dataset import My_Dataset
     from data.formats.voc import parse_xml_to_dict
     from data.grid import decode, decode_output, encode
+    from engine.evaluate.scoring import evaluate
     from engine.predict.detector import Detector
     from engine.train.training import train
+    from models.io.weights import save_weights
     from models.loss import YoloLoss
     from models.yolo import YOLOv1
     from utils.draw_box import draw_objs
@@ -27,7 +29,9 @@ __all__ = [
     "decode_output",
     "draw_objs",
     "encode",
+    "evaluate",
     "parse_xml_to_dict",
+    "save_weights",
     "train",
 ]
 
@@ -38,6 +42,8 @@ _HOMES = {
     "data.grid": ["decode", "decode_output", "encode"],
     "engine.predict.detector": ["Detector"],
     "engine.train.training": ["train"],
+    "engine.evaluate.scoring": ["evaluate"],
+    "models.io.weights": ["save_weights"],
     "models.loss": ["YoloLoss"],
     "models.yolo": ["YOLOv1"],
     "utils.draw_box": ["draw_objs"],
@@ -49,7 +55,7 @@ _COMMANDS = {
     "draw_boxes": "see labels beside the grid targets made from them",
     "check": "count a dataset and list what is wrong with it",
     "convert": "write a dataset in another label format",
-    "export": "export weights to ONNX",
+    "export": "export weights to ONNX or OpenVINO",
     "benchmark": "time each part against a plain version of it",
     "demo": "train and predict on generated shapes",
 }

@@ -1,9 +1,10 @@
-# The default recipe, and the list of every key. Another recipe holds only the keys it changes.
+# The default recipe, and the list of every key. Another recipe holds only the keys it changes,
+# from this one or from the one that it names with `extends:`.
 version: 1
 
 # ---- Reading labels
 classes: null                    # a class JSON; null takes the dataset's own classes
-format: auto                     # auto, voc, yolo, coco or tfrecord
+format: auto                     # auto, or a format of docs/datasets.md, such as voc, yolo or coco
 keep_classes: []                 # only these classes, e.g. [cat, dog]; [] keeps all
 single_class: false              # true merges all classes into one, "object"
 scale_boxes: false               # true scales the boxes of photos resized after labelling
@@ -20,28 +21,36 @@ limit: null                      # use at most this many training and validation
 metric: voc07                    # validation mAP: voc07 or voc12
 
 # ---- Network
-backbone: resnet18               # paper, fast, dinov2-small, or any timm model's name
+backbone: resnet18               # paper, fast, dinov2-small, any timm model's name, or file.py:name
 pretrained: true                 # timm backbones: true, false, or a file of that model's weights
-image_size: 448
+image_size: 448                  # up to 4096
 stride: 64                       # pixels a cell: 64, 32 or 16. The grid is image_size / stride
-num_boxes: 2                     # B, the boxes a cell
-head_width: 256                  # timm backbones: channels in the head
-width: 1.0                       # paper and fast: scales every layer's width
+num_boxes: 2                     # B, the boxes a cell; up to 32
+head: convolutional              # on a pretrained backbone: convolutional, or attention (with loss=distances)
+head_width: 256                  # channels in that head; up to 2048
+blocks: []                       # dinov2-small: the blocks whose outputs the head sees; [] is [12]
+cell_patches: null               # dinov2-small: patches along a cell's side, 1, 2 or 4; null is stride / 16
+width: 1.0                       # paper and fast: scales every layer's width; up to 4
 batch_norm: null                 # paper and fast: null is as published (paper without, fast with)
-resize: stretch                  # stretch, letterbox, or rectangle (letterbox with least padding)
+resize: stretch                  # stretch, letterbox, rectangle (letterbox with least padding) or shortest
 enlarge: true                    # false: letterbox and rectangle never enlarge a small image
+short_sides: []                  # resize=shortest: each batch draws one; predicting uses the largest
+tile: null                       # also cut photos into overlapping tiles of this many pixels
 
 # ---- Optimisation
 weights: null                    # start from these weights
 cfg: null                        # the .cfg of darknet weights, if it is not beside them
-loss: modern                     # modern (GIoU and cross-entropy) or paper (equation 3)
+loss: modern                     # paper (equation 3), modern (GIoU and cross-entropy), distances
+                                 # (modern, on distances to a box's sides), or file.py:name
+assignment: centre               # who learns an object: centre (its centre's cell) or aligned (up to 4 cells)
 loss_scale: 1.0                  # multiplies the loss before its gradient is taken
-epochs: 30
+epochs: 30                       # auto gives a small dataset more, so that it too gets enough steps
 batch_size: auto                 # images a step, over all processes
 accumulate: 1                    # work through each batch in this many parts, to save memory
-optimizer: adamw                 # adamw or sgd
+optimizer: adamw                 # adamw, sgd, or muon (Muon for the head's hidden layers, AdamW for the rest)
 lr: 0.001
 backbone_lr: 1.0                 # multiplies the backbone's learning rate
+muon_lr: 3.0                     # multiplies the learning rate of the layers that Muon trains
 momentum: 0.9                    # SGD's momentum, AdamW's first beta
 weight_decay: 0.05               # not applied to biases and norms
 schedule: cosine                 # cosine, or paper: ÷10 after 75/135 and 105/135 of the run
@@ -73,6 +82,8 @@ mosaic_off_epochs: 3             # the last epochs have no mosaic (at most half 
 mixup: 0.0                       # probability that an image is blended with another
 cutout: 0.0                      # probability that a grey rectangle hides a part
 multi_scale: 0.0                 # each batch's size varies by up to this fraction
+copy_paste: 0.0                  # probability that each object of a batch mate is pasted in
+quad: false                      # true makes each four images one of twice the side, tiled or enlarged
 box_transform: null              # your own per-image transform, as file.py:name or module:name
 min_visible: 0.25                # a box is dropped if less of its area is left than this,
 min_size: 2.0                    # or a side has fewer pixels than this,

@@ -1,10 +1,6 @@
-# The frozen recipe, cut short: DINOv2 runs once an image, and then the head trains alone.
+# The frozen recipe, cut short. For the network Fast YOLO, use `--config paper --set backbone=fast`.
 version: 1
+extends: frozen
 
-backbone: dinov2-small
-cache_features: true
 epochs: 8
 batch_size: 32
-lr: 0.002
-mosaic: 0.5
-mosaic_off_epochs: 1

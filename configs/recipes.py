@@ -10,7 +10,7 @@ import yaml
 from pydantic import ValidationError
 
 from configs.schema import Recipe
-from utils.files import PathLike, read_json, read_yaml
+from utils.files import PathLike, parse_yaml, read_json, read_yaml
 from utils.messages import InputError, nearest
 
 FOLDER = Path(__file__).parent
@@ -23,20 +23,39 @@ def load_recipe(
     beneath: Mapping[str, Any] | None = None,
 ) -> Recipe:
     """The default recipe, overlaid in turn with `beneath`, `config` and `changes`."""
-    path = _find(config) if config not in (None, "default") else None
-    from_file = _read(path) if path else {}
+    from_file = read_recipe(config)
     changes = {key: _plain(value) for key, value in (changes or {}).items()}
     _check_keys(changes, "")
     try:
-        return Recipe(**{**_defaults(), **(beneath or {}), **from_file, **changes})
+        return Recipe(**{**defaults(), **(beneath or {}), **from_file, **changes})
     except ValidationError as error:
-        errors = error.errors()
-        if not errors[0]["loc"]:
-            raise InputError(errors[0]["msg"].removeprefix("Value error, ")) from error
-        key, value = errors[0]["loc"][0], errors[0]["input"]
-        where = f"{path}: " if key in from_file and key not in changes else ""
-        rules = [e["msg"].removeprefix("Input should be ") for e in errors if e["loc"][0] == key]
-        raise InputError(f"{where}{key} must be {', or '.join(rules)}; not {value!r}") from error
+        key = next(iter(error.errors()[0]["loc"]), None)
+        where = f"{config}: " if key in from_file and key not in changes else ""
+        raise InputError(where + explain(error)) from error
+
+
+def read_recipe(config: PathLike | None, extended_by: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """The keys that a recipe sets, with those of the recipe that it `extends`. Not yet checked."""
+    if config in (None, "default"):
+        return {}
+    path = _find(config, extended_by[-1] if extended_by else None)
+    if path.resolve() in [other.resolve() for other in extended_by]:
+        raise InputError(f"{path}: extends itself, directly or through another recipe")
+    values = _read(path)
+    parent = values.pop("extends", None)
+    return read_recipe(parent and str(parent), (*extended_by, path)) | values
+
+
+def explain(error: ValidationError) -> str:
+    """The first fault that the schema found, in one line."""
+    first, *_ = errors = error.errors()
+    if not first["loc"]:
+        return first["msg"].removeprefix("Value error, ")
+    key = first["loc"][0]
+    if first["type"] in ("missing", "extra_forbidden"):
+        return f"{key} is {'missing' if first['type'] == 'missing' else 'unknown'}"
+    rules = [e["msg"].removeprefix("Input should be ") for e in errors if e["loc"][0] == key]
+    return f"{key} must be {', or '.join(rules)}; not {first['input']!r:.80}"
 
 
 def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
@@ -46,17 +65,14 @@ def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
         key, equals, text = (part.strip() for part in setting.partition("="))
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, not {setting!r}")
-        if key == "keep_classes" and not text.startswith("["):
+        if key in ("keep_classes", "blocks", "short_sides") and not text.startswith("["):
             text = f"[{text}]"
-        try:
-            changes[key] = yaml.load(text, _TextLoader)
-        except yaml.YAMLError as error:
-            raise InputError(f"--set {setting}: the value is not valid YAML") from error
+        changes[key] = parse_yaml(text, f"--set {setting}", _TextLoader)
     return changes
 
 
 def dump_recipe(recipe: Recipe) -> str:
-    values = {"version": VERSION} | {key: getattr(recipe, key) for key in _defaults()}
+    values = {"version": VERSION} | {key: getattr(recipe, key) for key in defaults()}
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
 
@@ -75,16 +91,18 @@ for _kind in ("bool", "int", "float", "timestamp"):
 
 
 @cache
-def _defaults() -> dict[str, Any]:
+def defaults() -> dict[str, Any]:
     return _read(FOLDER / "default.yaml")
 
 
-def _find(config: Any) -> Path:
-    for path in (Path(config), FOLDER / f"{config}.yaml"):
+def _find(config: Any, extended_by: Path | None) -> Path:
+    home = extended_by.parent if extended_by else Path()
+    for path in (home / config, FOLDER / f"{config}.yaml"):
         if path.is_file():
             return path
     names = ", ".join(sorted(path.stem for path in FOLDER.glob("*.yaml")))
-    raise InputError(f"--config {config}: is neither a file nor one of the recipes {names}")
+    where = f"{extended_by}: extends" if extended_by else "--config"
+    raise InputError(f"{where} {config}: is neither a file nor one of the recipes {names}")
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -94,11 +112,11 @@ def _read(path: Path) -> dict[str, Any]:
     version = values.pop("version", VERSION)
     if str(version) != str(VERSION):
         raise InputError(f"{path}: has recipe version {version}, and this release reads {VERSION}")
-    _check_keys(values, f"{path}: ")
+    _check_keys(values.keys() - {"extends"}, f"{path}: ")
     return values
 
 
-def _check_keys(values: Mapping[str, Any], where: str) -> None:
+def _check_keys(values: Iterable[str], where: str) -> None:
     for key in values:
         if key not in Recipe.model_fields:
             guess = nearest(str(key), Recipe.model_fields)

@@ -1,9 +1,13 @@
 """The type and range of every recipe key. `default.yaml` has their values and meanings."""
 
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from utils.messages import InputError
+
+T = TypeVar("T")
 FULLY_CONNECTED = ("paper", "fast", "darknet")
 STRIDES = (64, 32, 16)
 
@@ -22,12 +26,16 @@ AtLeastOne = Annotated[int, Field(ge=1)]
 
 
 class Section(BaseModel):
+    """A group of recipe keys."""
+
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
     )
 
 
 class LabelOptions(Section):
+    """How labels are read."""
+
     classes: str | None
     format: str
     keep_classes: Names
@@ -37,6 +45,8 @@ class LabelOptions(Section):
 
 
 class SplitOptions(LabelOptions):
+    """Which images train, and which validate."""
+
     data: Names
     download: bool
     train_split: str
@@ -47,29 +57,67 @@ class SplitOptions(LabelOptions):
     metric: Literal["voc07", "voc12"]
 
 
-class NetworkOptions(Section):
-    """The keys that weights carry with them."""
+class ModelOptions(Section):
+    """The keys that are `YOLOv1`'s arguments. The limits lie well above real use."""
 
     backbone: str
-    image_size: AtLeastOne
-    stride: int
-    num_boxes: AtLeastOne
-    head_width: AtLeastOne
-    width: Positive
+    image_size: Annotated[int, Field(ge=1, le=4096)]
+    stride: AtLeastOne
+    num_boxes: Annotated[int, Field(ge=1, le=32)]
+    head: str
+    head_width: Annotated[int, Field(ge=1, le=2048)]
+    blocks: Annotated[list[Annotated[int, Field(ge=1, le=12)]], BeforeValidator(_as_list)]
+    cell_patches: AtLeastOne | None
+    width: Annotated[float, Field(gt=0, le=4)]
     batch_norm: bool | None
-    resize: Literal["stretch", "letterbox", "rectangle"]
+
+
+class NetworkOptions(ModelOptions):
+    """The keys that weights carry with them."""
+
+    resize: Literal["stretch", "letterbox", "rectangle", "shortest"]
     enlarge: bool
+    short_sides: Annotated[list[AtLeastOne], BeforeValidator(_as_list)]
+    tile: Annotated[int, Field(ge=32)] | None
+
+    @property
+    def input(self) -> tuple[int, int, str, bool, int]:
+        """`Resize`'s arguments: a photo goes straight to the size that the backbone sees."""
+        stride = 14 * self.cell_patches if self.cell_patches else self.stride
+        size = self.image_size * stride // self.stride
+        return size, stride, self.resize, self.enlarge, max(self.short_sides, default=0)
+
+    @model_validator(mode="after")
+    def _network_keys_agree(self) -> Self:
+        check_shape(self.backbone, self.image_size, self.stride)
+        if (self.blocks or self.cell_patches) and self.backbone != "dinov2-small":
+            raise ValueError("blocks and cell_patches need backbone=dinov2-small")
+        if self.blocks != sorted(set(self.blocks)):
+            raise ValueError(f"blocks must be in rising order, not {self.blocks}")
+        if self.cell_patches not in (None, 1, 2, 4):
+            raise ValueError(f"cell_patches must be 1, 2 or 4, not {self.cell_patches}")
+        if (self.resize == "shortest") != bool(self.short_sides):
+            raise ValueError("resize=shortest and short_sides, such as 320,384, go together")
+        if max(self.short_sides, default=0) > self.image_size:
+            raise ValueError(f"short_sides can't exceed image_size, {self.image_size}")
+        if self.resize == "stretch" and not self.enlarge:
+            raise ValueError("enlarge=false needs resize=letterbox or resize=rectangle")
+        return self
 
 
 class OptimizerOptions(Section):
-    loss: Literal["modern", "paper"]
+    """What is minimised, and how."""
+
+    loss: str
+    assignment: str
     loss_scale: Positive
-    epochs: AtLeastOne
+    epochs: AtLeastOne | Literal["auto"]
     batch_size: AtLeastOne | Literal["auto"]
     accumulate: AtLeastOne
-    optimizer: Literal["adamw", "sgd"]
+    optimizer: Literal["adamw", "sgd", "muon"]
     lr: Positive
     backbone_lr: Positive
+    muon_lr: Positive
     momentum: Annotated[float, Field(ge=0, lt=1)]
     weight_decay: Amount
     schedule: Literal["cosine", "paper"]
@@ -84,6 +132,8 @@ class OptimizerOptions(Section):
 
 
 class AugmentOptions(Section):
+    """How training images are varied."""
+
     flip: Fraction
     flip_vertical: Fraction
     scale: Gain
@@ -102,6 +152,8 @@ class AugmentOptions(Section):
     mixup: Fraction
     cutout: Fraction
     multi_scale: Annotated[float, Field(ge=0, lt=1)]
+    copy_paste: Fraction
+    quad: bool
     box_transform: str | None
     min_visible: Fraction
     min_size: Amount
@@ -109,6 +161,8 @@ class AugmentOptions(Section):
 
 
 class Recipe(AugmentOptions, OptimizerOptions, NetworkOptions, SplitOptions):
+    """Every key of a run."""
+
     pretrained: Annotated[bool | str, Field(union_mode="left_to_right")]
     weights: str | None
     cfg: str | None
@@ -127,25 +181,40 @@ class Recipe(AugmentOptions, OptimizerOptions, NetworkOptions, SplitOptions):
     def grid(self) -> tuple[int, int]:
         return self.image_size // self.stride, self.image_size // self.stride
 
+    @property
+    def varying(self) -> list[str]:
+        """The keys that make batches differ from one square size."""
+        keys = {
+            "multi_scale": self.multi_scale > 0,
+            f"resize={self.resize}": self.resize in ("rectangle", "shortest"),
+            "stitcher=batch": self.stitcher == "batch",
+            "quad": self.quad,
+        }
+        return [key for key, is_on in keys.items() if is_on]
+
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
-        check_shape(self.backbone, self.image_size, self.stride)
-        varying = {
-            "multi_scale": self.multi_scale > 0,
-            "resize=rectangle": self.resize == "rectangle",
-            "stitcher=batch": self.stitcher == "batch",
-        }
-        for key, is_on in varying.items():
-            if is_on and self.backbone in FULLY_CONNECTED:
-                raise ValueError(
-                    f"{key} varies the input's size, but the fully connected layers of backbone="
-                    f"{self.backbone} fit one size only; use a timm backbone such as resnet18"
-                )
+        if self.varying and self.backbone in FULLY_CONNECTED:
+            raise ValueError(
+                f"{self.varying[0]} varies the input's size, but the fully connected layers of "
+                f"backbone={self.backbone} fit one size only; use a timm backbone such as resnet18"
+            )
+        if self.varying and self.cell_patches:
+            raise ValueError(f"{self.varying[0]} varies the input's size; set cell_patches=null")
         if self.cache_features and (self.backbone in FULLY_CONNECTED or self.box_transform):
             raise ValueError("cache_features needs a timm backbone, and no box_transform")
-        if self.resize == "stretch" and not self.enlarge:
-            raise ValueError("enlarge=false needs resize=letterbox or resize=rectangle")
+        if self.copy_paste and self.box_transform:
+            raise ValueError("copy_paste and box_transform can't be used together")
+        if self.stitcher != "none" and self.resize == "shortest":
+            raise ValueError("stitcher and resize=shortest both choose a batch's scale; use one")
         return self
+
+
+def choose(key: str, name: str, table: Mapping[str, T]) -> T:
+    """The entry of a table, such as the losses', that a key names."""
+    if name not in table:
+        raise InputError(f"{key} must be one of {', '.join(table)}; not {name!r}")
+    return table[name]
 
 
 def check_shape(backbone: str, image_size: int, stride: int) -> None:

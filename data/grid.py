@@ -19,6 +19,8 @@ from utils.boxes import area, cxcywh_to_xyxy, grouped_nms
 
 
 class Objects(NamedTuple):
+    """The objects of one image, or of a padded batch."""
+
     boxes: Tensor  # [N, 4] x1, y1, x2, y2 in 0..1
     labels: Tensor  # [N] class ids from 1; 0 is padding
     scores: Tensor  # [N]
@@ -61,9 +63,12 @@ def encode(
     entries = torch.nn.functional.pad(entries, (0, 0, 1, 0))  # [n, 1 + N, 5·B + C]
 
     # A maximum picks each cell's object: writing twice to one place is a race on CUDA.
-    numbers = torch.arange(1, count + 1, device=boxes.device) * (labels > 0)
-    winners = labels.new_zeros(n, grid[0] * grid[1]).scatter_reduce_(1, cells, numbers, "amax")
-    rows = winners + (1 + count) * torch.arange(n, device=boxes.device)[:, None]  # [n, cells]
+    # It is taken of floats, since Apple's GPUs have none for 64-bit integers.
+    numbers = torch.arange(1.0, count + 1, device=boxes.device) * (labels > 0)
+    winners = numbers.new_zeros(n, grid[0] * grid[1]).scatter_reduce_(1, cells, numbers, "amax")
+    rows = (
+        winners.long() + (1 + count) * torch.arange(n, device=boxes.device)[:, None]
+    )  # [n, cells]
     return entries.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, (n, *grid))
 
 

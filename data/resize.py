@@ -12,26 +12,37 @@ GREY = 114  # the padding
 
 
 class Resize(NamedTuple):
+    """The rule by which a photo of any size becomes an input."""
+
     size: int = 448
     stride: int = 64
-    resize: str = "stretch"  # or letterbox, or rectangle
+    resize: str = "stretch"  # or letterbox, rectangle or shortest
     enlarge: bool = True
+    shortest: int = 0  # the short side's length, unless the long one would then exceed `size`
 
     @classmethod
     def of(cls, options: NetworkOptions) -> "Resize":
-        return cls(options.image_size, options.stride, options.resize, options.enlarge)
+        """To `image_size`. `Resize(*options.input)` goes to the size that the backbone sees."""
+        return cls(options.image_size, options.stride, *options.input[2:])
+
+    @property
+    def varies(self) -> bool:
+        """Whether the input's shape follows the photo's."""
+        return self.resize in ("rectangle", "shortest")
 
     def scaled(self, sizes: np.ndarray) -> np.ndarray:
         """Images' widths and heights [..., 2] → the same after resizing."""
         if self.resize == "stretch":
             return np.full_like(sizes, self.size)
         scale = self.size / sizes.max(-1, keepdims=True)
+        if self.shortest:
+            scale = np.minimum(scale, self.shortest / sizes.min(-1, keepdims=True))
         scale = scale if self.enlarge else np.minimum(scale, 1)
         return np.maximum(1, np.round(sizes * scale)).astype(np.int64)
 
     def canvas(self, sizes: np.ndarray) -> np.ndarray:
         """[..., 2] → the input's width and height: a square, or the least the stride allows."""
-        if self.resize == "rectangle":
+        if self.varies:
             return -(-self.scaled(sizes) // self.stride) * self.stride
         return np.full_like(sizes, self.size)
 

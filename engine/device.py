@@ -6,18 +6,17 @@ import subprocess
 
 import torch
 
-from utils.memory import reuse_freed_memory
 from utils.messages import InputError, count, first_line, say
 
 CURE = "install the torch build for your card and driver from pytorch.org/get-started"
 
 
-def choose_device(name: str | torch.device | None = None) -> torch.device:
+def choose_device(name: str | torch.device | None = None, quiet: bool = False) -> torch.device:
     """The one named, or else CUDA, MPS or the CPU, in that order."""
     name = "auto" if name is None else str(name)
     if name == "auto":
-        fault = _cuda_fault()
-        if fault and _has_nvidia_card():
+        fault = _cuda_fault(_own_gpu(""))
+        if fault and not quiet and _has_nvidia_card():
             say(f"warning: there is an NVIDIA card, but {fault}; {CURE}")
         name = "cuda" if not fault else "mps" if torch.backends.mps.is_available() else "cpu"
     kind, _, index = (f"cuda:{name}" if name.isdecimal() else name).partition(":")
@@ -25,12 +24,10 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
         raise InputError(f"--device {name}: should be cuda, cuda:N, mps or cpu")
     if kind == "mps" and not torch.backends.mps.is_available():
         raise InputError("--device mps: this machine has none; try --device cpu")
-    if kind == "cpu":
-        reuse_freed_memory()
     if kind != "cuda":
         return torch.device(kind)
 
-    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK") or index or 0))
+    device = _own_gpu(index)
     if fault := _cuda_fault(device):
         raise InputError(f"--device {name}: {fault}; use --device cpu, or {CURE}")
     return device
@@ -58,12 +55,12 @@ def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, precision if reduced else None, enabled=reduced)
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    in_words = any(words in str(error) for words in ("out of memory", "can't allocate memory"))
-    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and in_words)
+def _own_gpu(index: str) -> torch.device:
+    """Each of torchrun's processes has its own, and must not even open another's."""
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK") or index or 0))
 
 
-def _cuda_fault(device: torch.device | str = "cuda") -> str | None:
+def _cuda_fault(device: torch.device) -> str | None:
     if not torch.cuda.is_available():
         return "torch can use no CUDA device"
     try:

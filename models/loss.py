@@ -9,6 +9,9 @@ from utils.boxes import cxcywh_to_xyxy, iou
 class GridLoss(nn.Module):
     """A loss between an output and a target, both [n, rows, cols, 5·B + C]."""
 
+    names: tuple[str, ...]  # of its terms
+    activation = "linear"  # what the network must end in; the loss gets the output before that
+
     def __init__(self, num_boxes: int = 2) -> None:
         super().__init__()
         self.num_boxes = num_boxes
@@ -32,7 +35,9 @@ class GridLoss(nn.Module):
 
 
 class YoloLoss(GridLoss):
-    """Equation 3. Its five terms are `xy`, `wh`, `object`, `no_object` and `class`."""
+    """Equation 3, with a term for each of its five lines."""
+
+    names = ("xy", "wh", "object", "no_object", "class")
 
     def __init__(
         self, num_boxes: int = 2, lambda_coord: float = 5, lambda_noobj: float = 0.5

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import torch
 from torch import Tensor, nn
 
 from utils.messages import InputError
@@ -68,7 +69,7 @@ class PaperNetwork(nn.Module):
             hidden = max(1, round(4096 * width))
             self.head.extend([nn.Linear(features, hidden), nn.LeakyReLU(0.1), nn.Dropout(0.5)])
             features = hidden
-        self.output = nn.Linear(features, cells * depth)
+        self.output = Output(features, cells * depth)
 
         # Under PyTorch's default, the signal fades away in 24 layers without batch norm.
         for module in [*self.backbone.modules(), *self.head]:
@@ -81,6 +82,14 @@ class PaperNetwork(nn.Module):
         refuse_other_sizes(images, self.image_size)
         features = self.backbone(2 * images - 1)  # [n, 1024, 7, 7]
         return self.output(self.head(features)).unflatten(1, self.shape)  # [n, 7, 7, 30]
+
+
+class Output(nn.Linear):
+    """The last layer stays in float32: bfloat16 would round a box's side to 2 pixels."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        with torch.autocast("cpu" if features.is_meta else features.device.type, enabled=False):
+            return super().forward(features.float())
 
 
 def refuse_other_sizes(images: Tensor, size: int) -> None:

@@ -1,94 +1,107 @@
 """`YOLOv1`: any of the networks, behind one constructor."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from configs.schema import FULLY_CONNECTED, check_shape
+from configs.schema import FULLY_CONNECTED, check_shape, choose
+from models.activation import ACTIVATIONS
+from models.backbones import Backbone, OwnBackbone
+from models.heads import HEADS, Network
 from models.io.darknet_cfg import DarknetNetwork
-from models.modern_loss import activate
 from models.paper import PaperNetwork
+from utils import user_code
 from utils.messages import InputError
 
 
 class YOLOv1(nn.Module):
     """Images [n, 3, H, W] in 0..1 → a grid [n, H/stride, W/stride, 5·B + C].
 
-    `backbone` is "paper" (Figure 3), "fast" (Fast YOLO) or a timm model's name. A timm backbone
-    is `pretrained` (True, False or a file) and gets a convolutional head. `activation` is
-    "linear", as in the paper and by default for its networks, or "sigmoid". The backbone
-    "darknet" is built from the text `darknet_cfg`. The other arguments are recipe keys.
+    `backbone` is "paper" (Figure 3) or "fast" (Fast YOLO), which are whole networks. Or it gets a
+    `head`, and is "dinov2-small" or a timm model's name, `pretrained` (True, False or a file); or
+    your own module, or its `file.py:name`. `activation` is by default "linear" for the paper's
+    networks, and else "sigmoid". The backbone "darknet" is built from the text `darknet_cfg`.
+    The other arguments are recipe keys.
     """
 
     def __init__(
         self,
         num_classes: int = 20,
         num_boxes: int = 2,
-        backbone: str = "paper",
+        backbone: str | nn.Module = "paper",
         *,
         pretrained: bool | str = True,
         image_size: int = 448,
         stride: int = 64,
         batch_norm: bool | None = None,
         width: float = 1.0,
+        head: str = "convolutional",
         head_width: int = 256,
+        blocks: Sequence[int] = (),
+        cell_patches: int | None = None,
         activation: str | None = None,
         darknet_cfg: str | None = None,
     ) -> None:
         super().__init__()
-        check_shape(backbone, image_size, stride)
-        self.activation = activation or ("linear" if backbone in FULLY_CONNECTED else "sigmoid")
-        if self.activation not in ("linear", "sigmoid"):
-            raise ValueError(f"activation must be 'linear' or 'sigmoid', not {activation!r}")
+        name = backbone if isinstance(backbone, str) else user_code.GIVEN_IN_PYTHON
+        check_shape(name, image_size, stride)
         self.num_boxes = num_boxes
         self.settings: dict[str, Any] = {  # all that rebuilds this model, saved with its weights
             "num_classes": num_classes,
             "num_boxes": num_boxes,
-            "backbone": backbone,
+            "backbone": name,
             "image_size": image_size,
             "stride": stride,
             "batch_norm": batch_norm,
             "width": width,
+            "head": head,
             "head_width": head_width,
-            "activation": self.activation,
+            "blocks": list(blocks),
+            "cell_patches": cell_patches,
             "darknet_cfg": darknet_cfg,
         }
 
         depth = 5 * num_boxes + num_classes
         self.network: Any  # has a .backbone, a .head and an .output layer
-        if backbone == "darknet":
+        if name in ("paper", "fast"):
+            fast = name == "fast"
+            batch_norm = fast if batch_norm is None else batch_norm
+            self.network = PaperNetwork(fast, depth, image_size, batch_norm, width)
+        elif name == "darknet":
             if darknet_cfg is None:
                 raise InputError("backbone=darknet comes with --weights FILE.weights")
             self.network = DarknetNetwork(darknet_cfg, depth, image_size)
-        elif backbone in FULLY_CONNECTED:
-            fast = backbone == "fast"
-            batch_norm = fast if batch_norm is None else batch_norm
-            self.network = PaperNetwork(fast, depth, image_size, batch_norm, width)
         else:
-            # Imported here because timm takes half a second to load.
-            from models.backbone import Backbone
-            from models.convolutional import ConvolutionalNetwork
+            features: Backbone | OwnBackbone
+            if user_code.is_user_code(name):
+                own = user_code.load("backbone", name) if isinstance(backbone, str) else backbone
+                features = OwnBackbone(own, image_size, stride)
+            else:
+                features = Backbone(name, pretrained, image_size, stride, blocks, cell_patches)
+            make_head, per_cell = choose("head", head, HEADS), stride // features.reduction
+            layers = make_head(features.channels, per_cell, head_width, num_boxes, depth)
+            self.network = Network(features, *layers)
 
-            features = Backbone(backbone, pretrained, image_size, stride)
-            self.network = ConvolutionalNetwork(features, depth, stride, head_width)
+        needed = getattr(self.network.output, "activation", None)
+        usual = "linear" if name in FULLY_CONNECTED else "sigmoid"
+        self.activation = self.settings["activation"] = activation or needed or usual
+        if needed not in (None, self.activation):
+            raise InputError(f"head={head} needs a loss that takes {needed}, such as loss={needed}")
         self._start_from_empty_cells(depth)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.activate(self.network(images))
 
     def activate(self, raw: Tensor) -> Tensor:
-        return (
-            activate(raw.float(), self.num_boxes) if self.activation == "sigmoid" else raw.float()
-        )
+        return ACTIVATIONS[self.activation].apply(raw.float(), self.num_boxes)
 
     @torch.no_grad()
     def _start_from_empty_cells(self, depth: int) -> None:
-        """Most cells are empty: a network that starts out saying so skips a violent first step."""
-        output = self.network.output
+        activation, output = choose("activation", self.activation, ACTIVATIONS), self.network.output
+        output.weight *= activation.gain
         boxes = output.bias.view(-1, depth)[:, : 5 * self.num_boxes].unflatten(1, (-1, 5))
-        if self.activation == "sigmoid":
-            boxes[..., 4] = -3.5
-        else:
-            output.weight *= 0.1
-            boxes[..., :4] = 0.5
+        for channel, value in enumerate(activation.start):
+            if value is not None:
+                boxes[..., channel] = value

@@ -14,6 +14,7 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("YOLOV1_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("HF_HUB_OFFLINE", "1")
+        patch.setenv("ORT_DISABLE_TELEMETRY", "1")
         patch.setenv("MPLBACKEND", "agg")
         yield
 

@@ -29,6 +29,13 @@ def free_memory(cgroups: Path = CGROUPS, membership: Path = Path("/proc/self/cgr
     return min(free)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch, cuBLAS and cuDNN each have words of their own for it."""
+    phrases = ("out of memory", "can't allocate memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
+    in_words = isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in phrases)
+    return in_words or isinstance(error, MemoryError)
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

@@ -35,7 +35,10 @@ def training_curves(history: Sequence[Mapping[str, Any]]) -> bytes:
             losses.plot(
                 epochs, [row[key] for row in history], ".-", label=key.removeprefix("loss_")
             )
-    losses.set(title="training loss", xlabel="epoch", ylim=0)
+    checked = [(row["epoch"], row["val_loss"]) for row in history if row.get("val_loss")]
+    if checked:
+        losses.plot(*zip(*checked, strict=True), "k.--", label="validation")
+    losses.set(title="loss", xlabel="epoch", ylim=0)
     losses.legend()
     scored = [row for row in history if row["map"] is not None]
     scores.plot([row["epoch"] for row in scored], [row["map"] for row in scored], ".-")

@@ -1,17 +1,13 @@
 """A user's own box-aware transform, called as Albumentations pipelines are."""
 
-import importlib
-import os
 import random
-import runpy
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from utils.messages import InputError, first_line
-
-GIVEN_IN_PYTHON = "given in Python"
+from utils import user_code
+from utils.messages import InputError
 
 
 class BoxTransform:
@@ -19,7 +15,9 @@ class BoxTransform:
 
     def __init__(self, source: str | Callable[..., Any]) -> None:
         self.source = source
-        self.function = _load(source) if isinstance(source, str) else source
+        self.function = (
+            user_code.load("box_transform", source) if isinstance(source, str) else source
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BoxTransform, (self.source,)  # a spawned worker loads the file for itself
@@ -46,22 +44,3 @@ class BoxTransform:
                 'Albumentations, use BboxParams("pascal_voc", label_fields=["labels"])'
             )
         return image, boxes.clip(0, np.tile(image.shape[1::-1], 2)), labels
-
-
-def _load(source: str) -> Callable[..., Any]:
-    if source == GIVEN_IN_PYTHON:
-        raise InputError("this run's box_transform was given in Python; pass it to train() again")
-    where, _, name = source.rpartition(":")
-    if not where or (where.endswith(".py") and not os.path.isfile(where)):
-        raise InputError(
-            f"box_transform={source}: should be an existing file.py:name or module:name"
-        )
-    try:
-        names = (
-            runpy.run_path(where) if where.endswith(".py") else vars(importlib.import_module(where))
-        )
-    except ImportError as error:
-        raise InputError(f"box_transform={source}: {first_line(error)}") from error
-    if not callable(names.get(name)):
-        raise InputError(f"box_transform={source}: {where} defines no transform called {name!r}")
-    return names[name]

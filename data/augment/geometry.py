@@ -87,10 +87,10 @@ def _sample_features(tiles: Tensor, points: Tensor) -> Tensor:
     x, y = (neighbours * inside).long().unbind(-1)
     tile = k * torch.arange(n, device=tiles.device).view(n, 1, 1, 1) + y // size * 2 + x // size
     rows = (tile * size + y % size) * size + x % size
-    sums = F.embedding_bag(
-        rows.view(-1, 4),
-        tiles.reshape(-1, channels),
-        per_sample_weights=weights.view(-1, 4).to(tiles.dtype),
-        mode="sum",
-    )
+    table, rows, weights = tiles.reshape(-1, channels), rows.view(-1, 4), weights.view(-1, 4)
+    if tiles.is_mps:  # which has no embedding_bag in torch 2.9
+        sums = (F.embedding(rows, table) * weights[..., None]).sum(1)
+    else:
+        weights = weights.to(table.dtype)
+        sums = F.embedding_bag(rows, table, per_sample_weights=weights, mode="sum")
     return sums.view(*points.shape[:3], channels).permute(0, 3, 1, 2).float()

@@ -23,6 +23,8 @@ class Tiles(NamedTuple):
 
 
 class Augmented(NamedTuple):
+    """The images that the network sees, with the objects that are left in them."""
+
     images: Tensor  # [n, 3, H, W] in 0..1
     boxes: Tensor  # [n, L·k·N, 4] in 0..1, in random order
     labels: Tensor  # [n, L·k·N], 0 for padding and for dropped boxes

@@ -12,11 +12,13 @@ import numpy as np
 
 
 class BatchRng(NamedTuple):
+    """The random numbers of a run of places in one epoch."""
+
     seed: int
     epoch: int
     start: int  # the first image's place
     number: int  # of places
-    each: int = 1  # images a place; Stitcher makes four out of one
+    each: int = 1  # images a place, where a loader makes several out of one
 
     def uniform(self, purpose: str, *shape: int) -> np.ndarray:
         """[images, *shape] in 0..1. Each `purpose` is a stream of its own."""

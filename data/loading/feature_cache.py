@@ -1,46 +1,91 @@
-"""A frozen backbone's output for each image, computed once and kept in the cache folder."""
+"""A frozen backbone's output for each image, in place of its pixels. It is computed only once."""
 
 import hashlib
 import io
-import json
-from collections.abc import Callable
+import zipfile
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from data.dataset import My_Dataset
-from data.reading.files import stamp
+from data.loading.image_cache import ImageCache, send
 from utils.files import cache_folder, write_whole
+from utils.messages import InputError
 
 
-class FeatureCache:
-    """`features(dataset, i)` is float16 [h, w, C], in place of the image's pixels."""
+class FeatureCache(ImageCache):
+    """Holds float16 [h, w, C] for each image. Files in the cache folder keep them between runs."""
 
-    def __init__(self, backbone: nn.Module, run: Callable[[Tensor], Tensor], size: int) -> None:
-        """`run` takes uint8 images [n, H, W, 3] through `backbone`."""
-        self.run = run
-        self.shape = tuple(self._compute(np.zeros((size, size, 3), dtype=np.uint8)).shape)
-        weights = hashlib.sha256(str(self.shape).encode())
+    holds, dtype = "features", torch.float16
+
+    def __init__(
+        self,
+        dataset: My_Dataset,
+        device: torch.device,
+        place: str,
+        workers: int | str,
+        backbone: nn.Module,
+        precision: torch.dtype,
+    ) -> None:
+        super().__init__(dataset, device, place, workers)
+        self.backbone, self.precision = backbone, precision
+        self.batch_size = 4 if device.type == "cpu" else 32
+        blank = self._compute(np.zeros((1, *self.shape[1:]), dtype=np.uint8))
+        self.shape = (len(dataset), *blank.shape[1:])
+        made_by = hashlib.sha256(repr((blank.shape, backbone, precision)).encode())
         for tensor in backbone.state_dict().values():
-            weights.update(tensor.cpu().numpy().tobytes())
-        self.folder = cache_folder() / "features" / weights.hexdigest()[:16]
+            made_by.update(tensor.cpu().numpy().tobytes())
+        self.folder = cache_folder() / "features" / made_by.hexdigest()[:16]
 
-    def __call__(self, dataset: My_Dataset, index: int) -> np.ndarray:
-        file, fit = dataset.annotations.image(index), dataset.fit
-        key = json.dumps([file, stamp(file.path), fit.size, fit.resize == "stretch", fit.enlarge])
-        path = self.folder / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.npy"
-        with suppress(OSError, ValueError, EOFError):
-            return np.load(path)
-        features = self._compute(fit.apply(dataset.read_image(index)))
-        with suppress(OSError):  # without the file, the next run is only slower
-            self.folder.mkdir(parents=True, exist_ok=True)
-            buffer = io.BytesIO()
-            np.save(buffer, features)
-            write_whole(path, buffer.getbuffer())
-        return features
+    def _entries(
+        self, images: Iterable[tuple[int, np.ndarray]]
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        if self.place == "none":
+            raise InputError(f"cache_features needs {self.bytes / 1e9:.1f} GB in a cache")
+        missing: dict[int, np.ndarray] = {}
+        for row, image in images:
+            if (features := self._read(image)) is not None:
+                yield row, features
+                continue
+            missing[row] = image
+            if len(missing) == self.batch_size:
+                yield from self._made(missing)
+                missing = {}
+        yield from self._made(missing) if missing else ()
+
+    def _made(self, images: dict[int, np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
+        batch = np.stack(list(images.values()))
+        # Always a full batch: another size might take another kernel, which rounds otherwise.
+        computed = self._compute(np.resize(batch, (self.batch_size, *batch.shape[1:])))
+        for (row, image), features in zip(images.items(), computed, strict=False):
+            with suppress(OSError):  # without the file, the next run is only slower
+                self.folder.mkdir(parents=True, exist_ok=True)
+                buffer = io.BytesIO()
+                np.savez(buffer, features=features)
+                write_whole(self._file(image), buffer.getbuffer())
+            yield row, features
+
+    def _read(self, image: np.ndarray) -> np.ndarray | None:
+        """None if there is no file, or its checksum shows that it is damaged."""
+        try:
+            with zipfile.ZipFile(self._file(image)) as archive:
+                features = np.load(io.BytesIO(archive.read("features.npy")))
+        except Exception:  # a damaged archive can raise nearly anything
+            return None
+        return features if features.shape == self.shape[1:] and features.any() else None
+
+    def _file(self, image: np.ndarray) -> Path:
+        """Named for the pixels, so a dataset may move, and an edited photo is always seen."""
+        return self.folder / f"{hashlib.sha256(image.data).hexdigest()[:24]}.npz"
 
     @torch.no_grad()
-    def _compute(self, image: np.ndarray) -> np.ndarray:
-        return self.run(torch.from_numpy(image)[None])[0].permute(1, 2, 0).half().cpu().numpy()
+    def _compute(self, images: np.ndarray) -> np.ndarray:
+        """uint8 [n, H, W, 3] → [n, h, w, C], with one wait for the device."""
+        inputs = send(torch.from_numpy(images), self.device).permute(0, 3, 1, 2) / 255
+        reduced = self.precision != torch.float32
+        with torch.autocast(self.device.type, self.precision if reduced else None, reduced):
+            return self.backbone(inputs).permute(0, 2, 3, 1).half().contiguous().cpu().numpy()

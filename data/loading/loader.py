@@ -1,8 +1,8 @@
 """The path of a training batch: sample, load, augment, encode."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +19,8 @@ from data.loading.workers import Request
 
 
 class Batch(NamedTuple):
+    """What one step learns from."""
+
     images: Tensor  # [n, 3, H, W] in 0..1
     targets: Tensor  # [n, H/stride, W/stride, 5·B + C]
     boxes: Tensor  # [n, N, 4] in 0..1
@@ -40,75 +42,79 @@ class TrainLoader:
         self.reduction = self.fit.size // cache.shape[1]
         self.canvases = self.fit.canvas(self.annotations.sizes)
         self.prepare: Callable[..., Batch] = self._prepare  # torch.compile may replace it
+        # Further steps, before the augmentation (given the images' rows) and after it.
+        self.before: list[Callable[[Tiles, np.ndarray, BatchRng], Tiles]] = []
+        self.after: list[Callable[[Batch, BatchRng], Batch]] = []
 
     def epoch(
-        self,
-        epoch: int,
-        first_step: int = 0,
-        ap: Sequence[float | None] = (),
-        stitch: Callable[[], bool] = lambda: False,
-    ) -> Iterator[Batch]:
-        """`ap` steers the image weights, and `stitch` is asked before each batch."""
+        self, epoch: int, first_step: int = 0, ap: Sequence[float | None] = ()
+    ) -> Generator[Batch, None, None]:
+        """`ap` steers the image weights."""
         order = self.order(epoch, ap)
         steps = range(first_step, self.steps)
         requests = (self._request(order[step], self._rng(epoch, step)) for step in steps)
-        loaded: Any = self.cache.load(requests)
-        with closing(loaded):
+        with closing(self.cache.load(requests)) as loaded:
             for step, tiles in zip(steps, loaded, strict=True):
-                yield self._augment(tiles, order[step], epoch, step, stitch())
+                rows, rng = order[step], self._rng(epoch, step)
+                for change in self.before:
+                    tiles = change(tiles, rows[self.own], rng)
+                batch = self._augment(tiles, rows, rng, step)
+                for finish in self.after:
+                    batch = finish(batch, rng)
+                yield batch
 
     def order(self, epoch: int, ap: Sequence[float | None] = ()) -> np.ndarray:
         """[steps, batch size] the images of an epoch, over all processes."""
-        recipe = self.recipe
-        weights = shapes = None
-        if recipe.image_weights:
+        weights = None
+        if self.recipe.image_weights:
             ap = ap or [0] * len(self.annotations.classes)
             weights = image_weights(self.annotations.take(self.rows), ap)
-        if recipe.resize == "rectangle":
-            shapes = self.canvases[self.rows]
-        return epoch_order(self.rows, self.batch_size, recipe.seed, epoch, weights, shapes)
+        shapes = self.canvases[self.rows] if self.fit.varies else None
+        return epoch_order(self.rows, self.batch_size, self.recipe.seed, epoch, weights, shapes)
 
     def _rng(self, epoch: int, step: int) -> BatchRng:
-        return BatchRng(
-            self.recipe.seed, epoch, step * self.batch_size + self.own.start, len(self.own)
-        )
+        start = step * self.batch_size + self.own.start
+        return BatchRng(self.recipe.seed, epoch, start, len(self.own))
 
     def _mosaic(self, epoch: int) -> float:
-        off = min(self.recipe.mosaic_off_epochs, self.recipe.epochs // 2)
-        return self.recipe.mosaic if epoch < self.recipe.epochs - off else 0
+        epochs = int(self.recipe.epochs)
+        off = min(self.recipe.mosaic_off_epochs, epochs // 2)
+        return self.recipe.mosaic if epoch < epochs - off else 0
 
     def _request(self, batch: np.ndarray, rng: BatchRng) -> Request:
-        """[n, L, k]: each image first, then random partners for mosaic, mixup and Stitcher."""
-        layers, mosaic = 2 if self.recipe.mixup else 1, self._mosaic(rng.epoch)
-        stitcher = self.recipe.stitcher != "none"
-        k = 4 if mosaic or stitcher else 1
+        """[n, L, k]: each image first, then random partners for mosaic and mixup."""
+        shown = self._shown(rng)
+        _, layers, k = shown.shape
         rows = self.rows[rng.integers(len(self.rows), "partners", layers, 4)][..., :k]
         seeds = rng.integers(2**31, "box transform", layers, 4)[..., :k]
         rows[:, 0, 0] = batch[self.own]
+        # Partners that won't show repeat the image, which saves decoding them.
+        return Request(*(np.where(shown, part, part[:, :1, :1]) for part in (rows, seeds)))
 
-        if not stitcher:  # partners that won't show repeat the image, which saves decoding them
-            shows = is_mosaic(rng, layers, mosaic)[..., None] | (np.arange(k) == 0)
-            shows[:, 1:] &= is_mixed(rng, self.recipe.mixup)[:, None, None]
-            rows, seeds = (np.where(shows, part, part[:, :1, :1]) for part in (rows, seeds))
-        return Request(rows, seeds)
+    def _shown(self, rng: BatchRng) -> np.ndarray:
+        """[n, L, k]: which of the tiles that an image can be made from will show."""
+        layers, mosaic = 2 if self.recipe.mixup else 1, self._mosaic(rng.epoch)
+        is_first = np.arange(4 if mosaic else 1) == 0
+        shown = is_mosaic(rng, layers, mosaic)[..., None] | is_first
+        shown[:, 1:] &= is_mixed(rng, self.recipe.mixup)[:, None, None]
+        return shown
 
-    def _augment(
-        self, tiles: Tiles, batch: np.ndarray, epoch: int, step: int, stitch: bool
-    ) -> Batch:
-        recipe, rng = self.recipe, self._rng(epoch, step)
-        canvas = np.full(2, self.fit.size) if stitch else self.canvases[batch].max(axis=0)
-        change = BatchRng(recipe.seed, epoch, step, 1).within(recipe.multi_scale, "size").item()
-        cells = max(1, round(self.fit.size * (1 + change) / self.fit.stride))
-        mosaic = self._mosaic(epoch)
-        if stitch and recipe.stitcher == "batch":
-            tiles = Tiles(*(part.transpose(1, 2).flatten(0, 1)[:, :, None] for part in tiles))
-            rng, cells, mosaic, stitch = rng._replace(each=4), -(-cells // 2), 0, False
-
+    def _augment(self, tiles: Tiles, batch: np.ndarray, rng: BatchRng, step: int) -> Batch:
+        cells = self._cells(rng.epoch, step)
+        canvas = self.canvases[batch].max(axis=0)
         width, height = (-(-canvas * cells // self.fit.size) * self.fit.stride).tolist()
-        view = View((height, width), cells * self.fit.stride, mosaic, stitch)
-        params = AugmentParams(
-            *(send(part, self.cache.device) for part in draw_params(recipe, rng, view))
-        )
+        view = View((height, width), cells * self.fit.stride, self._mosaic(rng.epoch))
+        return self._warp(tiles, rng, view)
+
+    def _cells(self, epoch: int, step: int) -> int:
+        """The grid's long side in this batch, which `multi_scale` varies."""
+        rng = BatchRng(self.recipe.seed, epoch, step, 1)
+        change = rng.within(self.recipe.multi_scale, "size").item()
+        return max(1, round(self.fit.size * (1 + change) / self.fit.stride))
+
+    def _warp(self, tiles: Tiles, rng: BatchRng, view: View) -> Batch:
+        drawn = draw_params(self.recipe, rng, view)
+        params = AugmentParams(*(send(part, self.cache.device) for part in drawn))
         return self.prepare(tiles, params, view.shape)
 
     def _prepare(self, tiles: Tiles, params: AugmentParams, shape: tuple[int, int]) -> Batch:

@@ -1,7 +1,7 @@
 """Loading without a cache: worker processes decode and resize a few batches ahead."""
 
 import signal
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from typing import NamedTuple
 
 import cv2
@@ -15,17 +15,26 @@ from data.dataset import My_Dataset
 from data.resize import GREY
 from utils.messages import InputError, say
 
+GRACE_SECONDS = 60
+
 
 class Request(NamedTuple):
+    """The images that one batch is made from."""
+
     rows: np.ndarray  # images, in any shape
     seeds: np.ndarray | None = None  # of the same shape, for a box transform
 
 
 def decode_ahead(
-    dataset: My_Dataset, requests: Iterable[Request], workers: int, transform: BoxTransform | None
-) -> Iterator[Tiles]:
+    dataset: My_Dataset,
+    requests: Iterable[Request],
+    workers: int,
+    transform: BoxTransform | None,
+    checked: bool,
+) -> Generator[Tiles, None, None]:
+    """An image that can't be read is an error if all were `checked`, and else comes out blank."""
     loader = DataLoader(
-        _Decoder(dataset, transform),
+        _Decoder(dataset, transform, checked),
         batch_size=None,
         sampler=requests,
         num_workers=workers,
@@ -39,13 +48,18 @@ def decode_ahead(
 
 
 def _start_worker(_: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the trainer's to handle
+    # Ctrl-C, and a scheduler's SIGTERM, reach every process. The trainer needs time to save.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if hasattr(signal, "alarm"):
+        signal.signal(signal.SIGTERM, lambda *_: signal.alarm(GRACE_SECONDS))
     cv2.setNumThreads(0)
 
 
 class _Decoder(Dataset[Tiles | InputError]):
-    def __init__(self, dataset: My_Dataset, transform: BoxTransform | None) -> None:
-        self.dataset, self.transform = dataset, transform
+    """Answers a whole request in one worker."""
+
+    def __init__(self, dataset: My_Dataset, transform: BoxTransform | None, checked: bool) -> None:
+        self.dataset, self.transform, self.checked = dataset, transform, checked
         self.most_objects = int(np.diff(dataset.annotations.offsets).max(initial=1))
 
     def __getitem__(self, request: Request) -> Tiles | InputError:
@@ -72,6 +86,8 @@ class _Decoder(Dataset[Tiles | InputError]):
         try:
             image = self.dataset.read_image(row)
         except InputError as error:
+            if self.checked:
+                raise InputError(f"{error}, though it was read when this run began") from error
             say(f"warning: {error}")
             return np.full((fit.size, fit.size, 3), GREY, np.uint8), boxes, 0 * labels, np.zeros(4)
         if self.transform:

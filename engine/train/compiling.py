@@ -1,11 +1,11 @@
 """`torch.compile` and CUDA graphs, where they repay the wait. Without them a run is only slower."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from data.loading.loader import TrainLoader
+from data.loading.loader import Batch, TrainLoader
 from engine.train.step import TrainStep
 from utils.messages import first_line, say
 
@@ -13,33 +13,44 @@ from utils.messages import first_line, say
 IMAGES_TO_REPAY = 400_000
 
 
-def compile_step(train_step: TrainStep, loader: TrainLoader) -> None:
-    recipe, on_cuda = train_step.recipe, train_step.device.type == "cuda"
-    static = not (recipe.multi_scale or recipe.resize == "rectangle" or recipe.stitcher == "batch")
+def compile_step(step: TrainStep, loader: TrainLoader) -> None:
+    recipe, on_cuda = step.recipe, step.device.type == "cuda"
+    static = set(recipe.varying) <= {"quad"}
     if on_cuda:
         torch.backends.cudnn.benchmark = static
-    repays = on_cuda and static and recipe.epochs * len(loader.rows) >= IMAGES_TO_REPAY
+    repays = on_cuda and static and int(recipe.epochs) * len(loader.rows) >= IMAGES_TO_REPAY
     if not (repays if recipe.compile == "auto" else recipe.compile):
         return
     say("compiling: the first step takes a minute or so")
-    # A graph's replay overwrites its last outputs, which accumulating still needs.
-    graphs = on_cuda and static and recipe.accumulate == 1 and train_step.distributed.size == 1
-    loader.prepare = _compiled(loader.prepare, None)
-    train_step.losses = _compiled(train_step.losses, "reduce-overhead" if graphs else None)
+    fused = torch.compile(step.eager_losses)
+    graphed = torch.compile(step.eager_losses, mode="reduce-overhead")
+    eager_prepare, fused_prepare = loader.prepare, torch.compile(loader.prepare)
 
+    def losses(batch: Batch) -> Tensor:
+        # A graph's replay overwrites its last outputs, which accumulating still needs.
+        if on_cuda and static and step.accumulate == 1 and step.distributed.size == 1:
+            torch.compiler.cudagraph_mark_step_begin()
+            return graphed(batch)
+        return fused(batch)
 
-def _compiled(function: Callable[..., Any], mode: str | None) -> Callable[..., Any]:
-    current = torch.compile(function, mode=mode)
-
-    def call(*arguments: Any) -> Any:
-        nonlocal current
+    def prepare(*arguments: Any) -> Batch:
         try:
-            if mode:
-                torch.compiler.cudagraph_mark_step_begin()
-            return current(*arguments)
+            return fused_prepare(*arguments)
         except torch._dynamo.exc.TorchDynamoException as error:  # as when there is no compiler
-            say(f"warning: going on without torch.compile: {first_line(error)}")
-            current = function
-            return function(*arguments)
+            go_eager(step, error)
+            loader.prepare = eager_prepare
+            return eager_prepare(*arguments)
 
-    return call
+    step.losses, loader.prepare = losses, prepare
+
+
+def go_eager(step: TrainStep, error: Exception) -> bool:
+    """After a failure: whether the step was compiled, and so is worth another try without.
+
+    The backward pass is only compiled when it first runs, and may then raise anything.
+    """
+    if step.losses == step.eager_losses:
+        return False
+    say(f"warning: going on without torch.compile: {first_line(error)}")
+    step.losses = step.eager_losses
+    return True

@@ -1,4 +1,4 @@
-"""The processes that torchrun starts. Without it, the team is one process and all this is free."""
+"""The processes that torchrun starts. Without it there is one, and all this is free."""
 
 import os
 from collections.abc import Iterator
@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 
 class Distributed:
+    """This process's rank, and what it shares with the others."""
+
     def __init__(self) -> None:
         self.rank, self.size = 0, 1
         self._host: Any = None  # a group on the CPU, for messages that must not wait for a GPU
@@ -44,7 +46,7 @@ class Distributed:
         return DistributedDataParallel(network) if self.size > 1 else network
 
     def syncing(self, network: Any, sync: bool) -> AbstractContextManager[Any]:
-        """Gradients are averaged over the team only where `sync` is true."""
+        """Gradients are averaged over the processes only where `sync` is true."""
         return network.no_sync() if self.size > 1 and not sync else nullcontext()
 
     def sum(self, tensor: Tensor) -> Tensor:

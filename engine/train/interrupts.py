@@ -9,6 +9,8 @@ SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Interrupts:
+    """While it is entered, a first signal is only noted."""
+
     def __init__(self) -> None:
         self.received = 0  # a signal's number
         self._when = 0.0

@@ -1,16 +1,18 @@
-"""The optimiser, its learning rate over time, and the running average of the weights."""
+"""The optimiser, and its learning rate over time."""
 
-import copy
 import math
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from configs.schema import OptimizerOptions
+from engine.train.muon import Muon
 from models.yolo import YOLOv1
 
 
-def make_optimizer(model: YOLOv1, options: OptimizerOptions) -> torch.optim.Optimizer:
+def make_optimizer(
+    model: YOLOv1, options: OptimizerOptions, precision: torch.dtype
+) -> torch.optim.Optimizer:
     """A group's `lr_scale` multiplies the schedule's rate. Biases and norms do not decay."""
     trained = [p for p in model.parameters() if p.requires_grad]
     backbone = set(model.network.backbone.parameters())
@@ -23,9 +25,21 @@ def make_optimizer(model: YOLOv1, options: OptimizerOptions) -> torch.optim.Opti
         for is_backbone in (True, False)
         for decays in (True, False)
     ]
-    if options.optimizer == "sgd":
-        return torch.optim.SGD(groups, options.lr, options.momentum, fused=True)
-    return torch.optim.AdamW(groups, options.lr, (options.momentum, 0.999), fused=True)
+    betas = options.momentum, 0.999
+    if options.optimizer == "adamw":
+        return torch.optim.AdamW(groups, options.lr, betas, fused=True)
+    if options.optimizer == "muon":
+        return Muon(groups, model.network.head, options.muon_lr, betas, precision)
+    sgd = torch.optim.SGD(groups, options.lr, options.momentum, fused=True)
+    start_momentum(sgd)
+    return sgd
+
+
+def start_momentum(optimizer: torch.optim.Optimizer) -> None:
+    """Fused SGD leaves its momentum uninitialised if float16's scaler skips the first step."""
+    for group in optimizer.param_groups:
+        for weight in group["params"] if group.get("momentum") else []:
+            optimizer.state[weight].setdefault("momentum_buffer", torch.zeros_like(weight))
 
 
 def learning_rate(options: OptimizerOptions, step: int, steps: int) -> float:
@@ -46,22 +60,3 @@ def freeze(model: YOLOv1, options: OptimizerOptions) -> None:
     for module in model.modules() if options.freeze_batch_norm else []:
         if isinstance(module, nn.BatchNorm2d):
             module.eval()
-
-
-class ModelEMA:
-    """An exponential moving average of a model's weights, which scores better than they do."""
-
-    def __init__(self, model: YOLOv1, decay: float) -> None:
-        self.model = copy.deepcopy(model).eval()
-        self.decay = decay
-        self._averages, self._sources = _changing(self.model), _changing(model)
-
-    @torch.no_grad()
-    def update(self, step: int) -> None:
-        decay = min(self.decay, (1 + step) / (10 + step))  # soon forgets the random start
-        torch._foreach_lerp_(self._averages, self._sources, 1 - decay)
-
-
-def _changing(model: nn.Module) -> list[Tensor]:
-    trained = [p for p in model.parameters() if p.requires_grad]
-    return [*trained, *(buffer for buffer in model.buffers() if buffer.is_floating_point())]

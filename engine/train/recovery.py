@@ -1,4 +1,4 @@
-"""When training stops early: keeping the last whole step, and never a broken one."""
+"""When a step fails: trying it another way, keeping the last whole step, never a broken one."""
 
 import shlex
 from collections.abc import Callable, Iterator
@@ -7,38 +7,80 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from engine.device import is_out_of_memory
+from configs.schema import Recipe
+from data.loading.loader import Batch
+from engine.train.compiling import go_eager
 from engine.train.run import Run
 from engine.train.step import TrainStep
+from utils.memory import is_out_of_memory
 from utils.messages import InputError, say
 
 CHECK_EVERY = 50  # steps; on a GPU, looking at the loss means waiting for it
 
 
 class Diverged(InputError):
-    pass
+    """The loss or the weights are no longer finite."""
 
 
-class Recovery:
-    def __init__(self, train_step: TrainStep, run: Run, save: Callable[[], None]) -> None:
-        self.train_step, self.run, self.save = train_step, run, save
+class Gradient:
+    """A step's gradient, tried again in smaller parts or without the compiler if that can help."""
+
+    def __init__(self, train_step: TrainStep) -> None:
+        self.train_step = train_step
         self.is_whole = True  # the state in memory is that of a whole step
         self._buffers = list(train_step.model.buffers())
         self._before = [buffer.clone() for buffer in self._buffers]
-        self._first_bad_step = torch.zeros((), dtype=torch.int64, device=train_step.device)
-        self._step = 0
 
-    @contextmanager
-    def undoable(self) -> Iterator[None]:
+    def gradient(self, batch: Batch, share: float = 1) -> Tensor:
         """A forward pass changes batch norm's statistics; if its step fails, they are put back."""
         _copy(self._before, self._buffers)
-        try:
-            yield
-        except BaseException:
-            self.is_whole = False
-            _copy(self._buffers, self._before)
-            self.is_whole = True
-            raise
+        while True:
+            try:
+                return self.train_step.gradient(batch, share)
+            except BaseException as error:
+                self._undo()
+                if not (isinstance(error, Exception) and self._mend(error, len(batch.images))):
+                    raise
+
+    def rehearse(self, batch: Batch) -> None:
+        """Take the device memory that steps will need, and change nothing."""
+        trained = [p for p in self.train_step.model.parameters() if p.requires_grad]
+        moments = [torch.empty_like(weight) for weight in 2 * trained]  # the optimiser's
+        self.gradient(batch)
+        self._undo()
+        del moments  # torch keeps what was freed, so the driver no longer counts it as free
+
+    def _undo(self) -> None:
+        self.is_whole = False
+        self.train_step.optimizer.zero_grad()
+        _copy(self._buffers, self._before)
+        self.is_whole = True
+
+    def _mend(self, error: Exception, images: int) -> bool:
+        step = self.train_step
+        if "more than 1 value per channel" in str(error):
+            raise InputError(
+                "batch norm can't train on one image at a time with features this coarse; "
+                "raise --batch-size or image_size, or --set freeze_batch_norm=true"
+            ) from error
+        if not is_out_of_memory(error):
+            return go_eager(step, error)
+        # The other processes may be waiting for this one's gradient.
+        if 2 * step.accumulate > images or step.distributed.size > 1:
+            return False
+        step.accumulate *= 2
+        say(f"out of memory; going on with accumulate={step.accumulate}, the same batch in parts")
+        return True
+
+
+class Recovery(Gradient):
+    """Also watches the loss, and saves the last whole step when training stops early."""
+
+    def __init__(self, train_step: TrainStep, run: Run, save: Callable[[], None]) -> None:
+        super().__init__(train_step)
+        self.run, self.save = run, save
+        self._first_bad_step = torch.zeros((), dtype=torch.int64, device=train_step.device)
+        self._step = 0
 
     @contextmanager
     def indivisible(self) -> Iterator[None]:
@@ -67,15 +109,8 @@ class Recovery:
             yield
         except Diverged:
             raise
-        except BaseException as error:
+        except BaseException:
             self._save_what_is_whole()
-            if is_out_of_memory(error):
-                recipe = self.train_step.recipe
-                size = int(recipe.batch_size)
-                raise InputError(
-                    f"out of memory at batch size {size}; try --batch-size {max(1, size // 2)}, or "
-                    f"keep the batch and add --set accumulate={2 * recipe.accumulate}"
-                ) from error
             raise
 
     def _save_what_is_whole(self) -> None:
@@ -102,6 +137,20 @@ class Recovery:
             f"the loss turned nan at step {step}; try {cure}. "
             f"{self.run.last} is the last good checkpoint"
         )
+
+
+@contextmanager
+def explaining_out_of_memory(recipe: Recipe) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        size = int(recipe.batch_size)
+        raise InputError(
+            f"out of memory at batch size {size}; try --batch-size {max(1, size // 2)}, "
+            f"--set accumulate={2 * recipe.accumulate}, --set cache=disk or a smaller image_size"
+        ) from error
 
 
 def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:

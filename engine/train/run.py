@@ -5,7 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -49,28 +49,28 @@ class Run:
         return f"python {script}"
 
     def refuse_if_taken(self) -> None:
-        if self.last.exists() or self.best.exists():
+        if self._writes and (self.last.exists() or self.best.exists()):
             raise InputError(
                 f"--out {self.folder}: already holds a run; "
                 f"go on with --resume {self.folder}, or choose another folder"
             )
 
     @contextmanager
-    def opened(self, recipe: Recipe, resuming: bool) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Hold the folder against a second training. The lock goes with the process."""
-        if not self._writes:
-            yield
-            return
         try:
-            lock = FileLock(self.folder / ".lock").acquire(timeout=0)
+            lock = FileLock(self.folder / ".lock").acquire(timeout=0) if self._writes else None
         except Timeout as error:
             raise InputError(
                 f"{self.folder}: another training is using it; "
                 "choose another --out, or --resume when that one has stopped"
             ) from error
-        with lock:
-            if not resuming:
-                self.refuse_if_taken()
+        with lock or nullcontext():
+            yield
+
+    @contextmanager
+    def opened(self, recipe: Recipe) -> Iterator[None]:
+        if self._writes:
             for leftover in self.folder.glob(".*.partial"):  # of a killed run
                 leftover.unlink()
             if recipe.tensorboard:
@@ -79,11 +79,8 @@ class Run:
 
                 self._board = SummaryWriter(self.folder / "tensorboard")
             write_whole(self.folder / "config.yaml", dump_recipe(recipe))
-            try:
-                yield
-            finally:
-                if self._board:
-                    self._board.close()
+        with self._board or nullcontext():
+            yield
 
     def save_last(self, checkpoint: dict[str, Any]) -> None:
         if self._writes:
@@ -116,7 +113,7 @@ class Run:
         from utils.plots import training_curves
 
         table = io.StringIO()
-        writer = csv.DictWriter(table, history[0], lineterminator="\n")
+        writer = csv.DictWriter(table, history[-1], lineterminator="\n")
         writer.writeheader()
         writer.writerows(history)
         files = {"metrics.csv": table.getvalue().encode(), "curves.png": training_curves(history)}

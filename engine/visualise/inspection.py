@@ -1,5 +1,6 @@
 """`draw_boxes.py`'s work: each image's labels beside the target that the network gets."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,8 +13,9 @@ from data.annotations import Annotations
 from data.augment.box_transform import BoxTransform
 from data.dataset import My_Dataset
 from data.loading.image_cache import ImageCache
-from data.loading.loader import TrainLoader
+from data.loading.scales import StitchingLoader
 from data.resize import Resize
+from engine.train.setup.data import new_loader
 from engine.visualise.pictures import draw_labels, target_picture
 from utils.draw_grid import sheet
 from utils.messages import InputError, count, say
@@ -74,10 +76,12 @@ def _plain(dataset: My_Dataset, seed: int) -> Iterator[Sample]:
 
 
 def _augmented(dataset: My_Dataset, recipe: Recipe) -> Iterator[Sample]:
-    """The trainer's own batches, of one image. With Stitcher on, every other one is stitched."""
+    """The trainer's own batches. With Stitcher on, every other one is stitched."""
     transform = BoxTransform(recipe.box_transform) if recipe.box_transform else None
     cache = ImageCache(dataset, torch.device("cpu"), workers=0, transform=transform)
-    loader = TrainLoader(cache, recipe, batch_size=1)
-    turns = (recipe.stitcher != "none" and step % 2 == 0 for step in range(loader.steps))
-    for (row,), batch in zip(loader.order(0), loader.epoch(0, stitch=turns.__next__), strict=True):
-        yield row, *(part[0] for part in batch)  # type: ignore[misc]
+    size = 4 if recipe.quad else 2 if recipe.copy_paste else 1  # these need batch mates
+    loader = new_loader(cache, recipe.model_copy(update={"batch_size": size, "epochs": 1}))
+    if isinstance(loader, StitchingLoader):
+        loader.stitch = itertools.cycle([True, False]).__next__
+    for rows, batch in zip(loader.order(0), loader.epoch(0), strict=True):
+        yield from zip(rows[:1] if recipe.quad else rows, *batch, strict=False)

@@ -3,46 +3,72 @@
 import json
 import pickle
 import zipfile
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import safetensors
 import safetensors.torch
 import torch
-from torch import Tensor
+from pydantic import Field, TypeAdapter, ValidationError
+from torch import Tensor, nn
 
+from configs.recipes import explain
+from configs.schema import NetworkOptions
 from models.yolo import YOLOv1
-from utils.files import write_whole
+from utils.files import PathLike, write_whole
 from utils.messages import InputError, first_line
+from utils.user_code import is_user_code
 
-VERSION = 1
-DESCRIBED = ("classes", "settings", "resize", "enlarge", "hub_backbone", "conf", "provenance")
+VERSION = 2
+ADDED_IN_2: dict[str, Any] = {"head": "convolutional", "blocks": [], "cell_patches": None}
+RESIZE_KEYS = ("resize", "enlarge", "short_sides", "tile")
 BACKBONE = "network.backbone.model."
 
 
+class Settings(NetworkOptions):
+    """What a file may say of its network: the recipe's keys, and those that training works out."""
+
+    num_classes: int
+    activation: str
+    darknet_cfg: str | None
+
+
 @dataclass
-class Weights:
-    state: dict[str, Tensor]
+class Description:
+    """All that a weight file holds beside its tensors."""
+
     classes: list[str]
     settings: dict[str, Any]  # YOLOv1's arguments
     resize: str = "stretch"
     enlarge: bool = True
-    hub_backbone: dict[str, str] | None = None  # "repository" and "sha256", if `state` lacks it
-    conf: float | None = None  # the threshold with the best F1 on the validation images
+    short_sides: list[int] = field(default_factory=list)
+    tile: int | None = None
+    hub_backbone: dict[str, str] | None = None  # "repository" and "sha256", if the file lacks it
+    conf: Annotated[float, Field(ge=0, le=1)] | None = None  # the best F1's, on validation images
     provenance: dict[str, Any] | None = None  # which images trained and validated these weights
+    trained_by: dict[str, Any] | None = None  # recipe keys, for a run that starts from them
+
+
+class Weights(Description):
+    """A network's tensors, and their description."""
+
+    def __init__(self, state: dict[str, Tensor], *described: Any, **by_name: Any) -> None:
+        super().__init__(*described, **by_name)
+        self.state = state
 
     @property
-    def input(self) -> tuple[int, int, str, bool]:
-        """`Resize`'s arguments: photos go straight to the size that the backbone sees."""
-        size, stride = self.settings["image_size"], self.settings["stride"]
-        seen = self.settings.get("backbone_size") or size
-        return seen, stride * seen // size, self.resize, self.enlarge
+    def options(self) -> Settings:
+        return Settings(**self.settings | {key: getattr(self, key) for key in RESIZE_KEYS})
+
+    @property
+    def input(self) -> tuple[int, int, str, bool, int]:
+        return self.options.input
 
     def description(self) -> dict[str, Any]:
-        return {"format": "yolov1", "version": VERSION} | {
-            key: getattr(self, key) for key in DESCRIBED
-        }
+        described = {key: getattr(self, key) for key in Description.__dataclass_fields__}
+        return {"format": "yolov1", "version": VERSION} | described
 
     def save(self, path: Path) -> None:
         tensors = {key: value.cpu().contiguous() for key, value in self.state.items()}
@@ -52,12 +78,25 @@ class Weights:
         }
         write_whole(path, safetensors.torch.save(tensors, metadata))
 
-    def build(self) -> YOLOv1:
-        model = YOLOv1(**self.settings, pretrained=self._backbone_file() or False)
-        own = model.state_dict() if self.hub_backbone else {}
+    def build(self, backbone: str | nn.Module | None = None) -> YOLOv1:
+        """A user's own `backbone` must be named again: a weight file never makes code run."""
+        settings = dict(self.settings)
+        if is_user_code(settings["backbone"]):
+            if backbone is None:
+                raise InputError(
+                    f"these weights need their own backbone ({settings['backbone']}), which is "
+                    "run only if you name it: --backbone FILE.py:NAME, or backbone= in Python"
+                )
+            settings["backbone"] = backbone
+        elif backbone is not None:
+            raise InputError(f"--backbone: these weights hold theirs, {settings['backbone']}")
         try:
+            model = YOLOv1(**settings, pretrained=self._backbone_file() or False)
+            own = model.state_dict() if self.hub_backbone else {}
             model.load_state_dict({k: v for k, v in own.items() if BACKBONE in k} | self.state)
-        except RuntimeError as error:
+        except InputError:
+            raise
+        except (RuntimeError, ValueError) as error:
             raise InputError(
                 f"the weights do not fit their network: {first_line(error)}"
             ) from error
@@ -75,10 +114,25 @@ class Weights:
         return file
 
 
+def save_weights(model: YOLOv1, classes: Sequence[str] | Mapping[str, int], path: PathLike) -> None:
+    """Save a model from your own loop, for `Detector`, `predict.py` and `evaluate.py`.
+
+    `classes` are the names in the order of their ids, or a `class_dict`.
+    """
+    names = sorted(classes, key=classes.__getitem__) if isinstance(classes, Mapping) else classes
+    path = Path(path)
+    if path.suffix != ".safetensors":
+        raise InputError(f"{path}: a weight file's name must end in .safetensors")
+    description = {"classes": list(names), "settings": model.settings}
+    weights = described_weights(description, model.state_dict(), path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    weights.save(path)
+
+
 def load_weights(path: Path) -> Weights:
     if path.suffix != ".safetensors":
         checkpoint = load_checkpoint(path)
-        return _weights(checkpoint, checkpoint.get("averaged"), path)
+        return described_weights(checkpoint, checkpoint.get("averaged"), path)
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
@@ -88,7 +142,30 @@ def load_weights(path: Path) -> Weights:
         description = {k: v if k in plain else json.loads(v) for k, v in metadata.items()}
     except (safetensors.SafetensorError, json.JSONDecodeError) as error:
         raise InputError(f"{path}: is cut short or damaged ({first_line(error)})") from error
-    return _weights(description, state, path)
+    return described_weights(description, state, path)
+
+
+def described_weights(description: dict[str, Any], state: Any, path: Path) -> Weights:
+    """Checked by the recipe's own schema, so that an edited file gets a message."""
+    try:
+        weights = Weights(state, **vars(TypeAdapter(Description).validate_python(description)))
+        weights.settings = ADDED_IN_2 | weights.settings
+        weights.settings = weights.options.model_dump(
+            include=set(weights.settings) - {*RESIZE_KEYS}
+        )
+    except ValidationError as error:
+        raise InputError(f"{path}: {explain(error)}") from error
+    if not (isinstance(state, dict) and all(isinstance(t, Tensor) for t in state.values())):
+        raise InputError(f"{path}: is damaged: it holds no weights")
+    outputs = weights.settings["num_classes"]
+    if not len(weights.classes) == len(set(weights.classes)) == outputs or not outputs:
+        raise InputError(f"{path}: needs {outputs} different class names, one for each output")
+    if weights.hub_backbone and set(weights.hub_backbone) != {"repository", "sha256"}:
+        raise InputError(f"{path}: hub_backbone must have a repository and its sha256")
+    for key, tensor in state.items():
+        if not tensor.isfinite().all():
+            raise InputError(f"{path}: {key} holds nan or inf; use an earlier checkpoint")
+    return weights
 
 
 def load_checkpoint(path: Path) -> dict[str, Any]:
@@ -108,46 +185,14 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
     return checkpoint
 
 
-def copy_into(model: YOLOv1, source: YOLOv1, old_labels: list[int]) -> list[str]:
-    """Copy all that fits from `source`, and return the names of the tensors that don't.
-
-    `old_labels[k − 1]` is the label in `source` of class k, or 0 for a class that is new.
-    """
-    old, skipped = source.state_dict(), []
-    depths = [5 * m.num_boxes + m.settings["num_classes"] for m in (model, source)]
-    boxes = 5 * model.num_boxes
-    rows = [*range(boxes), *(boxes + k for k, label in enumerate(old_labels) if label)]
-    old_rows = [*range(boxes), *(boxes + label - 1 for label in old_labels if label)]
-    for key, new in model.state_dict().items():
-        if key.startswith("network.output.") and key in old and source.num_boxes == model.num_boxes:
-            new, value = new.unflatten(0, (-1, depths[0])), old[key].unflatten(0, (-1, depths[1]))
-            if new[:, 0].shape == value[:, 0].shape:  # [cells, depth, ...]
-                new[:, rows] = value[:, old_rows]
-                continue
-        elif key in old and old[key].shape == new.shape:
-            new.copy_(old[key])
-            continue
-        skipped.append(key)
-    return skipped
-
-
 def check_version(description: Any, path: Path) -> None:
     if not isinstance(description, dict) or description.get("format") != "yolov1":
         raise InputError(
             f"{path}: holds another project's weights "
             "(a timm backbone's go in with --set pretrained=FILE)"
         )
-    if str(description.get("version")) != str(VERSION):
+    if str(description.get("version")) not in map(str, range(1, VERSION + 1)):
         raise InputError(
             f"{path}: has format version {description.get('version')}, newer than this "
             f"release's {VERSION}; upgrade yolov1"
         )
-
-
-def _weights(description: dict[str, Any], state: Any, path: Path) -> Weights:
-    try:
-        return Weights(
-            dict(state), **{key: description[key] for key in DESCRIBED if key in description}
-        )
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{path}: is damaged: its description is incomplete") from error

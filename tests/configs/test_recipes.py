@@ -44,7 +44,7 @@ def test_keys_override_the_file_which_overrides_the_default():
         ("mosiac=1", "did you mean 'mosaic'"),
         ("epochs=0", "epochs must be greater than or equal to 1"),
         ("lr=nan", "lr must be a finite number"),
-        ("resize=pad", "'stretch', 'letterbox' or 'rectangle'"),
+        ("resize=pad", "'stretch', 'letterbox', 'rectangle' or 'shortest'"),
         ("image_size=500", "try 512"),
         ("epochs", "KEY=VALUE"),
         ("backbone=paper multi_scale=0.2", "fully connected"),

@@ -29,8 +29,7 @@ def cuda():
         torch.cuda.set_sync_debug_mode("default")
 
 
-def test_the_last_object_takes_a_shared_cell(device, request):
-    request.applymarker(pytest.mark.xfail(device == "mps", reason="scatter_reduce", strict=True))
+def test_the_last_object_takes_a_shared_cell(device):
     boxes = torch.rand(8, 500, 2, 2, generator=torch.manual_seed(0)).sort(2).values.flatten(2)
     labels = torch.randint(1, 21, (8, 500))
     ours = encode(boxes.to(device), labels.to(device))
@@ -38,8 +37,7 @@ def test_the_last_object_takes_a_shared_cell(device, request):
 
 
 @pytest.mark.parametrize("keys", [AUGMENTED, {"cache_features": True}], ids=["pixels", "features"])
-def test_batches_equal_the_cpus(shapes, device, keys, monkeypatch, request):
-    request.applymarker(pytest.mark.xfail(device == "mps", reason="no kernels", strict=True))
+def test_batches_equal_the_cpus(shapes, device, keys, monkeypatch):
     batches, step = {device: [], "cpu": []}, Trainer.step
 
     def keeping(trainer, batch):
@@ -90,7 +88,6 @@ def test_it_learns_and_resumes_on_the_cpu(shapes, cuda, precision):
     assert len(resumed.history) == 7
 
 
-@pytest.mark.xfail(reason="fused SGD", strict=True)
 def test_the_papers_recipe_trains_in_float16(shapes, cuda):
     """The scaler skips the first steps, before which SGD has no momentum."""
     keys = {"image_size": 192, "width": 0.03, "batch_size": 4, "epochs": 2}

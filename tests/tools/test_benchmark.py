@@ -11,7 +11,7 @@ def test_each_part_gives_a_row_with_its_baseline(capsys, shapes):
     status, out, err = command(capsys, "benchmark", *arguments, "--only", *parts)
     assert status == 0, err
     rows = json.loads(out)["rows"]
-    baselines = {"lxml loop", "plain", "DataLoader", "resident batch", "plain loop"}
+    baselines = {"lxml loop", "plain", "DataLoader", "resident batch", "untuned", "plain loop"}
     assert {row["baseline"] for row in rows} == baselines
     for row in rows:
         assert row["ratio"] == pytest.approx(row["baseline_seconds"] / row["seconds"])

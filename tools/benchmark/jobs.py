@@ -24,18 +24,19 @@ from data.annotations import Annotations
 from data.dataset import My_Dataset
 from data.grid import decode_output, encode
 from data.loading.image_cache import ImageCache
-from data.loading.loader import TrainLoader
+from data.loading.loader import Batch, TrainLoader
 from data.reading.labels import read_split
 from data.resize import Resize
 from engine.evaluate.detections import TEST_CONF, TEST_IOU, voc_ap
 from engine.predict.detector import Detector
-from engine.train import settings
 from engine.train.compiling import compile_step
 from engine.train.distributed import Distributed
+from engine.train.setup.model import new_loss, new_model
+from engine.train.setup.recipe import with_sizes
 from engine.train.step import TrainStep
-from models.io.weights import Weights
+from models.activation import sigmoid
+from models.io.weights import save_weights
 from models.loss import YoloLoss
-from models.modern_loss import activate
 from tools.benchmark import plain
 from tools.benchmark.timing import Row, Stopwatch
 from tools.export import export
@@ -43,9 +44,13 @@ from utils.memory import cores
 from utils.messages import InputError, say
 from utils.metrics import Detections
 
+UNTUNED = {"precision": "float32", "compile": False}
+
 
 @dataclass
 class Jobs:
+    """Each method is one of the parts that `--only` names."""
+
     recipe: Recipe
     split: str
     watch: Stopwatch
@@ -93,7 +98,7 @@ class Jobs:
         logits = 2 * torch.randn_like(target)
         # As sure of itself as a trained network.
         logits[..., 4 : 5 * num_boxes : 5] -= 6 - 7 * target[..., 4:5]
-        output = activate(logits, num_boxes).requires_grad_()
+        output = sigmoid(logits, num_boxes).requires_grad_()
         yield from self.watch.time(
             "loss and its gradient, batch 64",
             lambda: YoloLoss(num_boxes)(output, target).backward(),
@@ -134,20 +139,29 @@ class Jobs:
         yield from self.watch.time(job, lambda: voc_ap(found, images, "voc07"), plain=one_by_one)
 
     def training(self) -> Iterator[Row]:
-        size = settings.choose_batch_size(self.recipe, len(self.images), self.device, 1)
-        steps = 4 if self.device.type == "cpu" else 50
-        images = self._photos(size * steps)
-        recipe = self.recipe.model_copy(update={"batch_size": size, "cache_features": False})
-        model = settings.new_model(recipe, images.classes, None).to(self.device)
-        plain_model = copy.deepcopy(model)
-        model.to(memory_format=torch.channels_last)
-        train_step = TrainStep(model, recipe, self.device, Distributed())
-        dataset = My_Dataset.fitted(images, Resize.of(recipe), recipe.num_boxes)
+        recipe = with_sizes(self.recipe, len(self.images), self.device, 1)
+        size, steps = int(recipe.batch_size), 4 if self.device.type == "cpu" else 50
+        images, loss = self._photos(size * steps), new_loss(recipe)
+        plain_model = new_model(recipe, images.classes, None, loss.activation).to(self.device)
+        dataset = My_Dataset.fitted(images, Resize(*recipe.input), recipe.num_boxes)
         cache = ImageCache(dataset, self.device, recipe.cache, recipe.workers)
         cache.fill()
-        loader = TrainLoader(cache, recipe, size)
-        compile_step(train_step, loader)
-        resident = next(loader.epoch(0))
+
+        def trainer(tuned: bool) -> tuple[TrainStep, Iterator[Batch]]:
+            """Tuned, it is channels-last, and has the recipe's precision and compiling."""
+            own = recipe if tuned else recipe.model_copy(update=UNTUNED)
+            layout = torch.channels_last if tuned else torch.contiguous_format
+            model = copy.deepcopy(plain_model).to(memory_format=layout)
+            step = TrainStep(model, loss, own, self.device, Distributed())
+            loader = TrainLoader(cache, own, size)
+            compile_step(step, loader)
+            loader.after.append(
+                lambda b, _: b._replace(images=b.images.contiguous(memory_format=layout))
+            )
+            return step, (batch for epoch in itertools.count() for batch in loader.epoch(epoch))
+
+        (train_step, epochs), (untuned_step, untuned_epochs) = trainer(True), trainer(False)
+        resident = next(epochs)
 
         photos = plain.Photos(images, recipe.image_size, recipe.grid, recipe.num_boxes)
         sampler = RandomSampler(photos, replacement=True, num_samples=2**40)
@@ -163,14 +177,13 @@ class Jobs:
                 plain.loss(plain_model(inputs), targets, recipe.num_boxes).backward()
                 optimizer.step()
 
-        def learn(source: Iterator[tuple[Tensor, ...]]) -> None:
-            for inputs, targets, *_ in source:
-                train_step.gradient(inputs, targets)
-                train_step.update(recipe.lr / 10, step=1)
+        def learn(step: TrainStep, batches: Iterator[Batch]) -> None:
+            for batch in itertools.islice(batches, steps):
+                step.gradient(batch)
+                step.update(recipe.lr / 10, step=1)
 
         # Workers fill a queue while they wait their turn, so this is long enough to empty it.
         many = 10 * max(cores(), steps)
-        epochs = (batch for epoch in itertools.count() for batch in loader.epoch(epoch))
         yield from self.watch.time(
             f"load and augment, batch {size}",
             lambda: all(itertools.islice(epochs, many)),
@@ -179,18 +192,19 @@ class Jobs:
         )
         yield from self.watch.time(
             f"training step, batch {size}",
-            lambda: learn(itertools.islice(epochs, steps)),
+            lambda: learn(train_step, epochs),
             steps,
-            resident_batch=lambda: learn(itertools.repeat(resident, steps)),
+            resident_batch=lambda: learn(train_step, itertools.repeat(resident)),
+            untuned=lambda: learn(untuned_step, untuned_epochs),
             plain_loop=plain_loop,
         )
 
     def predicting(self) -> Iterator[Row]:
         photos, weights = self._photos(16), self.recipe.weights
         if weights is None:  # untrained, which takes as long
-            model = settings.new_model(self.recipe, photos.classes, None)
+            model = new_model(self.recipe, photos.classes, None, new_loss(self.recipe).activation)
             weights = str(self.scratch / "model.safetensors")
-            Weights(model.state_dict(), list(photos.classes), model.settings).save(Path(weights))
+            save_weights(model, photos.classes, weights)
         detector = Detector.load(weights, self.device)
         arrays = [My_Dataset(photos).read_image(i) for i in range(len(photos))]
         yield from self.watch.time(

@@ -12,6 +12,8 @@ Job = Callable[[], object]
 
 
 class Row(NamedTuple):
+    """One job's time, beside a baseline's."""
+
     job: str
     seconds: float
     baseline: str = ""
@@ -26,6 +28,8 @@ class Row(NamedTuple):
 
 
 class Stopwatch(NamedTuple):
+    """Times jobs, waiting for its device to finish each."""
+
     device: torch.device
     rounds: int
 
@@ -35,7 +39,10 @@ class Stopwatch(NamedTuple):
         rounds = [[self._once(each) for each in jobs] for _ in range(1 + self.rounds)][1:]
         own, *others = (statistics.median(times) / per for times in zip(*rounds, strict=True))
         on_cuda = self.device.type == "cuda"
-        peaks = _peak_memory() / 1e9, torch.cuda.max_memory_allocated() / 1e9 if on_cuda else None
+        peaks = (
+            _peak_memory() / 1e9,
+            torch.cuda.max_memory_allocated(self.device) / 1e9 if on_cuda else None,
+        )
         pairs = zip(baselines, others, strict=True)
         rows = [Row(job, own, name.replace("_", " "), seconds, *peaks) for name, seconds in pairs]
         return rows or [Row(job, own, "", None, *peaks)]
@@ -43,8 +50,10 @@ class Stopwatch(NamedTuple):
     def _once(self, job: Job) -> float:
         started = time.perf_counter()
         job()
-        if self.device.type != "cpu":
-            torch.accelerator.synchronize()
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+        elif self.device.type == "mps":
+            torch.mps.synchronize()
         return time.perf_counter() - started
 
 

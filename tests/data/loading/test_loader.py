@@ -11,9 +11,9 @@ from configs.recipes import load_recipe
 from data.augment.box_transform import BoxTransform
 from data.dataset import My_Dataset
 from data.loading import image_cache
-from data.loading.loader import TrainLoader
 from data.loading.sampling import epoch_order, image_weights
 from data.resize import Resize
+from engine.train.setup.data import new_loader
 from tests.helpers import DOG, read, voc_object, voc_set, voc_xml, write
 from utils.memory import free_memory
 from utils.messages import InputError
@@ -39,12 +39,16 @@ def images():
     return read()
 
 
-def batches(images, share=(0, 1), transform=None, **keys):
-    recipe = load_recipe(changes={"image_size": 128, "stride": 32, "workers": 0} | keys)
+def batches(images, share=(0, 1), transform=None, stitch=False, **keys):
+    recipe = load_recipe(
+        changes={"image_size": 128, "stride": 32, "workers": 0, "batch_size": 4} | keys
+    )
     dataset = My_Dataset.fitted(images, Resize.of(recipe))
     cache = image_cache.ImageCache(dataset, CPU, recipe.cache, recipe.workers, transform=transform)
     assert cache.fill() == []
-    return TrainLoader(cache, recipe, 4, share)
+    loader = new_loader(cache, recipe, share)
+    loader.stitch = lambda: stitch
+    return loader
 
 
 def assert_boxes_cover_the_paint(batch):
@@ -70,12 +74,20 @@ def assert_boxes_cover_the_paint(batch):
         ({"stitcher": "batch"}, True, {(16, 64, 64)}),
         ({"stitcher": "batch", "image_size": 160}, True, {(16, 96, 96)}),
         ({"stitcher": "batch"}, False, {(4, 128, 128)}),
+        ({"quad": True}, False, {(1, 256, 256)}),
+        (
+            {"resize": "shortest", "short_sides": [32, 48]},  # 32×64, and 48×96 padded
+            False,
+            {(4, 32, 64), (4, 64, 32), (4, 64, 96), (4, 96, 64)},
+        ),
     ],
 )
 def test_shapes_and_boxes(images, keys, stitch, shapes):
-    source = batches(images, exposure=0, min_visible=0, min_size=0, max_aspect=1e9, **keys)
+    source = batches(
+        images, stitch=stitch, exposure=0, min_visible=0, min_size=0, max_aspect=1e9, **keys
+    )
     seen = set()
-    for batch in (b for epoch in range(8) for b in source.epoch(epoch, stitch=lambda: stitch)):
+    for batch in (b for epoch in range(8) for b in source.epoch(epoch)):
         n, _, height, width = batch.images.shape
         seen.add((n, height, width))
         assert batch.targets.shape == (n, height // 32, width // 32, 30)
@@ -84,8 +96,8 @@ def test_shapes_and_boxes(images, keys, stitch, shapes):
 
 
 def test_stitching_shows_four_whole_images_and_mosaic_ends_before_the_last_epochs(images):
-    stitched = batches(images, stitcher="canvas", scale=0, aspect=0, shift=0)
-    assert (next(stitched.epoch(0, stitch=lambda: True)).labels > 0).sum(1).tolist() == [4] * 4
+    stitched = batches(images, stitch=True, stitcher="canvas", scale=0, aspect=0, shift=0)
+    assert (next(stitched.epoch(0)).labels > 0).sum(1).tolist() == [4] * 4
     mosaic = batches(images, mosaic=1, epochs=10, mosaic_off_epochs=2, scale=1)
     most = [max((b.labels > 0).sum(1).max() for b in mosaic.epoch(epoch)) for epoch in (7, 8)]
     assert most[0] > 1 and most[1] == 1

@@ -19,7 +19,7 @@ from engine.train.step import TrainStep
 from yolov1 import train
 
 if "fail" in sys.argv and os.environ["RANK"] == "1":
-    TrainStep._losses = lambda *_: 1 / 0
+    TrainStep.eager_losses = lambda *_: 1 / 0
 train(**json.loads(sys.argv[1]))
 """
 

@@ -64,7 +64,7 @@ def test_killed_at_a_random_moment(shapes, unbroken, seed):
     ids=["Ctrl-C", "SIGTERM", "an exception"],
 )
 def test_stopped_inside_the_fifth_step_and_moved(shapes, unbroken, capsys, stop, raised, steps):
-    calls, losses = [], TrainStep._losses
+    calls, losses = [], TrainStep.eager_losses
 
     def stopping(*arguments):
         calls.append(losses(*arguments))
@@ -73,7 +73,7 @@ def test_stopped_inside_the_fifth_step_and_moved(shapes, unbroken, capsys, stop,
         return calls[-1]
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(raised):
-        patch.setattr(TrainStep, "_losses", stopping)
+        patch.setattr(TrainStep, "eager_losses", stopping)
         train(shapes, out="my run", **KEYS)
     assert "--resume 'my run'" in capsys.readouterr().err
     position = load_checkpoint(Path("my run/last.pt"))["position"]

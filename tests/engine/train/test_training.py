@@ -3,6 +3,7 @@ import errno
 import os
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -11,10 +12,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from configs.recipes import load_recipe
 from data.loading.feature_cache import FeatureCache
+from data.loading.image_cache import ImageCache
 from engine.predict.detector import Detector
-from engine.train import training
 from engine.train.step import TrainStep
 from engine.train.training import train
+from engine.train.validation import Scores, Validator
 from models.io.weights import load_checkpoint, load_weights
 from tests.helpers import DOG, TINY, command, settings, voc_set, voc_xml, write
 from utils.messages import InputError
@@ -41,7 +43,7 @@ def test_a_voc_year_by_name_gives_the_run_folder(shapes, capsys):
     ]
     assert sorted(path.name for path in run.glob("[!.]*")) == names
     assert load_recipe(run / "config.yaml").image_size == 64
-    assert torch.load(run / "last.pt", weights_only=True)["version"] == 1
+    assert torch.load(run / "last.pt", weights_only=True)["version"] == 2
     assert load_weights(run / "best.safetensors").classes == ["circle", "square", "triangle"]
 
 
@@ -96,14 +98,11 @@ def test_a_crowded_grid_gets_advice_that_works(shapes, capsys):
 def test_which_epoch_is_best(shapes, monkeypatch, scores, patience, best, epochs):
     remaining, states = iter(scores), []
 
-    def validator(_, train_step, __):
-        def validate():
-            states.append(train_step.average.model.network.output.weight.clone())
-            return [next(remaining)]
+    def validate(_, model):
+        states.append(model.network.output.weight.clone())
+        return Scores(map=next(remaining))
 
-        return validate
-
-    monkeypatch.setattr(training, "_validator", validator)
+    monkeypatch.setattr(Validator, "__call__", validate)
     run = train(shapes, **TINY | {"epochs": len(scores), "patience": patience})
     assert len(run.history) == epochs
     assert load_weights(run.best).state["network.output.weight"].equal(states[best - 1])
@@ -138,7 +137,7 @@ def test_features_are_computed_once_and_score_as_the_whole_network(shapes, train
     calls, compute = [], FeatureCache._compute
     monkeypatch.setattr(FeatureCache, "_compute", lambda *a: calls.append(1) or compute(*a))
     assert train(shapes, **keys).history[0]["loss"] == first.history[0]["loss"]
-    assert len(calls) == 1  # a blank image, for the shape
+    assert len(calls) == 2  # a blank image for each of the two caches, to learn the shape
     assert len(Detector.load(first)(shapes / "JPEGImages/0000.jpg", conf=0.1))
 
 
@@ -150,13 +149,13 @@ def test_tensorboard(shapes):
 
 def fail_at(monkeypatch, call, fault):
     """Pass the losses of the `call`-th step through `fault`."""
-    calls, losses = [], TrainStep._losses
+    calls, losses = [], TrainStep.eager_losses
 
     def failing(*arguments):
         calls.append(1)
         return fault(losses(*arguments)) if len(calls) == call else losses(*arguments)
 
-    monkeypatch.setattr(TrainStep, "_losses", failing)
+    monkeypatch.setattr(TrainStep, "eager_losses", failing)
 
 
 def test_nan_names_the_step_and_keeps_the_last_good_checkpoint(shapes, monkeypatch):
@@ -168,11 +167,44 @@ def test_nan_names_the_step_and_keeps_the_last_good_checkpoint(shapes, monkeypat
     assert all(tensor.isfinite().all() for tensor in saved["model"].values())
 
 
-def test_running_out_of_memory_names_a_batch_size_that_resumes(shapes, monkeypatch):
+def test_running_out_of_memory_goes_on_with_the_batch_in_parts(shapes, monkeypatch, capsys):
+    keys = TINY | {"freeze_batch_norm": True, "optimizer": "sgd"}
+    whole = load_checkpoint(train(shapes, **keys).last)
     fail_at(monkeypatch, 2, lambda _: torch.empty(2**60, dtype=torch.uint8))
+    parts = load_checkpoint(train(shapes, **keys).last)
+    assert "accumulate=2" in capsys.readouterr().err and parts["recipe"]["accumulate"] == 2
+    torch.testing.assert_close(parts["model"], whole["model"], atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "words"),
+    [
+        (TrainStep, "eager_losses", "CUDA out of memory. Tried to allocate 2.00 GiB"),
+        (TrainStep, "update", "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate"),
+        (ImageCache, "fill", "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"),
+    ],
+)
+def test_otherwise_it_names_a_batch_size_to_try(shapes, monkeypatch, owner, method, words):
+    monkeypatch.setattr(owner, method, Mock(side_effect=RuntimeError(words)))
     with pytest.raises(InputError, match="out of memory at batch size 4; try --batch-size 2"):
-        train(shapes, out="run", **TINY)
-    assert len(train(resume="run", batch_size=2).history) == 1
+        train(shapes, **TINY)
+
+
+def test_a_compiler_that_fails_in_the_backward_pass_is_done_without(shapes, monkeypatch, capsys):
+    def compiled(function, **_):
+        def call(*arguments):
+            result = function(*arguments)
+            if getattr(result, "requires_grad", False):
+                result.register_hook(Mock(side_effect=AssertionError("no kernel")))
+            return result
+
+        return call
+
+    eager = load_checkpoint(train(shapes, **TINY).last)["model"]
+    monkeypatch.setattr(torch, "compile", compiled)
+    ours = load_checkpoint(train(shapes, compile=True, **TINY).last)["model"]
+    assert capsys.readouterr().err.count("going on without torch.compile: no kernel") == 1
+    torch.testing.assert_close(ours, eager, atol=0, rtol=0)
 
 
 def test_a_second_training_in_one_folder_is_refused(shapes, trained):

@@ -9,7 +9,8 @@ from safetensors.torch import save_file
 
 from models.io import hub
 from models.io.find import BUNDLED, find_weights
-from models.io.weights import copy_into, load_weights
+from models.io.transfer import copy_into
+from models.io.weights import load_weights
 from tests.helpers import FIXTURES, write
 from utils.messages import InputError
 from yolov1 import Detector, YOLOv1, train
@@ -43,13 +44,13 @@ class Payload:
     [
         ("a.pt", lambda p: torch.save({"conv.weight": torch.ones(1)}, p), "another project's"),
         ("a.pt", lambda p: torch.save({"model": Payload()}, p), "pickled code, which is never run"),
-        ("a.pt", lambda p: torch.save({"format": "yolov1", "version": 2}, p), "version 2, newer"),
+        ("a.pt", lambda p: torch.save({"format": "yolov1", "version": 3}, p), "version 3, newer"),
         ("a.pt", lambda p: write(p, (RELEASED / "last.pt").read_bytes()[:-99]), "cut short"),
         ("a.pt", lambda p: write(p, "<html>"), "no weight file"),
         ("a.safetensors", lambda p: save_file({"w": torch.ones(1)}, p), "another project's"),
         (
             "a.safetensors",
-            lambda p: save_file({}, p, {"format": "yolov1", "version": "2"}),
+            lambda p: save_file({}, p, {"format": "yolov1", "version": "3"}),
             "newer",
         ),
         (

@@ -1,0 +1,64 @@
+"""Copy-paste (Ghiasi et al., 2021): objects of a batch mate, pasted where they were in it."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from data.augment.pipeline import Tiles
+from data.augment.rng import BatchRng
+from data.loading.image_cache import ImageCache, send
+from utils.boxes import area, intersection
+
+MOST_HIDDEN = 0.3  # of any other object's box
+MASK = 16  # the side of the bit mask that gives an object's outline inside its box
+
+
+class CopyPaste:
+    """Changes each image's first tile, before the augmentation. The host makes the choices."""
+
+    def __init__(self, cache: ImageCache, probability: float) -> None:
+        self.cache, self.probability = cache, probability
+
+    def __call__(self, tiles: Tiles, rows: np.ndarray, rng: BatchRng) -> Tiles:
+        mates = (np.arange(len(rows)) ^ 1).clip(max=len(rows) - 1)  # an odd one out has itself
+        boxes, labels = map(torch.from_numpy, self.cache.labels_of(rows))
+        drawn = torch.from_numpy(rng.uniform("copy-paste", labels.shape[1]) < self.probability)
+        pasted = _harmless(boxes[mates], drawn & (labels[mates] > 0), boxes, labels > 0)
+
+        bits = getattr(self.cache.dataset.annotations, "masks", np.zeros(0))
+        outlines = np.ones((*labels.shape, MASK * MASK), dtype=np.uint8)
+        if len(bits):
+            outlines = np.unpackbits(bits[self.cache.objects_of(rows[mates])], axis=-1)
+        shapes = torch.from_numpy(outlines).unflatten(-1, (MASK, MASK)) * pasted[..., None, None]
+        mask = _covered(boxes[mates], shapes, tiles.images.shape[3])
+
+        device = tiles.images.device
+        images, new_boxes = tiles.images.clone(), torch.zeros_like(tiles.boxes)
+        new_labels = torch.zeros_like(tiles.labels)
+        donors = tiles.images[send(torch.from_numpy(mates), device), 0, 0]
+        images[:, 0, 0] = torch.where(send(mask, device)[..., None], donors, images[:, 0, 0])
+        new_boxes[:, 0, 0] = send(boxes[mates], device)
+        new_labels[:, 0, 0] = send(labels[mates] * pasted, device)
+        boxes, labels = (
+            torch.cat([tiles.boxes, new_boxes], 3),
+            torch.cat([tiles.labels, new_labels], 3),
+        )
+        return Tiles(images, boxes, labels, tiles.windows)
+
+
+def _harmless(new: Tensor, wanted: Tensor, old: Tensor, present: Tensor) -> Tensor:
+    """[n, N] those of the `wanted` boxes that, with all before them, hide little of any old one."""
+    shares = area(intersection(new[:, :, None], old[:, None])) / area(old).clamp(min=1e-12)[:, None]
+    shares = shares * present[:, None]  # [n, new, old]
+    wanted = wanted & (shares <= MOST_HIDDEN).all(-1)
+    hidden = (shares * wanted[..., None]).cumsum(1)
+    return wanted & ((hidden <= MOST_HIDDEN) | (shares == 0)).all(-1)
+
+
+def _covered(boxes: Tensor, shapes: Tensor, side: int) -> Tensor:
+    """[n, side, side] the pixels that any of the shapes [n, N, 16, 16] covers within its box."""
+    pixels = (torch.arange(side) + 0.5) / side
+    low, size = boxes[..., :2, None], (boxes[..., 2:] - boxes[..., :2]).clamp(min=1e-9)[..., None]
+    places = ((pixels - low) / size * MASK).floor()  # [n, N, 2, side] each pixel's place in a mask
+    xs, ys = (places[..., None] == torch.arange(MASK)).float().unbind(2)  # [n, N, side, 16]
+    return torch.einsum("noyi,noij,noxj->nyx", ys, shapes.float(), xs) > 0

@@ -1,0 +1,45 @@
+"""Loaders that choose each batch's scale: Stitcher's, and the one for several shortest sides."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from data.augment.params import View
+from data.augment.pipeline import Tiles
+from data.augment.rng import BatchRng
+from data.loading.loader import Batch, TrainLoader
+
+
+class StitchingLoader(TrainLoader):
+    """When `stitch()` says so, four times as many images at half the size (Chen et al., 2020)."""
+
+    stitch: Callable[[], bool]
+
+    def _shown(self, rng: BatchRng) -> np.ndarray:
+        """Any batch may turn out to be stitched, so all partners are loaded."""
+        return np.ones((*super()._shown(rng).shape[:2], 4), dtype=bool)
+
+    def _augment(self, tiles: Tiles, batch: np.ndarray, rng: BatchRng, step: int) -> Batch:
+        if not self.stitch():
+            return super()._augment(tiles, batch, rng, step)
+        cells = self._cells(rng.epoch, step)
+        if self.recipe.stitcher == "canvas":
+            side = cells * self.fit.stride
+            return self._warp(tiles, rng, View((side, side), side / 2, mosaic=1, off_centre=0))
+        side = -(-cells // 2) * self.fit.stride
+        apart = Tiles(*(part.transpose(1, 2).flatten(0, 1)[:, :, None] for part in tiles))
+        return self._warp(apart, rng._replace(each=4), View((side, side), side))
+
+
+class ShortestSideLoader(TrainLoader):
+    """Each batch draws one of `short_sides`. The cache holds the images at the largest."""
+
+    def _augment(self, tiles: Tiles, batch: np.ndarray, rng: BatchRng, step: int) -> Batch:
+        sides, sizes = self.recipe.short_sides, self.annotations.sizes[batch]
+        drawn = BatchRng(rng.seed, rng.epoch, step, 1).integers(len(sides), "short side").item()
+        cells = self._cells(rng.epoch, step)
+        fit = self.fit._replace(size=cells * self.fit.stride, shortest=sides[drawn])
+        zoom = fit.scaled(sizes).max(axis=1) / self.fit.scaled(sizes).max(axis=1)
+        width, height = fit.canvas(sizes).max(axis=0).tolist()
+        tile_pixels = self.fit.size * zoom[self.own, None, None]
+        return self._warp(tiles, rng, View((height, width), tile_pixels, self._mosaic(rng.epoch)))

@@ -1,0 +1,89 @@
+"""From the splits to caches and a loader, with whatever the recipe adds to them."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import nn
+
+from configs.schema import Recipe
+from data.annotations import Annotations
+from data.augment.box_transform import BoxTransform
+from data.augment.copy_paste import CopyPaste
+from data.dataset import My_Dataset
+from data.loading.feature_cache import FeatureCache
+from data.loading.image_cache import ImageCache
+from data.loading.loader import Batch, TrainLoader
+from data.loading.quad import quad
+from data.loading.scales import ShortestSideLoader, StitchingLoader
+from data.loading.tiled import Tiled
+from data.resize import Resize
+from engine.train.recovery import Gradient
+from engine.train.step import TrainStep
+from models.yolo import YOLOv1
+from utils.messages import InputError, say
+
+
+def after_the_backbone(model: YOLOv1) -> nn.Module:
+    """The layers that cached features still have to go through."""
+    return nn.Sequential(model.network.head, model.network.output)
+
+
+def dataset_of(images: Annotations, recipe: Recipe) -> My_Dataset:
+    dataset = My_Dataset.fitted(images, Resize(*recipe.input), recipe.num_boxes)
+    return Tiled(dataset, recipe.tile, recipe.min_visible) if recipe.tile else dataset
+
+
+def filled_cache(
+    dataset: My_Dataset, step: TrainStep, transform: BoxTransform | None = None, first: bool = False
+) -> ImageCache:
+    """Before the `first` cache is given room on a GPU, the network takes what it needs there."""
+    recipe = step.recipe
+    arguments = dataset, step.device, recipe.cache, recipe.workers
+    if recipe.cache_features:
+        cache: ImageCache = FeatureCache(*arguments, step.model.network.backbone, step.precision)
+    else:
+        cache = ImageCache(*arguments, transform)
+    if first and step.device.type == "cuda":
+        Gradient(step).rehearse(_largest_batch(cache, step))
+    for problem in dict.fromkeys(cache.fill()):
+        say(f"warning: {problem}; skipped")
+    return cache
+
+
+def new_loader(cache: ImageCache, recipe: Recipe, share: tuple[int, int] = (0, 1)) -> TrainLoader:
+    kind = ShortestSideLoader if recipe.resize == "shortest" else TrainLoader
+    kind = kind if recipe.stitcher == "none" else StitchingLoader
+    loader = kind(cache, recipe, int(recipe.batch_size), share)
+    if recipe.copy_paste:
+        loader.before.append(CopyPaste(cache, recipe.copy_paste))
+    if recipe.quad:
+        loader.after.append(partial(quad, num_boxes=recipe.num_boxes))
+    return loader
+
+
+def refuse_dropping_every_box(dataset: My_Dataset, recipe: Recipe) -> None:
+    images, fit = dataset.annotations, dataset.fit
+    boxes = fit.size * fit.to_input(images.boxes, images.sizes[images.owners])[~images.difficult]
+    short, long = np.sort(boxes[:, 2:] - boxes[:, :2], axis=1).T
+    large = short >= recipe.min_size
+    # Any change of aspect takes a box that is just at the limit over it.
+    squat = long * (1.001 if recipe.aspect else 0.999) <= short * recipe.max_aspect
+    if len(boxes) and not (large & squat).any():
+        key = "max_aspect" if large.any() else "min_size"
+        raise InputError(
+            f"{key}={getattr(recipe, key):g} drops every box: at the input's size, the largest "
+            f"short side is {short.max():.0f} pixels and the least aspect {min(long / short):.2f}"
+        )
+
+
+def _largest_batch(cache: ImageCache, step: TrainStep) -> Batch:
+    """Blank, and of the shape that needs the most memory."""
+    recipe, (_, side, _, channels) = step.recipe, cache.shape
+    cells = round(recipe.grid[0] * (1 + recipe.multi_scale))
+    side = side // recipe.grid[0] * cells
+    n = -(-int(recipe.batch_size) // step.distributed.size)
+    zeros = partial(torch.zeros, device=step.device)
+    depth = 5 * recipe.num_boxes + len(cache.dataset.class_dict)
+    images = zeros(n, side, side, channels).permute(0, 3, 1, 2)
+    return Batch(images, zeros(n, cells, cells, depth), zeros(n, 1, 4), zeros(n, 1).long())

@@ -1,0 +1,89 @@
+"""Scoring a model on the validation images while it trains."""
+
+from contextlib import closing
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from data.annotations import Annotations
+from data.grid import encode
+from data.loading.image_cache import ImageCache
+from data.loading.loader import Batch, TrainLoader
+from engine.device import autocast
+from engine.evaluate.detections import best_threshold, detect_all, gather_detections, voc_ap
+from engine.train.ema import evaluating, measure_batch_norm
+from engine.train.step import TrainStep
+from models.yolo import YOLOv1
+from utils.metrics import mean_ap
+
+SETTLED_AFTER = 300  # steps; from then on, batch norm's running statistics keep up
+IMAGES_TO_SETTLE = 48
+
+
+class Scores(NamedTuple):
+    """One validation's results; all empty if there was none."""
+
+    ap: list[float | None] = []  # noqa: RUF012
+    map: float | None = None
+    loss: float | None = None
+    conf: float | None = None
+
+
+class Validator:
+    """`cache` holds this process's share of `images`; it is None if they have no objects."""
+
+    def __init__(
+        self, images: Annotations, cache: ImageCache | None, train_step: TrainStep, decides: bool
+    ) -> None:
+        self.images, self.cache, self.train_step = images, cache, train_step
+        self.decides = decides and cache is not None  # which weights are best, and their threshold
+
+    def settle(self, loader: TrainLoader, epoch: int, steps_done: int) -> None:
+        """Early in a run, measure the averaged model's batch norm on training images."""
+        step, model = self.train_step, self.train_step.ema.model
+        if steps_done < SETTLED_AFTER:
+            with closing(loader.epoch(epoch)) as batches:
+                first = islice(batches, -(-IMAGES_TO_SETTLE // len(loader.own)))
+                parts = (p for b in first for p in b.images.chunk(step.accumulate))
+                network = step.part(model)
+                measure_batch_norm(network, parts, autocast(step.device, step.precision))
+        step.distributed.copy_leaders_buffers(model)
+
+    def __call__(self, model: YOLOv1) -> Scores:
+        if self.cache is None:
+            return Scores()
+        step, distributed = self.train_step, self.train_step.distributed
+        network, outputs, losses = step.part(model), [], []
+
+        def run(images: Tensor) -> Tensor:
+            with autocast(step.device, step.precision):
+                outputs.append(network(images))
+            return model.activate(outputs[-1])
+
+        def observe(rows: np.ndarray) -> None:
+            output = outputs.pop()
+            losses.append(step.terms(output, self._batch(rows, output)).sum())
+
+        size = max(1, int(step.recipe.batch_size) // distributed.size // step.accumulate)
+        with evaluating(model):
+            own = detect_all(run, self.cache, size, observe)
+        found = gather_detections(own, distributed)
+        ap = voc_ap(found, self.images, step.recipe.metric)
+        shares = distributed.gather((float(sum(losses)), int(self.cache.readable.sum())))
+        loss, images = np.sum(shares, axis=0).tolist()
+        return Scores(ap, mean_ap(ap), loss / max(1, images), best_threshold(found, self.images))
+
+    def _batch(self, rows: np.ndarray, output: Tensor) -> Batch:
+        """The targets for a batch of validation images, which share one canvas."""
+        assert self.cache is not None
+        dataset = self.cache.dataset
+        boxes, labels = (torch.from_numpy(part) for part in self.cache.labels_of(rows))
+        canvas = dataset.fit.canvas(dataset.annotations.sizes[rows[0]])
+        boxes = 0.5 + (boxes - 0.5) * torch.tensor(dataset.fit.size / canvas).float().repeat(2)
+        boxes, labels = boxes.to(output.device), labels.to(output.device)
+        grid = output.shape[1], output.shape[2]
+        targets = encode(boxes, labels, grid, dataset.num_boxes, len(dataset.class_dict))
+        return Batch(output, targets, boxes, labels)

@@ -1,0 +1,53 @@
+"""Task-aligned assignment (Feng et al., 2021): an object teaches the cells that see it best."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from utils.boxes import cxcywh_to_xyxy, iou
+
+CELLS = 4  # for each object, at most
+SCORE_POWER, IOU_POWER = 0.5, 6
+
+
+def task_aligned(
+    output: Tensor, target: Tensor, boxes: Tensor, labels: Tensor, num_boxes: int
+) -> tuple[Tensor, Tensor]:
+    """Of the cells that it covers, each object takes those with the best score^0.5 × IoU^6."""
+    _, rows, cols, depth = output.shape
+    place = torch.arange(rows * cols, device=output.device)
+    corners = torch.stack([place % cols, place // cols], dim=-1)  # [cells, 2] in cells
+    grid = corners[-1] + 1  # cols, rows
+
+    predicted = output.flatten(1, 2)[..., : 5 * num_boxes].unflatten(-1, (num_boxes, 5))
+    centres = (predicted[..., :2] + corners[:, None]) / grid
+    guess = cxcywh_to_xyxy(torch.cat([centres, predicted[..., 2:4] ** 2], dim=-1))
+    overlap = iou(guess[:, None], boxes[:, :, None, None]).amax(-1)  # [n, N, cells]
+    classes = F.pad(output.flatten(1, 2)[..., 5 * num_boxes :], (1, 0)).mT  # [n, 1 + C, cells]
+    score = classes.take_along_dim(labels[..., None], 1) * predicted[:, None, ..., 4].amax(-1)
+
+    covered = _covered(boxes * grid.repeat(2), corners) & (labels > 0)[..., None]
+    merit = score.clamp(min=1e-9).log() * SCORE_POWER + overlap.clamp(min=1e-9).log() * IOU_POWER
+    best = merit.masked_fill(~covered, -torch.inf).topk(min(CELLS, rows * cols)).indices
+    wanted = torch.zeros_like(overlap).scatter(-1, best, 1) * covered
+
+    # A cell that several objects want goes to the one that its box fits best.
+    claim, owner = (wanted * (1 + overlap)).max(dim=1)  # [n, cells]
+    occupied = claim > 0
+    taught = ((owner[:, None] == owner[..., None]) & occupied[:, None]).sum(-1)  # its owner's cells
+    weights = torch.where(occupied, taught.clamp(min=1).float().rsqrt(), 1)
+
+    box = boxes.take_along_dim(owner[..., None], 1)  # [n, cells, 4]
+    offset = (box[..., :2] + box[..., 2:]) / 2 * grid - corners
+    box = torch.cat([offset, box[..., 2:] - box[..., :2], torch.ones_like(box[..., :1])], dim=-1)
+    ids = torch.arange(1, depth - 5 * num_boxes + 1, device=output.device)
+    one_hot = labels.gather(1, owner)[..., None] == ids
+    entries = torch.cat([box.repeat(1, 1, num_boxes), one_hot], dim=-1) * occupied[..., None]
+    return entries.view_as(target), weights.view(-1, rows, cols)
+
+
+def _covered(boxes: Tensor, corners: Tensor) -> Tensor:
+    """[n, N, cells]: the box, in cells, holds the cell's middle, or the cell holds its centre."""
+    low, high = boxes[:, :, None, :2], boxes[:, :, None, 2:]
+    holds_middle = ((low <= corners + 0.5) & (corners + 0.5 <= high)).all(-1)
+    return holds_middle | (((low + high) / 2).floor() == corners).all(-1)
