@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from data.augment.box_transform import BoxTransform
 from data.dataset import My_Dataset
 from data.loading.loader import TrainLoader
 from data.loading.scales import StitchingLoader
+from data.loading.tiled import Tiled
 from data.reading.splits import Splits, training_splits
 from engine.device import choose_device
 from engine.evaluate import provenance
@@ -23,6 +25,7 @@ from engine.train.setup import recipe as recipes
 from engine.train.setup.introduce import introduce
 from engine.train.setup.model import new_loss, new_model
 from engine.train.setup.resuming import reconsider_best, restored_state
+from engine.train.setup.tiles import merge_tiles
 from engine.train.state import TrainState
 from engine.train.step import TrainStep, whole_network
 from engine.train.stitcher import Stitcher
@@ -147,7 +150,10 @@ def _validator(splits: Splits, step: TrainStep) -> Validator:
     own = splits.val.take(slice(step.distributed.rank, None, step.distributed.size))
     dataset = loading.dataset_of(own, step.recipe)
     cache = None if splits.val.difficult.all() else loading.filled_cache(dataset, step)
-    return Validator(splits.val, cache, step, splits.val_decides)
+    validator = Validator(splits.val, cache, step, splits.val_decides)
+    if isinstance(dataset, Tiled):
+        validator.to_photos = partial(merge_tiles, dataset)
+    return validator
 
 
 def _description(recipe: Recipe, splits: Splits, earlier: dict[str, Any] | None) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Scoring a model on the validation images while it trains."""
 
+from collections.abc import Callable
 from contextlib import closing
 from itertools import islice
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from engine.evaluate.detections import best_threshold, detect_all, gather_detect
 from engine.train.ema import evaluating, measure_batch_norm
 from engine.train.step import TrainStep
 from models.yolo import YOLOv1
-from utils.metrics import mean_ap
+from utils.metrics import Detections, mean_ap
 
 SETTLED_AFTER = 300  # steps; from then on, batch norm's running statistics keep up
 IMAGES_TO_SETTLE = 48
@@ -39,6 +40,7 @@ class Validator:
         self, images: Annotations, cache: ImageCache | None, train_step: TrainStep, decides: bool
     ) -> None:
         self.images, self.cache, self.train_step = images, cache, train_step
+        self.to_photos: Callable[[Detections], Detections] = lambda found: found  # from its rows
         self.decides = decides and cache is not None  # which weights are best, and their threshold
 
     def settle(self, loader: TrainLoader, epoch: int, steps_done: int) -> None:
@@ -70,7 +72,7 @@ class Validator:
         size = max(1, int(step.recipe.batch_size) // distributed.size // step.accumulate)
         with evaluating(model):
             own = detect_all(run, self.cache, size, observe)
-        found = gather_detections(own, distributed)
+        found = gather_detections(self.to_photos(own), distributed)
         ap = voc_ap(found, self.images, step.recipe.metric)
         shares = distributed.gather((float(sum(losses)), int(self.cache.readable.sum())))
         loss, images = np.sum(shares, axis=0).tolist()
