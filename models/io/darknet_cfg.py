@@ -16,6 +16,8 @@ Shape = tuple[int, ...]  # channels, height, width
 
 
 class Section(NamedTuple):
+    """One `[kind]` of a cfg, and the lines under it."""
+
     kind: str
     options: dict[str, str]
 
@@ -65,6 +67,19 @@ class DarknetNetwork(nn.Module):
         return self.output(self.head(self.backbone(images))).unflatten(1, self.shape)
 
 
+class Crop(nn.Module):
+    """The middle of the image, as 2x − 1. Darknet's random crops are our augmentation's job."""
+
+    def __init__(self, height: int, width: int, adjust: bool) -> None:
+        super().__init__()
+        self.height, self.width, self.adjust = height, width, adjust
+
+    def forward(self, images: Tensor) -> Tensor:
+        top, left = (images.shape[2] - self.height) // 2, (images.shape[3] - self.width) // 2
+        middle = images[:, :, top : top + self.height, left : left + self.width]
+        return 2 * middle - 1 if self.adjust else middle
+
+
 class Local(nn.Module):
     """A convolution with filters of its own at every position."""
 
@@ -78,9 +93,8 @@ class Local(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         patches = F.unfold(features, **self.window).permute(2, 1, 0)  # [positions, inputs, n]
-        return (self.weight @ patches).permute(2, 1, 0).unflatten(
-            2, self.bias.shape[1:]
-        ) + self.bias
+        outputs = (self.weight @ patches).permute(2, 1, 0)  # [n, filters, positions]
+        return outputs.unflatten(2, self.bias.shape[1:]) + self.bias
 
 
 def build_layers(sections: list[Section], shape: Shape) -> tuple[list[nn.Module], Shape]:
@@ -98,6 +112,11 @@ def _build(section: Section, shape: Shape) -> tuple[nn.Module, Shape]:
             raise ValueError(f"[{kind}] has the option {key}, which is not read")
     if kind == "dropout":
         return nn.Dropout(float(section.options.get("probability", 0.5))), shape
+    if kind == "crop":
+        height, width = number("crop_height", 1), number("crop_width", 1)
+        if not (0 < height <= shape[1] and 0 < width <= shape[2]):
+            raise ValueError("[crop] must lie within its input")
+        return Crop(height, width, not number("noadjust", 0)), (shape[0], height, width)
     if kind == "connected" and not number("batch_normalize", 0):
         linear = nn.Linear(math.prod(shape), number("output", 1))
         return nn.Sequential(nn.Flatten(), linear, _activation(section)), (linear.out_features,)

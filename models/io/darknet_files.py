@@ -26,6 +26,7 @@ class Classifier:
 
     path: Path
     blocks: list[Any]  # each a convolution, a batch norm or nothing, and an activation
+    centred: bool = False  # a [crop] gave them 2·x − 1
 
     @torch.no_grad()
     def copy_into(self, model: YOLOv1) -> int:
@@ -41,7 +42,7 @@ class Classifier:
             if isinstance(norm, nn.BatchNorm2d) and not has_norm:
                 conv = fuse_conv_bn_eval(conv, norm)
             weight, shift = conv.weight, 0 if conv.bias is None else conv.bias
-            if not copied:  # ours takes 2·x − 1 where darknet takes x
+            if not (copied or self.centred):  # ours takes 2·x − 1 where darknet takes x
                 weight, shift = weight / 2, shift + weight.sum((1, 2, 3)) / 2
             own_conv.weight.copy_(weight)
             if has_norm:
@@ -131,8 +132,10 @@ def _detector(path: Path, cfg: Path, text: str, sections: list[Section]) -> Weig
 
 def _classifier(path: Path, cfg: Path, sections: list[Section]) -> Classifier:
     known = ("convolutional", "maxpool", "dropout")
-    body = list(itertools.takewhile(lambda section: section.kind in known, sections[1:]))
-    rest = [section.kind for section in sections[1 + len(body) :]]
+    has_crop = sections[1].kind == "crop"
+    hidden = sections[1 + has_crop :]
+    body = list(itertools.takewhile(lambda section: section.kind in known, hidden))
+    rest = [section.kind for section in hidden[len(body) :]]
     if odd := set(rest) - {*known, "avgpool", "softmax", "cost", "connected"}:
         raise ValueError(f"[{min(odd)}] is not one of YOLOv1's layers")
     layers, _ = build_layers(body, (3, 224, 224))
@@ -145,7 +148,7 @@ def _classifier(path: Path, cfg: Path, sections: list[Section]) -> Classifier:
         _check_length(path, cfg, values, ends)
     blocks = [block for block, end in zip(blocks, ends, strict=True) if end <= len(values)]
     _fill(nn.Sequential(*blocks), values, transposed=False)
-    return Classifier(path, blocks)
+    return Classifier(path, blocks, has_crop and not sections[1].number("noadjust", 0))
 
 
 def _read(path: Path) -> tuple[np.ndarray, bool]:

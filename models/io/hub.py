@@ -1,6 +1,7 @@
 """Fetching pretrained weights, and failing within seconds where there is no network."""
 
 import hashlib
+import os
 
 import huggingface_hub as hub
 
@@ -16,9 +17,10 @@ def fetch(repository: str) -> str:
     cached = str(by_hand) if by_hand.is_file() else hub.try_to_load_from_cache(repository, FILE)
     if isinstance(cached, str):
         return cached
+    timeout = hub.constants.HF_HUB_ETAG_TIMEOUT if os.environ.get("HF_HUB_ETAG_TIMEOUT") else 5
     try:
         # One short request first: the download itself would retry for most of a minute.
-        hub.get_hf_file_metadata(hub.hf_hub_url(repository, FILE), timeout=5)
+        hub.get_hf_file_metadata(hub.hf_hub_url(repository, FILE), timeout=timeout)
         say(f"downloading {repository}")
         return hub.hf_hub_download(repository, FILE)
     except Exception as error:  # each HTTP library under the hub's client has its own errors
