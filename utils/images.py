@@ -3,23 +3,29 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+import cv2
 import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
+from PIL.ImageFile import ImageFile as Opened
 
 from utils.files import PathLike
-from utils.messages import InputError, first_line
+from utils.messages import InputError, first_line, say
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
 UNREAD = {".heic": "HEIC", ".heif": "HEIF", ".jxl": "JPEG XL", ".jp2": "JPEG 2000"}
 UNREAD |= {".dcm": "DICOM"} | dict.fromkeys([".dng", ".cr2", ".cr3", ".nef", ".arw"], "camera raw")
 # Formats we can't read count as images too, so that they are named rather than passed over.
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm"}
-SUFFIXES |= {".pgm", ".avif", *UNREAD}
+SUFFIXES |= {".pgm", ".avif", ".mpo", *UNREAD}
 
 MAX_PIXELS = 200_000_000
+JPEG_END = b"\xff\xd9"
+# Arbitrary coded data, with each restart marker in case the decoder is waiting for one.
+JPEG_FILLER = b"".join(b"\x5a" * 64 + bytes([0xFF, 0xD0 + n % 8]) for n in range(9))
 
 # EXIF orientation → the steps to upright: swap the axes, then mirror x, then mirror y.
 TURNS = {
@@ -53,29 +59,59 @@ class Header(NamedTuple):
 
 def read_image(source: PathLike | ImageFile) -> np.ndarray:
     """uint8 [H, W, 3]. A file that can't be read raises an `InputError` that names it."""
-    with _open(source) as image:
+    file = _as_file(source)
+    pixels, flaw = decode_image(file)
+    if flaw:
+        _say_once(f"note: {file.path}: {flaw}")
+    return pixels
+
+
+def decode_image(file: ImageFile) -> tuple[np.ndarray, str]:
+    """The pixels, and what is wrong with the file if they could be read all the same."""
+    with _open(file) as image:
         if isinstance(image, TiffImagePlugin.TiffImageFile):
             # Given its memory, a TIFF does not ask Pillow's limit either.
-            stored = image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength]
-            image.im = Image.new(image.mode, stored).im
-        return to_array(image)
+            image.im = Image.new(image.mode, _stored_size(image)).im
+        try:
+            return to_array(_with_deep_colour(image, file)), ""
+        except OSError:
+            if image.format not in ("JPEG", "MPO") or not (ended := _ended(file.read_bytes())):
+                raise
+            return to_array(ended), "lacks its last few bytes, and was read without them"
 
 
 def read_header(source: PathLike | ImageFile) -> Header:
-    with _open(source) as image:
+    with _open(_as_file(source)) as image:
         orientation = _orientation(image)
-        width, height = image.size
+        width, height = _stored_size(image)
         size = (height, width) if TURNS[orientation][0] else (width, height)
         return Header(size, orientation, image.format or "")
 
 
 def to_array(image: Image.Image) -> np.ndarray:
-    swap, mirror_x, mirror_y = TURNS[_orientation(image)]
-    if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip rather than scale
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    # Pillow turns a TIFF itself, as it decodes it.
+    swap, mirror_x, mirror_y = TURNS[1 if image.format == "TIFF" else _orientation(image)]
+    if image.mode[0] in "IF":  # deep grey, which Pillow would clip rather than scale
+        image = Image.fromarray(to_8_bits(np.asarray(image)))
     pixels = np.asarray(image.convert("RGB"))
     pixels = pixels.swapaxes(0, 1) if swap else pixels
     return pixels[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1].copy()
+
+
+def to_8_bits(values: np.ndarray) -> np.ndarray:
+    """16-bit values that span a quarter of their range keep their top 8 bits.
+
+    Any other deep image (float, thermal, 12 or 14 bits) is stretched from darkest to brightest.
+    """
+    is_float = values.dtype.kind == "f"
+    known = values[np.isfinite(values)] if is_float else values
+    low, high = (float(known.min()), float(known.max())) if known.size else (0.0, 0.0)
+    if not is_float and low >= 0 and high < 2**16 and (high - low >= 2**14 or high == low):
+        return (values >> 8).astype(np.uint8)
+    if high == low:
+        low, high = 0.0, 1.0
+    stretched = (np.nan_to_num(values, nan=low).clip(low, high) - low) / (high - low)
+    return (stretched * 255).round().astype(np.uint8)
 
 
 def turn_boxes(boxes: np.ndarray, header: Header) -> np.ndarray:
@@ -90,8 +126,7 @@ def turn_boxes(boxes: np.ndarray, header: Header) -> np.ndarray:
 
 
 def _orientation(image: Image.Image) -> int:
-    if image.format == "TIFF":  # Pillow turns these itself
-        return 1
+    """From EXIF, or else from XMP."""
     try:
         # The base class's method, since PNG's own would decode the whole image.
         value = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
@@ -100,9 +135,44 @@ def _orientation(image: Image.Image) -> int:
     return value if isinstance(value, int) and value in TURNS else 1
 
 
+def _stored_size(image: Image.Image) -> tuple[int, int]:
+    if isinstance(image, TiffImagePlugin.TiffImageFile):  # whose `size` is upright only for EXIF
+        return image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength]
+    return image.size
+
+
+def _with_deep_colour(image: Opened, file: ImageFile) -> Image.Image:
+    """Pillow keeps only the top 8 bits of 16-bit colour, so OpenCV decodes that."""
+    is_deep = image.mode in ("RGB", "RGBA") and any(";16" in str(t.args) for t in image.tile[:1])
+    if not is_deep or image.format not in ("PNG", "TIFF") or _orientation(image) > 1:
+        return image
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    deep = cv2.imdecode(np.frombuffer(file.read_bytes(), np.uint8), flags)
+    return image if deep is None else Image.fromarray(to_8_bits(deep[..., ::-1]))
+
+
+def _ended(jpeg: bytes) -> Image.Image | None:
+    """A JPEG that stops short, if it does so within its last row of blocks.
+
+    It is decoded with two different endings, which agree up to the place where it stops.
+    """
+    plain, filled = (_identify(io.BytesIO(jpeg + end + JPEG_END)) for end in (b"", JPEG_FILLER))
+    last_row = (plain.height - 1) // 16 * 16
+    above = slice(max(last_row - 1, 0))  # colour is blended across a block's edge
+    return plain if np.array_equal(np.asarray(plain)[above], np.asarray(filled)[above]) else None
+
+
+@cache
+def _say_once(message: str) -> None:
+    say(message)
+
+
+def _as_file(source: PathLike | ImageFile) -> ImageFile:
+    return source if isinstance(source, ImageFile) else ImageFile(str(source))
+
+
 @contextmanager
-def _open(source: PathLike | ImageFile) -> Iterator[Image.Image]:
-    file = source if isinstance(source, ImageFile) else ImageFile(str(source))
+def _open(file: ImageFile) -> Iterator[Opened]:
     try:
         with io.BytesIO(file.read_bytes()) if file.length else open(file.path, "rb") as stream:
             image = _identify(stream)
@@ -118,7 +188,7 @@ def _open(source: PathLike | ImageFile) -> Iterator[Image.Image]:
         raise InputError(f"{file.path}: {reason}") from error
 
 
-def _identify(stream: BinaryIO) -> Image.Image:
+def _identify(stream: BinaryIO) -> Opened:
     """`Image.open` without Pillow's pixel limit, which is lower than ours and process-wide."""
     start = stream.read(16)
     for name in FORMATS:
