@@ -1,5 +1,6 @@
 """The one type that every label format is read into."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -10,7 +11,8 @@ from utils.images import ImageFile
 
 TEXT = np.dtypes.StringDType()
 PER_IMAGE = ("ids", "label_files", "image_files", "spans", "sizes", "labelled", "readable")
-PER_OBJECT = ("boxes", "labels", "difficult", "positions")
+PER_OBJECT = ("boxes", "labels", "difficult", "positions", "masks")
+MASK_SIDE = 16
 
 
 class Problem(NamedTuple):
@@ -41,6 +43,9 @@ class Annotations:
     labels: np.ndarray  # [M] from 1
     difficult: np.ndarray  # [M] bool
     positions: np.ndarray  # [M] each object's place among those of its image's labels, from 0
+    # [M, 32] uint8: np.packbits of the 16×16 cells of each box, row by row, that its polygon
+    # covers. All ones for a plain box, and for every object unless `copy_paste` is on.
+    masks: np.ndarray
     problems: tuple[Problem, ...] = ()
 
     def __len__(self) -> int:
@@ -56,7 +61,7 @@ class Annotations:
         return self.image_files != ""
 
     def image(self, index: int) -> ImageFile:
-        return ImageFile(self.image_files[index], *self.spans[index].tolist())
+        return ImageFile(unescaped(self.image_files[index]), *self.spans[index].tolist())
 
     def objects(self, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """One image's boxes, labels and difficult flags."""
@@ -96,6 +101,16 @@ def join(parts: Sequence[Annotations]) -> Annotations:
     offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
     problems = [problem for part in parts for problem in part.problems]
     return Annotations(parts[0].classes, offsets=offsets, **arrays).with_problems(problems)
+
+
+def printable(text: str) -> str:
+    """Escapes the bytes of a file name that are not UTF-8, which no array of text can hold."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def unescaped(name: str) -> str:
+    """The file name that `printable` was given."""
+    return re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda match: chr(int(match[1], 16)), name)
 
 
 def offsets_of(counts: Sequence[int] | np.ndarray) -> np.ndarray:

@@ -1,7 +1,9 @@
 """Class names: the class JSON, and when two spellings are one class."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 from configs.recipes import voc_classes
@@ -28,10 +30,23 @@ def distinct(names: Iterable[str]) -> list[str]:
     return list(spellings.values())
 
 
+def joined(lists: Sequence[Sequence[str]]) -> list[str]:
+    """Declared lists as one. Spellings are one class, unless a list itself tells them apart."""
+    apart: set[str] = set()
+    for names in lists:
+        keys = Counter(class_key(name) for name in set(map(tidy, names)))
+        apart.update(key for key, spellings in keys.items() if spellings > 1)
+    classes: dict[str, str] = {}
+    for name in map(tidy, chain.from_iterable(lists)):
+        classes.setdefault(name if class_key(name) in apart else class_key(name), name)
+    return list(classes.values())
+
+
 def labels_in(classes: Sequence[str], names: Iterable[str]) -> list[int]:
     """Each name's label among `classes`, or 0 if it is none of them."""
-    labels = {class_key(name): label for label, name in enumerate(classes, 1)}
-    return [labels.get(class_key(name), 0) for name in names]
+    exact = {tidy(name): label for label, name in enumerate(classes, 1)}
+    alike = {class_key(name): label for name, label in reversed(exact.items())}
+    return [exact.get(tidy(name)) or alike.get(class_key(name), 0) for name in names]
 
 
 def classes_for(names: Iterable[str]) -> list[str]:
@@ -55,11 +70,10 @@ def read_classes(path: PathLike) -> list[str]:
         raise InputError(
             f'{path}: a class JSON looks like {{"cat": 1, "dog": 2}} or ["cat", "dog"]'
         )
-    if len(distinct(names)) < len(names):
-        keys = [class_key(name) for name in names]
-        twice = next(key for key in keys if keys.count(key) > 1)
-        raise InputError(f"{path}: lists the class {twice!r} twice")
-    return distinct(names)
+    (name, times), *_ = Counter(map(tidy, names)).most_common()
+    if times > 1:
+        raise InputError(f"{path}: lists the class {name!r} twice")
+    return [tidy(name) for name in names]
 
 
 def in_id_order(pairs: Iterable[tuple[Any, Any]], path: PathLike) -> list[Any]:

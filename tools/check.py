@@ -39,8 +39,7 @@ def main(argv: list[str] | None = None) -> int:
     splits = splits_of(sources) if args.split == "all" else {args.split: images}
     prints, damaged = decode_all(images)
     problems = [*images.problems, *damaged]
-    if "train" in splits and "val" in splits:
-        problems += find_leaks(splits["train"], splits["val"], prints)
+    problems += find_leaks(splits, prints)
     if images.difficult.all() or (images.has_image.any() and not prints):
         problems.append(Problem(sources[0].path, "has nothing to train on", fatal=True))
 

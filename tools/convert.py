@@ -25,7 +25,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_recipe()
     parser.add_out("convert")
     args = parser.parse_args(argv)
-    convert(args.data, args.to, args.out, recipe_from(args))
+    convert(args.data, args.to, args.out, recipe_from(args, LabelOptions.model_fields))
     return 0
 
 
@@ -54,15 +54,18 @@ def convert(data: list[PathLike], to: str, out: PathLike | None, options: LabelO
 
 def gather(data: list[PathLike], options: LabelOptions) -> DatasetWriter:
     sources = open_sources(data, options)
-    has_splits = any(source.splits for source in sources)
+    # CVAT, and our own writers, call a dataset's only part `default`.
+    divided = [source.splits.keys() - {"default"} for source in sources]
+    has_splits = any(divided)
     splits: dict[str, np.ndarray] = {}
     parts, start = [], 0
-    for source in sources:
+    for source, is_divided in zip(sources, divided, strict=True):
         rows = source.usable(source.rows("all"))
         parts.append(source.subset(source.rows("all")))
         place = np.zeros(len(source.annotations), dtype=np.int64)
         place[rows] = start + np.arange(len(rows))
-        own = source.every_split() or ({"train": rows} if has_splits else {})
+        whole = {"train": rows} if has_splits else {}
+        own = source.every_split() if is_divided else whole
         for name, members in own.items():
             splits[name] = np.append(splits.get(name, place[:0]), place[source.usable(members)])
         start += len(rows)

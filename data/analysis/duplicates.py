@@ -1,16 +1,17 @@
-"""Decoding every image once: which are damaged, and which validation images are training ones."""
+"""Decoding every image once: which are damaged, and which are in two splits."""
 
 import hashlib
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from data.annotations import Annotations, Problem
+from data.annotations import Annotations, Problem, printable
 from data.reading.splits import leak
 from utils.files import shown
-from utils.images import ImageFile, read_image
+from utils.images import ImageFile, decode_image
 from utils.memory import cores
 from utils.messages import InputError, progress
 
@@ -18,6 +19,8 @@ SAME_PICTURE = 3  # the mean difference of two thumbnails, of 255
 
 
 class Fingerprint(NamedTuple):
+    """What a picture is recognised by."""
+
     digest: bytes  # of the pixels, so a copy under another name or format has the same
     thumbnail: np.ndarray
 
@@ -31,43 +34,59 @@ def decode_all(images: Annotations) -> tuple[Fingerprints, list[Problem]]:
     pool = ThreadPoolExecutor(min(16, cores()))
     try:
         results = pool.map(_fingerprint, files)
-        for file, result in zip(progress(files, "decoding images"), results, strict=True):
-            if isinstance(result, Problem):
-                problems.append(result)
-            else:
-                prints[file] = result
+        for file, (found, fault) in zip(progress(files, "decoding images"), results, strict=True):
+            if found:
+                prints[file] = found
+            if fault:
+                problems.append(Problem(printable(shown(file.path)), fault))
     finally:
         pool.shutdown(cancel_futures=True)
     return prints, problems
 
 
-def find_leaks(train: Annotations, val: Annotations, prints: Fingerprints) -> list[Problem]:
-    """The same pixels under any name, or the same name on a copy that was resized or saved anew."""
-    by_content, by_name = {}, {}
-    for row in range(len(train)):
-        by_name[train.ids[row]] = row
-        if train.image(row) in prints:
-            by_content[prints[train.image(row)].digest] = row
-
+def find_leaks(splits: dict[str, Annotations], prints: Fingerprints) -> list[Problem]:
+    """Images of val or test that train too, and images of test that choose the best weights."""
+    training = [name for name in ("train", "trainval") if name in splits][:1]
+    tests = [name for name in splits if "test" in name.lower()]
+    pairs = [("train", "val")] if {"train", "val"} <= splits.keys() else []
+    pairs += [
+        (earlier, test) for test in tests for earlier in [*training, "val"] if earlier in splits
+    ]
     problems = []
-    for row in range(len(val)):
-        own = prints.get(val.image(row))
-        twin = by_content.get(own.digest) if own else None
-        if twin is None and (namesake := by_name.get(val.ids[row])) is not None:
-            other = prints.get(train.image(namesake))
-            if not (own and other) or cv2.absdiff(own[1], other[1]).mean() < SAME_PICTURE:
-                twin = namesake
-        if twin is not None:
-            same_file = train.image(twin) == val.image(row)
-            where = "train" if same_file else f"train, as {shown(train.image_files[twin])}"
-            problems.append(leak(val, row, where))
+    for earlier, later in pairs:
+        first, second = splits[earlier], splits[later]
+        for row, twin in _twins(first, second, prints):
+            same_file = first.image(twin) == second.image(row)
+            where = earlier if same_file else f"{earlier}, as {shown(first.image_files[twin])}"
+            problems.append(leak(second, row, where, later))
     return problems
 
 
-def _fingerprint(file: ImageFile) -> Fingerprint | Problem:
+def _twins(
+    first: Annotations, second: Annotations, prints: Fingerprints
+) -> Iterator[tuple[int, int]]:
+    """Rows of `second` and `first` with the same pixels, or with one name on a resized copy."""
+    by_content, by_name = {}, {}
+    for row in range(len(first)):
+        by_name[first.ids[row]] = row
+        if first.image(row) in prints:
+            by_content[prints[first.image(row)].digest] = row
+
+    for row in range(len(second)):
+        own = prints.get(second.image(row))
+        if own and own.digest in by_content:
+            yield row, by_content[own.digest]
+        elif (namesake := by_name.get(second.ids[row])) is not None:
+            other = prints.get(first.image(namesake))
+            if not (own and other) or cv2.absdiff(own[1], other[1]).mean() < SAME_PICTURE:
+                yield row, namesake
+
+
+def _fingerprint(file: ImageFile) -> tuple[Fingerprint | None, str]:
+    """None if the image can't be read; and what is wrong with it, if anything."""
     try:
-        pixels = read_image(file)
+        pixels, flaw = decode_image(file)
     except InputError as error:
-        return Problem(shown(file.path), str(error).removeprefix(f"{file.path}: "))
+        return None, str(error).removeprefix(f"{file.path}: ")
     thumbnail = cv2.resize(pixels, (16, 16), interpolation=cv2.INTER_AREA)
-    return Fingerprint(hashlib.sha256(pixels.data).digest(), thumbnail)
+    return Fingerprint(hashlib.sha256(pixels.data).digest(), thumbnail), flaw

@@ -1,5 +1,6 @@
 """COCO JSON: a file for each split, with boxes as `x, y, w, h` in pixels."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -9,15 +10,17 @@ from typing import Any
 import numpy as np
 
 from data.annotations import Annotations, Problem
-from data.classes import CLASS_FILE, class_key, distinct
+from data.classes import CLASS_FILE, class_key, joined
 from data.formats.records import RawLabels, Record, number, split_of_file
 from data.formats.writing import DatasetWriter, write_json
-from data.reading.files import Files, stem
+from data.reading.conventions import CORNER_AND_SIZE
+from data.reading.files import PEEK, Files, stem
 from data.reading.match_images import Index, find_images, written_stem
-from utils.files import read_json
+from data.reading.outlines import rectangle
 from utils.messages import InputError, first_line
 
 TITLE = "COCO JSON"
+CVAT_LICENCES = [{"name": "", "id": 0, "url": ""}]
 
 
 def find(files: Files, root: str) -> list[str]:
@@ -31,33 +34,23 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
     root = path if os.path.isdir(path) else os.path.dirname(path)
     splits = _splits(_label_files(files, root), root) if root == path else {"": path}
     images = find_images(files, root)
-    raw = RawLabels()
-    classes: list[str] = []
+    raw = RawLabels(convention=CORNER_AND_SIZE)
+    lists: list[list[str]] = []
     parents: set[str] = set()
     for split, file in splits.items():
-        files.note(file)
         try:
-            categories = _read_file(file, split, images, raw)
+            categories = _read_file(files.json(file), file, split, images, raw)
         except KeyError as error:
             raise InputError(f"{file}: is not COCO JSON: an entry lacks {error}") from error
         except (TypeError, AttributeError) as error:
             raise InputError(f"{file}: is not COCO JSON: {first_line(error)}") from error
-        classes += categories.values()
+        lists.append(list(categories.values()))
         parents |= categories.parents
 
     # Roboflow adds a parent of all categories, which is no class.
     used = {class_key(name) for name in {n for record in raw.records for n in record.names}}
-    raw.classes = [name for name in distinct(classes) if class_key(name) not in parents - used]
-
-    paired = {record.image_file for record in raw.records}
-    folders = {
-        os.path.dirname(raw.records[row].image_file): split
-        for split, rows in (raw.splits or {"": [*range(len(raw.records))]}).items()
-        for row in rows
-    }
-    for image in images.paths:
-        if image not in paired and os.path.dirname(image) in folders:
-            raw.add(Record(stem(image), image_file=image), folders[os.path.dirname(image)])
+    raw.classes = [name for name in joined(lists) if class_key(name) not in parents - used]
+    raw.add_unlabelled(images.paths)
     return raw
 
 
@@ -68,14 +61,17 @@ def _label_files(files: Files, root: str) -> list[str]:
 
 
 def _is_coco(files: Files, path: str) -> bool:
-    start = files.read(path, first=2**16)
-    if os.path.basename(path) == CLASS_FILE or b'"shapes"' in start or b'"coordinates"' in start:
+    if os.path.basename(path) == CLASS_FILE:
         return False
-    has_keys = re.search(rb'"(images|annotations|categories)"\s*:\s*\[', start)
-    is_list = start.lstrip()[:1] == b"["  # as COCO's detection results are
+    for key in files.json_keys(path):
+        if key in ("images", "annotations"):
+            return True
+        if key == "categories" and files.stamps[path][0] > PEEK:  # the others may come later
+            return True
+        if key in ("shapes", "imagePath") or key.startswith("[]"):  # LabelMe; CreateML or results
+            return False
     # A damaged file is known by its name, so that it is reported rather than passed over.
-    named = re.search(r"coco$|^instances|^(train|val|valid|test)$", stem(path))
-    return bool(has_keys or named) and not is_list
+    return bool(re.search(r"coco$|^instances|^(train|val|valid|test)$", stem(path)))
 
 
 def _splits(paths: list[str], root: str) -> dict[str, str]:
@@ -104,18 +100,20 @@ class _Categories(dict[str, str]):
         }
 
 
-def _read_file(path: str, split: str, images: Index, raw: RawLabels) -> _Categories:
-    content = read_json(path)
+def _read_file(content: Any, path: str, split: str, images: Index, raw: RawLabels) -> _Categories:
     categories = _Categories(content["categories"])
     near = os.path.join(os.path.dirname(path), split) if split else os.path.dirname(path)
     # `instances_val2017.json` describes the folder `val2017`.
     hint = stem(path).rpartition("_")[2]
+    info = content.get("info")
+    by_label_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
+    by_cvat = content.get("licenses") == CVAT_LICENCES
 
     records: dict[str, Record] = {}
     for image in content["images"]:
         written = str(image["file_name"])
         size = number(image.get("width")), number(image.get("height"))
-        record = Record(written_stem(written), path, size=size)
+        record = Record(written_stem(written), path, size=size, upright=by_label_studio)
         record.pair(images.by_name(f"{hint}/{written}", near))
         if _id(image["id"]) in records:
             raise InputError(f"{path}: two images have the id {image['id']!r}")
@@ -124,16 +122,34 @@ def _read_file(path: str, split: str, images: Index, raw: RawLabels) -> _Categor
 
     for entry in content.get("annotations") or []:
         owner, name = records.get(_id(entry["image_id"])), categories.get(_id(entry["category_id"]))
-        box = entry.get("bbox")
         if owner is None or name is None:
             key = "image_id" if owner is None else "category_id"
             message = f"annotation {entry.get('id')} has the unknown {key} {entry[key]!r}; dropped"
             raw.problems.append(Problem(path, message))
         else:
-            x, y, w, h = map(number, box if isinstance(box, list) and len(box) == 4 else [None] * 4)
-            crowd = any(number(entry.get(flag)) > 0 for flag in ("iscrowd", "ignore"))
-            owner.add((x, y, x + w, y + h), name, crowd)
+            _read_object(entry, name, owner, by_cvat)
     return categories
+
+
+def _read_object(entry: dict[str, Any], name: str, record: Record, by_cvat: bool) -> None:
+    box, shape, attributes = entry.get("bbox"), entry.get("segmentation"), entry.get("attributes")
+    crowd = entry.get("iscrowd") and number(entry["iscrowd"]) > 0
+    if crowd and isinstance(shape, dict) and (by_cvat or attributes is not None):
+        crowd = False  # CVAT marks every mask so
+    difficult = bool(crowd or (entry.get("ignore") and number(entry["ignore"]) > 0))
+    polygons = shape if shape and isinstance(shape, list) else None
+    if polygons and not box:
+        record.add_shape([list(map(number, polygon)) for polygon in polygons], name, difficult)
+        return
+
+    x, y, w, h = map(number, box if isinstance(box, list) and len(box) == 4 else [None] * 4)
+    degrees = number(attributes.get("rotation", 0)) if isinstance(attributes, dict) else 0
+    if degrees and math.isfinite(degrees) and not shape:  # CVAT writes such a box unturned
+        record.add_shape([rectangle((x, y, x + w, y + h), degrees)], name, difficult)
+        return
+    if polygons:
+        record.outlines[len(record.boxes)] = polygons
+    record.add((x, y, x + w, y + h), name, difficult)
 
 
 def _id(value: Any) -> str:
@@ -159,6 +175,7 @@ def to_coco(annotations: Annotations, file_names: Sequence[str]) -> dict[str, An
                 "category_id": int(label),
                 "bbox": boxes[i],
                 "area": boxes[i][2] * boxes[i][3],
+                "segmentation": [],  # CVAT needs the key
                 "iscrowd": int(difficult),
             }
             for i, (owner, label, difficult) in enumerate(objects)

@@ -2,36 +2,69 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from data.annotations import Problem
+from data.reading.conventions import CORNERS
+from data.reading.files import stem
+from data.reading.outlines import Box, Polygon, envelope
 from utils.messages import InputError
 
-Box = tuple[float, float, float, float]
 SPLIT = re.compile(r"(trainval|train|val|test)(?:ing|id|idation)?[-_]?(?:set|data)?\d*")
 
 
 @dataclass(slots=True)
 class Record:
+    """One image and its objects."""
+
     id: str
     label_file: str = ""  # empty for an image that has no labels
     image_file: str = ""
     span: tuple[int, int] = (0, 0)
     size: tuple[float, float] | None = None  # as the labels state it; None if they never do
     relative: bool = False  # the boxes are in 0..1, not pixels
+    upright: bool = False  # drawn on the upright photo, though `size` is that of the stored one
     boxes: list[Box] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
     difficult: list[bool] = field(default_factory=list)
+    outlines: dict[int, Sequence[Any]] = field(default_factory=dict)  # object → its polygons
     problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def has_labels(self) -> bool:
+        """False too for an image that YOLO's reader took as background for want of a file."""
+        return self.label_file not in ("", self.image_file)
+
+    @property
+    def has_own_file(self) -> bool:
+        """False if its label file describes other images too."""
+        return not self.label_file or stem(self.label_file) == self.id
 
     def add(self, box: Box, name: str, difficult: bool = False) -> None:
         self.boxes.append(box)
         self.names.append(name)
         self.difficult.append(difficult)
 
+    def add_named(self, box: Box, name: object, difficult: bool = False) -> None:
+        """For formats in which the name may be missing."""
+        if name is not None and str(name).strip():
+            self.add(box, str(name), difficult)
+        else:
+            self.report_image("a box has no class; dropped")
+
+    def add_shape(self, polygons: Sequence[Polygon], name: str, difficult: bool = False) -> None:
+        """An object that has no plain box gets its envelope."""
+        self.outlines[len(self.boxes)] = polygons
+        self.add(envelope([value for polygon in polygons for value in polygon]), name, difficult)
+
     def report(self, message: str, fatal: bool = False) -> None:
         self.problems.append(Problem(self.label_file or self.image_file, message, fatal))
+
+    def report_image(self, message: str) -> None:
+        """A file that describes many images needs the image named too."""
+        self.report(message if self.has_own_file else f"{self.id}: {message}")
 
     def fail(self, error: InputError) -> None:
         self.report(str(error).removeprefix(f"{self.label_file}: "), fatal=True)
@@ -46,16 +79,43 @@ class Record:
 
 @dataclass
 class RawLabels:
+    """One dataset's records."""
+
     records: list[Record] = field(default_factory=list)
     splits: dict[str, list[int]] = field(default_factory=dict)  # name → indices of records
     classes: list[str] | None = None  # in the dataset's own order, if it has one
     unlisted: int = 0  # files that are in no split
+    convention: str = CORNERS  # what the four numbers of a box mean in the files
+    notes: list[str] = field(default_factory=list)  # worth saying, though nothing is wrong
     problems: list[Problem] = field(default_factory=list)
 
     def add(self, record: Record, split: str | None) -> None:
         if split:
             self.splits.setdefault(split, []).append(len(self.records))
         self.records.append(record)
+
+    def add_by_folder(self, records: Iterable[Record], images: Sequence[str], root: str) -> None:
+        """For a label file per image: each record, and each image left over, by its folder."""
+        records = list(records)
+        paired = {record.image_file for record in records} - {""}
+        for image in images:
+            if image not in paired and (paired or image.startswith(root)):
+                records.append(Record(stem(image), image_file=image))
+        for record in records:
+            folder = os.path.dirname(record.label_file or record.image_file)
+            self.add(record, split_of_folder(folder, root))
+
+    def add_unlabelled(self, images: Sequence[str]) -> None:
+        """For files of many images: those that they leave out, in the same folders as the rest."""
+        paired = {record.image_file for record in self.records}
+        folders = {
+            os.path.dirname(self.records[row].image_file): split
+            for split, rows in (self.splits or {"": [*range(len(self.records))]}).items()
+            for row in rows
+        }
+        for image in images:
+            if image not in paired and os.path.dirname(image) in folders:
+                self.add(Record(stem(image), image_file=image), folders[os.path.dirname(image)])
 
 
 def split_name(name: str) -> str:
@@ -76,6 +136,11 @@ def split_of_file(path: str, root: str) -> str | None:
     words = re.split(r"[^a-z]+", os.path.basename(path).lower())
     named = [split_name(word) for word in words if SPLIT.fullmatch(word)]
     return split_of_folder(os.path.dirname(path), root) or next(iter(named), None)
+
+
+def sample(paths: Sequence[str]) -> Sequence[str]:
+    """Up to 20 files, evenly spread: enough to tell a folder's format."""
+    return paths[:: len(paths) // 20 + 1]
 
 
 def number(value: object) -> float:

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from data.classes import distinct, joined
 from data.formats.records import RawLabels, Record, split_of_file
 from data.formats.writing import DatasetWriter, write_lines
-from data.reading.files import Files
+from data.reading.files import Files, stem
 from data.reading.match_images import find_images, written_stem
 from utils.files import decode_text
 from utils.messages import InputError, import_extra
@@ -31,7 +32,8 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
     paths = _record_files(files, root) if root == path else [path]
     has_splits = root == path and any(split_of_file(file, root) for file in paths)
     images = find_images(files, root)
-    label_map = _label_map(files, root) or dict(enumerate(names, 1))
+    label_map, shown_as = _label_map(files, root)
+    label_map = label_map or dict(enumerate(names, 1))
     raw = RawLabels()
     seen: set[tuple[int, str]] = set()
     for file in paths:
@@ -43,6 +45,7 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
                 record, written, labels = _record(example, file, label_map)
             except (TypeError, ValueError, AttributeError) as error:
                 raise InputError(f"{file}: record {index + 1}: {error}") from error
+            record.names = [shown_as.get(text, text) for text in record.names]
             record.id = written_stem(written) or f"{name}-{len(raw.records)}"
             if span[1]:
                 record.image_file, record.span = file, span
@@ -51,9 +54,10 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
             seen.update(zip(labels, record.names, strict=False))
             raw.add(record, split)
     if label_map or seen:
-        names = [name for record in raw.records for name in record.names]
-        numbered = [*sorted(label_map.items()), *sorted(seen)]
-        raw.classes = [name for _, name in numbered] + sorted(set(names))
+        declared = [name for _, name in sorted(label_map.items())]
+        numbered = [name for _, name in sorted(seen)]
+        has_one_name_an_id = len(seen) == len(dict(seen))
+        raw.classes = joined([declared, numbered if has_one_name_an_id else distinct(numbered)])
     return raw
 
 
@@ -122,25 +126,40 @@ def _record(
     return record, first("image/filename", "image/source_id", default=b"").decode(), labels
 
 
-def _label_map(files: Files, root: str) -> dict[int, str]:
-    """Ids → names from a `.pbtxt`, whose items are `item { id: 1 name: 'cat' }`."""
-    quoted = r"""(?:"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')"""
-    label_map = {}
-    for path in files.below(root, ".pbtxt")[:1]:
-        text = decode_text(files.read(path), path)
-        item: dict[str, str] = {}
-        for key, value, end in re.findall(rf"#.*|\b(\w+)\s*:\s*({quoted}|\d+)|(\}})", text):
-            item[key] = value
-            if end:
-                try:
-                    name = (item.get("display_name") or item["name"])[1:-1]
-                    label_map[int(item["id"])] = codecs.escape_decode(name)[0].decode()
-                except (KeyError, ValueError) as error:
-                    raise InputError(f"{path}: each item needs an id and a UTF-8 name") from error
-                item = {}
+def _label_map(files: Files, root: str) -> tuple[dict[int, str], dict[str, str]]:
+    """Ids → classes, and names → display names, from the `.pbtxt` that is no graph."""
+    paths = files.below(root, ".pbtxt")
+    maps = [path for path in paths if re.search(r"^\s*item\b", files.peek(path), re.MULTILINE)]
+    maps += [path for path in paths if re.search("label|map", stem(path))]  # a damaged one
+    label_map, shown_as = {}, {}
+    for path in maps[:1]:
+        for item in _items(decode_text(files.read(path), path)):
+            try:
+                name = _unquote(item.get("display_name") or item["name"])
+                label_map[int(item["id"])] = shown_as[_unquote(item.get("name", ""))] = name
+            except (KeyError, ValueError) as error:
+                raise InputError(f"{path}: each item needs an id and a UTF-8 name") from error
         if not label_map:
             raise InputError(f"{path}: holds no `item {{ id: 1 name: 'cat' }}`")
-    return label_map
+    return label_map, shown_as
+
+
+def _items(text: str) -> Iterator[dict[str, str]]:
+    """The fields of each `item { id: 1 name: 'cat' }`, without those of its keypoints."""
+    quoted = r"""(?:"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')"""
+    item: dict[str, str] = {}
+    depth = 0
+    for key, value, brace in re.findall(rf"#.*|\b(\w+)\s*:\s*({quoted}|\d+)|([{{}}])", text):
+        depth += {"{": 1, "}": -1}.get(brace, 0)
+        if depth == 1:
+            item[key] = value
+        elif brace == "}" and depth == 0:
+            yield item
+            item = {}
+
+
+def _unquote(quoted: str) -> str:
+    return codecs.escape_decode(quoted[1:-1])[0].decode()
 
 
 def write(writer: DatasetWriter, out: Path) -> list[str]:

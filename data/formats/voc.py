@@ -1,24 +1,26 @@
 """PASCAL VOC: an XML file for each image, and splits as lists in `ImageSets/Main`."""
 
+import math
 import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from lxml import etree
 
-from data.annotations import Annotations, Problem
+from data.annotations import Annotations, unescaped
 from data.classes import CLASS_FILE
-from data.formats.records import RawLabels, Record, number, split_name, split_of_folder
+from data.formats.layouts.voc_lists import find_lists, listed_files
+from data.formats.records import RawLabels, Record, number, sample
 from data.formats.writing import DatasetWriter, decimal, write_json, write_lines
 from data.reading.files import Files, stem
-from data.reading.match_images import Index, closeness, find_images, written_stem
+from data.reading.match_images import Index, closeness, find_images
+from data.reading.outlines import Polygon, centred, rectangle
 from utils.messages import InputError, count, progress
 
 TITLE = "VOC XML"
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
-PER_CLASS_LIST = re.compile(r".+_(train|val|trainval|test)")
 PARSER = etree.XMLParser(
     resolve_entities=False,
     no_network=True,
@@ -52,9 +54,7 @@ def parse_xml_to_dict(xml: etree._Element) -> dict[str, Any]:
 def find(files: Files, root: str) -> list[str]:
     """The VOC datasets in `root`: each folder that has `ImageSets`, or else `root` itself."""
     labels = files.below(root, ".xml")
-    if labels == [root] or not any(
-        _is_label(files, path) for path in labels[:: len(labels) // 20 + 1]
-    ):
+    if labels == [root] or not any(_is_label(files, path) for path in sample(labels)):
         return []
     lists = [path for path in files.below(root, ".txt") if "ImageSets" in path[len(root) :]]
     homes = {path[: path.rindex(os.sep + "ImageSets")] for path in lists}
@@ -64,10 +64,10 @@ def find(files: Files, root: str) -> list[str]:
 def read(files: Files, root: str, names: Sequence[str], wanted: Sequence[str]) -> RawLabels:
     labels, images = Index(files.below(root, ".xml")), find_images(files, root)
     raw = RawLabels()
-    lists = _lists(files, root, wanted)
+    lists = find_lists(files, root, wanted)
     if lists:
         listed = {
-            split: dict.fromkeys(_listed(files, path, labels, images, raw))
+            split: dict.fromkeys(listed_files(files, path, labels, images, raw))
             for split, path in lists.items()
         }
         paths = list(dict.fromkeys(path for split in listed.values() for path in split))
@@ -80,70 +80,25 @@ def read(files: Files, root: str, names: Sequence[str], wanted: Sequence[str]) -
         return raw
 
     records = _read_all(files, labels.paths, set(labels.paths), images)
-    paired = {record.image_file for record in records.values()} - {""}
-    for path in images.paths:
-        if path not in paired and (paired or path.startswith(root)):
-            records[path] = Record(stem(path), image_file=path)
-    for path, record in records.items():
-        raw.add(record, split_of_folder(os.path.dirname(path), root))
+    raw.add_by_folder(records.values(), images.paths, root)
     return raw
 
 
 def _is_label(files: Files, path: str) -> bool:
+    if "<annotations>" in files.peek(path, 1000):  # CVAT's, even if damaged
+        return False
     try:
-        return _parse(files, path).tag == "annotation"
+        return read_xml(files, path).tag == "annotation"
     except InputError:  # a damaged label is still to be named
         return True
 
 
-def _parse(files: Files, path: str) -> etree._Element:
+def read_xml(files: Files, path: str) -> etree._Element:
     try:
         return etree.fromstring(files.read(path), PARSER)
     except etree.XMLSyntaxError as error:
         reason = " ".join(error.msg.split())
         raise InputError(f"{path}: is not valid XML ({reason}); mend it, saved as UTF-8") from error
-
-
-def _lists(files: Files, root: str, wanted: Sequence[str]) -> dict[str, str]:
-    """Split name → list file. VOC's per-class lists are read only when asked for."""
-    homes = [root]
-    if os.path.basename(root).lower() == "annotations":
-        homes.append(os.path.dirname(root))
-    for home in homes:
-        for folder in (os.path.join(home, "ImageSets", "Main"), os.path.join(home, "ImageSets")):
-            stems = {stem(n): n for n in files.listing(folder).files if n.lower().endswith(".txt")}
-            lists: dict[str, str] = {}
-            for name in sorted(stems, key=len):
-                per_class = PER_CLASS_LIST.fullmatch(name)
-                if name in wanted or not (per_class and per_class[1] in stems):
-                    split = name if split_name(name) in lists else split_name(name)
-                    lists[split] = os.path.join(folder, stems[name])
-            if lists:
-                return lists
-    names = [name for name in files.listing(root).files if name.endswith(".txt")]
-    splits = {split_name(name): os.path.join(root, name) for name in names}
-    return {s: path for s, path in splits.items() if s in ("train", "val", "trainval", "test")}
-
-
-def _listed(files: Files, path: str, labels: Index, images: Index, raw: RawLabels) -> Iterator[str]:
-    """The label file of each id in a list; for an id with no label, its image."""
-    near = os.path.dirname(path)
-    for line_number, line in files.lines(path):
-        found = labels.by_stem(line, near)
-        if not found:
-            *words, last = line.split()
-            name = line
-            if words and last in ("1", "0", "-1", "−1"):
-                if last not in ("1", "0"):
-                    continue
-                name = line.removesuffix(last).rstrip()
-            name = re.sub(r"\.xml$", "", name, flags=re.IGNORECASE)
-            found = labels.by_stem(written_stem(name), near, name) or images.by_name(name, near)
-        if len(found) == 1:
-            yield found[0]
-        else:
-            fault = f"could be {found[0]} or {found[1]}" if found else "has no label and no image"
-            raw.problems.append(Problem(path, f"line {line_number}: {line} {fault}; left out"))
 
 
 def _read_all(
@@ -178,7 +133,7 @@ def _read_one(files: Files, path: str, images: Index) -> Record | None:
     """None for stray XML."""
     record = Record(stem(path), path)
     try:
-        annotation = parse_xml_to_dict(_parse(files, path)).get("annotation")
+        annotation = parse_xml_to_dict(read_xml(files, path)).get("annotation")
     except InputError as error:
         record.fail(error)
         annotation = {"object": []}
@@ -188,9 +143,7 @@ def _read_one(files: Files, path: str, images: Index) -> Record | None:
     record.size = number(size.get("width")), number(size.get("height"))
     objects = _named_objects(annotation)
     for entry in objects:
-        x1, y1, x2, y2 = map(number, map(_child(entry, "bndbox", dict).get, CORNERS))
-        difficult = _child(entry, "difficult", str).lower() in ("1", "1.0", "true")
-        record.add((x1, y1, x2, y2), _child(entry, "name", str), difficult)
+        _read_object(entry, record)
     if nameless := len(annotation["object"]) - len(objects):
         record.report(f"has {count(nameless, 'object')} with no plain <name>; dropped")
 
@@ -202,6 +155,37 @@ def _read_one(files: Files, path: str, images: Index) -> Record | None:
             or images.by_name(_child(annotation, "path", str), near)
         )
     return record
+
+
+def _read_object(entry: dict[str, Any], record: Record) -> None:
+    name = _child(entry, "name", str)
+    difficult = _child(entry, "difficult", str).lower() in ("1", "1.0", "true")
+    corners = _child(entry, "bndbox", dict)  # its own, never a <part>'s
+    x1, y1, x2, y2 = map(number, map(corners.get, CORNERS))
+    if not corners:
+        record.add_shape([_other_shape(entry)], name, difficult)
+    elif "attributes" in entry and (degrees := _rotation(entry)):
+        record.add_shape([rectangle((x1, y1, x2, y2), degrees)], name, difficult)
+    else:
+        record.add((x1, y1, x2, y2), name, difficult)
+
+
+def _other_shape(entry: dict[str, Any]) -> Polygon:
+    """roLabelImg's <robndbox>, or a <polygon> of <x1> <y1> <x2> …"""
+    if turned := _child(entry, "robndbox", dict):
+        x, y, width, height, angle = map(number, map(turned.get, ("cx", "cy", "w", "h", "angle")))
+        return rectangle(centred(x, y, width, height), math.degrees(angle))
+    points = _child(entry, "polygon", dict)
+    return [number(points.get(f"{axis}{n + 1}")) for n in range(len(points) // 2) for axis in "xy"]
+
+
+def _rotation(entry: dict[str, Any]) -> float:
+    """CVAT writes a rotated box unturned, with its degrees among its attributes."""
+    found = _child(entry, "attributes", dict).get("attribute")
+    for attribute in found if isinstance(found, list) else [found]:
+        if isinstance(attribute, dict) and attribute.get("name") == "rotation":
+            return float(np.nan_to_num(number(attribute.get("value"))))
+    return 0
 
 
 def _child(parent: dict[str, Any], tag: str, kind: type) -> Any:
@@ -218,8 +202,8 @@ def _named_objects(annotation: dict[str, Any]) -> list[dict[str, Any]]:
 def to_dict(annotations: Annotations, index: int, filename: str) -> dict[str, Any]:
     """An image's objects as they were read, with whatever else its own XML says of them."""
     built = parse_xml_to_dict(to_xml(annotations, index, filename))["annotation"]
-    path = annotations.label_files[index]
-    own = parse_xml_to_dict(_parse(Files(), path)) if path.lower().endswith(".xml") else {}
+    path = unescaped(annotations.label_files[index])
+    own = parse_xml_to_dict(read_xml(Files(), path)) if path.lower().endswith(".xml") else {}
     if "annotation" not in own:
         return built
     written = _named_objects(own["annotation"])
@@ -252,7 +236,8 @@ def write(writer: DatasetWriter, out: Path) -> list[str]:
         xml = to_xml(writer.annotations, index, image)
         content = etree.tostring(xml, encoding="utf-8", pretty_print=True)
         (out / "Annotations" / f"{name}.xml").write_bytes(content)
-    for split, rows in writer.splits.items():
+    for split, rows in writer.each_split():
         write_lines(out / "ImageSets" / "Main" / f"{split}.txt", (writer.stems[i] for i in rows))
     write_json(out / CLASS_FILE, {n: i for i, n in enumerate(writer.annotations.classes, 1)})
+    write_json(out / "dataset_meta.json", {"labels": writer.annotations.classes})  # for datumaro
     return []

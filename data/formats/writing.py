@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from data.annotations import Annotations
+from data.annotations import Annotations, unescaped
 from utils.files import safe_name, unused_name
 from utils.images import read_header, read_image
 from utils.messages import progress
@@ -25,9 +25,7 @@ class DatasetWriter:
         self.annotations = annotations
         self.splits = {safe_name(name): rows for name, rows in splits.items()}
         taken = {"classes"}  # YOLO txt reserves it
-        # Readers pass over hidden files, and strip the lines of a list.
-        names = (safe_name(name)[:120].lstrip(". ").rstrip() for name in annotations.ids.tolist())
-        self.stems = [unused_name(name or "image", taken) for name in names]
+        self.stems = [unused_name(_file_stem(name), taken) for name in annotations.ids.tolist()]
         self.bar = progress(None, "writing", total=len(annotations))
 
     def each_split(self) -> Iterator[tuple[str, np.ndarray]]:
@@ -64,6 +62,12 @@ class DatasetWriter:
     def lost_flags(self, title: str) -> list[str]:
         number = int(self.annotations.difficult.sum())
         return [f"{title} has no difficult or crowd flag: {number:,} became plain objects"][:number]
+
+
+def _file_stem(name: str) -> str:
+    """Nothing decodes these names, so a photo's own `%20` stays as it is."""
+    name = unescaped(name).lstrip(". ").strip()  # readers skip hidden files, and strip lists' lines
+    return safe_name(name).replace("%25", "%") or "image"
 
 
 def decimal(value: float, places: int = 4) -> str:

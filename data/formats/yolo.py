@@ -2,34 +2,35 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import yaml
 
-from data.formats.records import Box, RawLabels, Record, number, split_of_folder
+from data.annotations import Annotations
+from data.classes import joined
+from data.formats.layouts.yolo_layout import Layout, describes_dataset, is_label, read_layout
+from data.formats.layouts.yolo_names import NAME_FILES, Names, class_of, read_names
+from data.formats.read_only.box_lists import is_box_list
+from data.formats.read_only.named_rows import starts_with_name
+from data.formats.records import SPLIT, RawLabels, Record, number, sample, split_of_folder
 from data.formats.writing import DatasetWriter, decimal, write_lines
-from data.formats.yolo_layout import (
-    NAME_FILES,
-    Layout,
-    describes_dataset,
-    is_label,
-    read_layout,
-    read_names,
-)
+from data.reading.conventions import CENTRE_AND_SIZE
 from data.reading.files import Files, stem
-from data.reading.match_images import Index, find_images, written_stem
+from data.reading.match_images import Index, find_images, listed_pairs, written_stem
+from data.reading.outlines import NO_BOX, centred
 from utils.messages import InputError, progress
 
 TITLE = "YOLO txt"
 OVERSHOOT = 0.5  # further outside 0..1 than this, the numbers are not fractions at all
-MAX_UNNAMED = 10_000
 
 
 def find(files: Files, root: str) -> list[str]:
     """The YOLO datasets in `root`: each `data.yaml` or `.data` file, or else `root` itself."""
     if not os.path.isdir(root):
-        return files.below(root, ".yaml", ".yml", ".data", ".txt")
+        lists = [path for path in files.below(root, ".txt") if not is_box_list(files, path)]
+        lists += [path for path in files.below(root, ".csv") if listed_pairs(files, path)]
+        return lists + files.below(root, ".yaml", ".yml", ".data")
     found = [p for p in files.below(root, ".yaml", ".yml", ".data") if describes_dataset(files, p)]
     twins = {os.path.dirname(path) for path in found if not path.endswith(".data")}
     if found:
@@ -38,19 +39,20 @@ def find(files: Files, root: str) -> list[str]:
         return []
     images = find_images(files, root)
     labels = [path for path in texts if is_label(path, images)]
-    paired = any(images.by_stem(stem(path), root) for path in labels)
-    sample = labels[:: len(labels) // 20 + 1]
-    return [root] if paired or any(_starts_with_row(files, path) for path in sample) else []
+    if any(_starts_with_row(files, path) for path in sample(labels)):
+        return [root]
+    paired = any(images.by_stem(stem(path), root) for path in labels)  # empty, or damaged
+    return [root] if paired and not any(starts_with_name(files, p) for p in sample(labels)) else []
 
 
 def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -> RawLabels:
     layout = read_layout(files, path)
-    raw = RawLabels(problems=layout.problems)
-    names = layout.names or names
+    raw = RawLabels(problems=layout.problems, notes=layout.notes, convention=CENTRE_AND_SIZE)
+    known = layout.names or dict(enumerate(names or map(str, range(layout.num_classes))))
     texts = Index(p for p in files.below(layout.root, ".txt") if is_label(p, layout.images))
 
     entries = {image: None for images in layout.splits.values() for image in images}
-    labels = {image: _label_in_place(files, image) for image in entries}
+    labels = {image: layout.labels.get(image) or _label_in_place(files, image) for image in entries}
     claimed = set(labels.values())
     for image in [image for image, label in labels.items() if not label]:
         found = texts.by_stem(written_stem(image), os.path.dirname(image))
@@ -65,20 +67,20 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
     raw.splits = {s: [rows[i] for i in images] for s, images in layout.splits.items() if s}
     _add_orphans(files, raw, layout, texts)
 
-    orders: dict[str, Sequence[str]] = {}  # LabelImg writes a classes.txt into every folder
+    orders: dict[str, Names] = {}  # LabelImg writes a classes.txt into every folder
     for record in progress(raw.records, "reading labels"):
         if record.label_file:
             folder = os.path.dirname(record.label_file)
             if folder not in orders:
                 own = os.path.join(folder, NAME_FILES[0])
                 use_own = not layout.described and files.is_file(own)
-                orders[folder] = read_names(files, own) if use_own else names
-            _read_rows(files, record, orders[folder])
+                orders[folder] = read_names(files, own) if use_own else known
+            _read_rows(files, record, orders[folder], layout.keypoint_values)
         elif record.image_file:
             record.label_file = record.image_file  # labelled, as background
             record.report("has no label file; used as a background image")
 
-    raw.classes = [name for order in [names, *orders.values()] for name in order]
+    raw.classes = joined([list(order.values()) for order in [known, *orders.values()]])
     if not raw.classes:
         ids = [int(name) for record in raw.records for name in record.names]
         raw.classes = [str(n) for n in range(max(ids, default=0) + 1)]
@@ -150,75 +152,89 @@ def _add_orphans(files: Files, raw: RawLabels, layout: Layout, texts: Index) -> 
                 raw.add(Record(stem(path), path, relative=True), split)
 
 
-def _read_rows(files: Files, record: Record, names: Sequence[str]) -> None:
+def _read_rows(files: Files, record: Record, names: Names, keypoint_values: int) -> None:
     try:
         lines = files.lines(record.label_file)
     except InputError as error:
         record.fail(error)
         return
-    rows: dict[tuple[Box, str], None] = {}  # a repeated row counts once
+    rows: dict[tuple[str, tuple[float, ...]], None] = {}  # a repeated row counts once
     for line_number, line in lines:
         try:
             if not line.startswith("#"):
-                rows[_parse_row(line, names)] = None
+                rows[_parse_row(line, names, keypoint_values)] = None
         except ValueError as error:
             record.report(f"line {line_number}: {error}", fatal=True)
             break
-    for box, name in rows:
-        record.add(box, name)
+    for name, values in rows:
+        if not all(map(math.isfinite, values)):
+            record.add(NO_BOX, name)
+        elif len(values) == 4:
+            record.add(centred(*values), name)
+        else:
+            record.add_shape([values], name)
 
 
-def _parse_row(line: str, names: Sequence[str]) -> tuple[Box, str]:
+def _parse_row(line: str, names: Names, keypoint_values: int) -> tuple[str, tuple[float, ...]]:
+    """The class, and the box's four numbers or the polygon's."""
     if "," in line:
         raise ValueError("has commas; write decimals with a point and separate them by spaces")
     first, *words = line.split()
-    label = number(first)
-    if not label.is_integer() or label < 0:
+    if math.isnan(number(first)):
         raise ValueError(f"starts with {first[:40]!r}, not with a class id counted from 0")
-    if label >= (len(names) or MAX_UNNAMED):
-        known = f"the {len(names)} names (ids count from 0)" if names else f"{MAX_UNNAMED:,}"
-        raise ValueError(f"class id {first[:40]} is past {known}")
+    name = class_of(first, names)
     if len(words) < 4:
         raise ValueError("a row is `class cx cy w h`, or a class and a polygon's points")
+    if keypoint_values and len(words) > 5:
+        if len(words) - keypoint_values not in (4, 5):
+            expected = f"`kpt_shape` makes it {5 + keypoint_values}"
+            raise ValueError(f"has {len(words) + 1} numbers, but {expected}")
+        words = words[:4]
     values = [float(word) for word in words]
     values = values[: len(values) // 2 * 2]  # an odd one at the end is a confidence
     if any(math.isfinite(v) and not -1 <= v <= 1 + OVERSHOOT for v in values):
+        if all(0 <= v <= 1 for v in values[:4]):
+            raise ValueError("looks like a box with keypoints; give `kpt_shape` in a data.yaml")
         raise ValueError("looks like pixels; YOLO txt needs fractions of the image, from 0 to 1")
-
-    if not all(map(math.isfinite, values)):
-        box = (math.nan,) * 4
-    elif len(values) == 4:
-        x, y, w, h = values
-        box = (x - w / 2, y - h / 2, x + w / 2, y + h / 2)
-    else:
-        box = (min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]))
-    return box, names[int(label)] if names else str(int(label))
+    return name, tuple(values)
 
 
 def write(writer: DatasetWriter, out: Path) -> list[str]:
-    annotations, classes = writer.annotations, list(writer.annotations.classes)
-    description: dict[str, object] = {}
+    """Labels beside their images: the one layout that darknet, ultralytics and CVAT all read."""
+    classes = list(writer.annotations.classes)
+    folders: dict[str, str] = {}
     darknet = [f"classes = {len(classes)}", "names = obj.names", "backup = backup/"]
     for split, rows in writer.each_split():
-        images = []
-        for index in rows:
-            images.append(writer.save_image(index, out / "images" / split))
-            boxes, labels, _ = annotations.objects(index)
-            low, high = (boxes.reshape(-1, 2, 2) / annotations.sizes[index]).transpose(1, 0, 2)
-            lines = (
-                " ".join([str(label - 1), *(decimal(value, 8) for value in (*centre, *size))])
-                for label, centre, size in zip(labels, (low + high) / 2, high - low, strict=True)
-            )
-            write_lines(out / "labels" / split / f"{writer.stems[index]}.txt", lines)
         # Other trainers need a `train` key, so that is what a dataset with no splits becomes.
-        key = "train" if split == "default" else split
-        write_lines(out / f"{key}.txt", (f"./images/{split}/{image}" for image in images))
-        description[key] = f"images/{split}" if annotations.has_image.any() else f"{key}.txt"
+        key = "train" if split == "default" and "train" not in writer.splits else split
+        folder = f"obj_{key}_data"
+        images = [writer.save_image(index, out / folder) for index in rows]
+        for index in rows:
+            lines = _rows(writer.annotations, index)
+            write_lines(out / folder / f"{writer.stems[index]}.txt", lines)
+        write_lines(out / folder / NAME_FILES[0], classes)
+        write_lines(out / f"{key}.txt", (f"./{folder}/{image}" for image in images))
+        is_usual = SPLIT.fullmatch(key) and writer.annotations.has_image.any()
+        folders[key] = folder if is_usual else f"{key}.txt"
         darknet.append(f"{'valid' if key == 'val' else key} = {key}.txt")
 
+    notes = writer.lost_flags(TITLE)
+    description: dict[str, object] = dict(folders)
+    if stand_ins := [key for key in ("train", "val") if key not in folders]:
+        split = next(key for key in ("train", "trainval", *folders) if key in folders)
+        description |= dict.fromkeys(stand_ins, folders[split]) | {"stand_ins": stand_ins}
+        notes.append(f"ultralytics needs {' and '.join(stand_ins)}, so data.yaml repeats {split}")
     description |= {"nc": len(classes), "names": dict(enumerate(classes))}
     text = yaml.safe_dump(description, sort_keys=False, allow_unicode=True)
     write_lines(out / "data.yaml", text.splitlines())
     write_lines(out / "obj.names", classes)
     write_lines(out / "obj.data", darknet)
-    return writer.lost_flags(TITLE)
+    return notes
+
+
+def _rows(annotations: Annotations, index: int) -> Iterator[str]:
+    boxes, labels, _ = annotations.objects(index)
+    for box, label in zip(boxes, labels, strict=True):
+        low, high = box.reshape(2, 2) / annotations.sizes[index]
+        values = [*(low + high) / 2, *high - low]
+        yield " ".join([str(label - 1), *(decimal(value, 8) for value in values)])

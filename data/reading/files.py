@@ -1,18 +1,24 @@
 """The readers' view of the disk. It remembers what they looked at, which keys the label cache."""
 
+import csv
+import io
 import os
 import re
 import zlib
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from utils.files import decode_text
+from utils.files import decode_text, read_json, read_text
 from utils.messages import InputError
 
 MAX_LABEL_BYTES = 16 * 2**20
 MAX_DEPTH = 6
 # Archive debris, and VOC's masks, which have the names of its photos.
 SKIPPED = {"__MACOSX", "__pycache__", "SegmentationClass", "SegmentationObject"}
+
+PEEK = 2**16  # bytes that are enough to tell a file's format
+JSON_TOKEN = re.compile(r'"([^"\\]*(?:\\.[^"\\]*)*)"?\s*(:?)|[\[\]{}]')
 
 Stamp = tuple[int, int, int]
 
@@ -83,6 +89,35 @@ class Files:
         if "\0" in text:
             raise InputError(f"{path}: is not UTF-8 text; save it as UTF-8")
         return [(n, line.strip()) for n, line in enumerate(text.splitlines(), 1) if line.strip()]
+
+    def peek(self, path: str, first: int = PEEK) -> str:
+        """The start of a text file. What can't be decoded is for its reader to report."""
+        return self.read(path, first).decode("utf-8-sig", errors="replace")
+
+    def json(self, path: str) -> Any:
+        self.note(path)
+        return read_json(path)
+
+    def json_keys(self, path: str) -> Iterator[str]:
+        """The top-level keys near a JSON file's start; for a list, `[]key` of its entries."""
+        opened = ""
+        for token in JSON_TOKEN.finditer(self.peek(path)):
+            if token[1] is None:
+                opened = opened + token[0] if token[0] in "[{" else opened[:-1]
+            elif token[2] and opened in ("{", "[{"):
+                yield token[1] if opened == "{" else f"[]{token[1]}"
+
+    def table(self, path: str, delimiter: str = ",") -> Iterator[tuple[int, list[str]]]:
+        """A CSV file's rows that are not blank, with stripped cells, each with its line number."""
+        self.note(path)
+        text = io.StringIO(read_text(path), newline="")
+        rows = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+        try:
+            for row in rows:
+                if any(cells := [cell.strip() for cell in row]):
+                    yield rows.line_num, cells
+        except csv.Error as error:
+            raise InputError(f"{path}: line {rows.line_num}: is not CSV: {error}") from error
 
     def _walk(self, root: str) -> dict[str, list[str]]:
         if os.path.isfile(root):

@@ -4,7 +4,7 @@ import hashlib
 import io
 import json
 import time
-import zipfile
+import zlib
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -29,7 +29,7 @@ def cache_file(*request: Any) -> Path:
 def load(path: Path) -> ParsedDataset | None:
     """None if there is no cache, or it is damaged or out of date."""
     try:
-        with np.load(path) as arrays:
+        with np.load(_checked(path)) as arrays:
             saved = json.loads(arrays["json"].tobytes())
             if saved["code"] != _code() or any(digest(f) != d for f, d in saved["folders"].items()):
                 return None
@@ -37,7 +37,7 @@ def load(path: Path) -> ParsedDataset | None:
             if stamps != arrays["stamps"].ravel().tolist():
                 return None
             parts = {name: arrays[name] for name in NUMBERS}
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+    except (OSError, ValueError, KeyError):
         return None
     parts |= {name: np.array(saved[name], dtype=TEXT) for name in TEXTS}
     return ParsedDataset(
@@ -71,14 +71,27 @@ def save(path: Path, source: ParsedDataset, files: Files, started_ns: int) -> No
     np.savez(
         buffer, json=np.frombuffer(json.dumps(saved).encode(), np.uint8), stamps=stamps, **arrays
     )
+    buffer.write(_checksum(buffer.getvalue()))
     with suppress(OSError):  # without a cache, the next start is only slower
         path.parent.mkdir(parents=True, exist_ok=True)
         write_whole(path, buffer.getbuffer())
 
 
+def _checked(path: Path) -> io.BytesIO:
+    """A zip's own checksums cover neither its headers nor an array that is read only in part."""
+    content = path.read_bytes()
+    if content[-8:] != _checksum(memoryview(content)[:-8]):
+        raise ValueError("damaged")
+    return io.BytesIO(content[:-8])
+
+
+def _checksum(content: bytes | memoryview) -> bytes:
+    return b"%08x" % zlib.crc32(content) if content else b"none"
+
+
 def _code() -> list[list[int]]:
     """The readers are part of what a cache is made from, so an upgrade starts afresh."""
     data = Path(__file__).parents[1]
-    patterns = ("*.py", "formats/*.py", "reading/*.py", "../utils/images.py")
+    patterns = ("*.py", "formats/**/*.py", "reading/*.py", "../utils/images.py")
     modules = [module for pattern in patterns for module in data.glob(pattern)]
     return [list(stamp(str(module))) for module in sorted(modules)]

@@ -9,15 +9,15 @@ from dataclasses import replace
 import numpy as np
 
 from configs.schema import LabelOptions
-from data.annotations import Annotations, Problem, join
-from data.classes import CLASS_FILE, classes_for, distinct, labels_in, read_classes
-from data.formats.recognise import READERS, Place, recognise
+from data.annotations import Annotations, Problem, join, printable
+from data.classes import CLASS_FILE, classes_for, distinct, joined, labels_in, read_classes
+from data.formats.recognise import READERS, Place, read_places, recognise
 from data.formats.records import Record
 from data.reading import label_cache
 from data.reading.files import Files
 from data.reading.locate import find_dataset
 from data.reading.parsed_dataset import ParsedDataset
-from data.reading.validate import printable, report, validate
+from data.reading.validate import validate
 from utils.files import PathLike, shown
 from utils.memory import garbage_collection_paused
 from utils.messages import InputError, count, nearest, say
@@ -40,9 +40,9 @@ def open_sources(
     opened = {path: _open(path, given, options, wanted) for path in dict.fromkeys(paths)}
     sources = list(opened.values())
 
-    listed = [name for s in sources if s.lists_classes for name in s.annotations.classes]
+    listed = [s.annotations.classes for s in sources if s.lists_classes]
     found = [name for s in sources if not s.lists_classes for name in _names_used(s.annotations)]
-    classes = distinct([*listed, *sorted(found)]) if listed else classes_for(found)
+    classes = joined([*listed, distinct(sorted(found))]) if listed else classes_for(found)
     kept = _kept(classes, options.keep_classes)
     for source in sources:
         labels = labels_in(kept, source.annotations.classes)
@@ -70,9 +70,8 @@ def _open(
     class_file = options.classes or _own_class_file(path)
     classes = given or (read_classes(class_file) if class_file else [])
     background = options.unlabelled_as_background
-    cache = label_cache.cache_file(
-        path, os.getcwd(), options.format, options.scale_boxes, background, classes, wanted
-    )
+    choices = options.format, options.scale_boxes, background, _needs_masks(options)
+    cache = label_cache.cache_file(path, os.getcwd(), choices, classes, wanted)
     source = label_cache.load(cache)
     if source is None:
         files, started = Files(), time.time_ns()
@@ -83,9 +82,15 @@ def _open(
 
     others = f"; it also fits {', or '.join(source.others[:3])}" if source.others else ""
     say(f"{source.path}: {READERS[source.format].TITLE}{others}")
+    for note in source.notes:
+        say(f"note: {source.path}: {note}")
     if not source.annotations.has_image.any():
         say(f"{source.path}: has no images, so the sizes in its labels are trusted")
     return _with_classes(source, classes, class_file) if classes else source
+
+
+def _needs_masks(options: LabelOptions) -> bool:
+    return bool(getattr(options, "copy_paste", 0))  # only a training recipe has the key
 
 
 def _own_class_file(path: str) -> str:
@@ -101,9 +106,9 @@ def _own_class_file(path: str) -> str:
 def _read(
     files: Files, path: str, classes: list[str], options: LabelOptions, wanted: list[str]
 ) -> ParsedDataset:
-    place, *others = recognise(files, path, options.format)
-    raw = READERS[place.format].read(files, place.path, classes, wanted)
-    annotations = validate(raw, files, options.scale_boxes)
+    raw, place, others = read_places(files, recognise(files, path, options.format), classes, wanted)
+    raw.classes = raw.classes or classes
+    annotations = validate(raw, files, options.scale_boxes, _needs_masks(options))
     if not annotations.labelled.any():
         first = f": {raw.problems[0]}" if raw.problems else ""
         raise InputError(f"{place.path}: has no labelled images{first}")
@@ -111,6 +116,9 @@ def _read(
     has_images = bool(annotations.has_image.any())
     for record in raw.records:
         _report_unpaired(record, has_images, options.unlabelled_as_background)
+    for name in _all_difficult(annotations):
+        message = f"every {name} is marked difficult or a crowd, so none is trained on or scored"
+        raw.problems.append(Problem(place.path, message))
     problems = [(-1, problem) for problem in raw.problems]
     problems += [(row, p) for row, record in enumerate(raw.records) for p in record.problems]
     in_splits = {row for rows in raw.splits.values() for row in rows}
@@ -118,6 +126,7 @@ def _read(
         path=printable(shown(place.path)),
         format=place.format,
         others=[_flags_for(other, path) for other in others],
+        notes=[printable(note) for note in raw.notes],
         unlisted=raw.unlisted + (len(annotations) - len(in_splits) if raw.splits else 0),
         lists_classes=bool(raw.classes),
         annotations=annotations,
@@ -134,7 +143,12 @@ def _report_unpaired(record: Record, has_images: bool, background: bool) -> None
         cure = "--set unlabelled_as_background=true uses it"
         record.report(f"has no labels; left out ({cure})")
     elif record.label_file and not record.image_file and has_images:
-        report(record, "has no image; left out")
+        record.report_image("has no image; left out")
+
+
+def _all_difficult(annotations: Annotations) -> list[str]:
+    labels = np.setdiff1d(annotations.labels, annotations.labels[~annotations.difficult])
+    return [annotations.classes[label - 1] for label in labels]
 
 
 def _flags_for(place: Place, path: str) -> str:

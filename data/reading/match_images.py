@@ -60,6 +60,13 @@ def find_images(files: Files, root: str) -> Index:
     return Index(images)
 
 
+def listed_pairs(files: Files, path: str) -> list[tuple[int, str, str]]:
+    """The line number, image and label file of each row of a CSV that lists them, else nothing."""
+    row = re.search(r"""\.\w+[" ]*([,;\t]).*\.(txt|xml)\b""", files.peek(path), re.IGNORECASE)
+    rows = files.table(path, row[1]) if row else ()
+    return [(n, cells[0], cells[1]) for n, cells in rows if len(cells) > 1 and is_image(cells[0])]
+
+
 def written_stem(written: str) -> str:
     """The stem of a path from any system. Only an image's extension is cut: `a.b` stays."""
     name = _parts(written)[-1]

@@ -13,11 +13,12 @@ from utils.messages import InputError, count, say
 
 @dataclass
 class ParsedDataset:
-    PLAIN: ClassVar = ("path", "format", "others", "unlisted", "lists_classes")
+    PLAIN: ClassVar = ("path", "format", "others", "notes", "unlisted", "lists_classes")
 
     path: str
     format: str
     others: list[str]  # the flags that would read the same folder in another way
+    notes: list[str]  # said each time it is opened
     unlisted: int  # files in no split, which are only counted
     lists_classes: bool  # the classes are the dataset's own list, not the names found in it
     annotations: Annotations  # every row, usable or not

@@ -1,40 +1,47 @@
 """From a reader's records to `Annotations`: the checks that are the same for every format."""
 
 import math
+import os
 from collections.abc import Sequence
 from itertools import chain
 
 import numpy as np
 
-from data.annotations import TEXT, Annotations, offsets_of
-from data.classes import classes_for, distinct, labels_in
+from data.annotations import MASK_SIDE, TEXT, Annotations, Problem, offsets_of, printable
+from data.classes import classes_for, distinct, joined, labels_in
 from data.formats.records import RawLabels, Record
-from data.reading.files import Files, stem
-from utils.images import TURNS, Header, ImageFile, read_header, turn_boxes
-from utils.messages import InputError, progress
+from data.reading.conventions import are_fractions, overshoot, why_outside
+from data.reading.files import Files
+from data.reading.measure import header_of, measure
+from data.reading.outlines import mask_in, points_of
+from utils.images import Header
+from utils.messages import count, progress
 
-MAX_SIDE = 10**6
 
-
-def validate(raw: RawLabels, files: Files, scale_boxes: bool) -> Annotations:
+def validate(raw: RawLabels, files: Files, scale_boxes: bool, masks: bool = False) -> Annotations:
     """Put every box in its upright image's pixels, clip it, and drop it if nothing is left.
 
-    What is wrong with a record is added to its `problems`.
+    What is wrong with a record is added to its `problems`. Polygons are drawn only for `masks`,
+    as that takes longer than all the rest.
     """
     records = raw.records
-    measured = [_measure(r, files, scale_boxes) for r in progress(records, "measuring images")]
-    sizes = np.array([size for size, _ in measured], dtype=np.int64).reshape(-1, 2)
+    headers = [header_of(record, files) for record in progress(records, "measuring images")]
+    measured = [measure(r, h, scale_boxes) for r, h in zip(records, headers, strict=True)]
+    sizes = np.array(measured, dtype=np.int64).reshape(-1, 2)
+    _note_turned(raw, headers)
+
     names = list(chain.from_iterable(record.names for record in records))
-    spellings = list(set(names))
-    classes = distinct(raw.classes) if raw.classes else classes_for(spellings)
+    spellings = sorted(set(names))
+    classes = joined([raw.classes, distinct(spellings)]) if raw.classes else classes_for(spellings)
     label_of = dict(zip(spellings, labels_in(classes, spellings), strict=True))
 
     counts = np.array([len(record.names) for record in records], dtype=np.int64)
     limits = np.tile(sizes, 2).repeat(counts, axis=0)
     relative = np.array([record.relative for record in records], dtype=bool).repeat(counts)
     written = np.array([box for record in records for box in record.boxes]).reshape(-1, 4)
-    with np.errstate(over="ignore"):
-        boxes = np.where(relative[:, None], written * limits, written).clip(0, limits)
+    bounded = written.clip(-1e9, 1e9)
+    pixels = np.where(relative[:, None], bounded * limits, bounded)
+    boxes = pixels.clip(0, limits)
     annotations = Annotations(
         classes=tuple(printable(name) for name in classes),
         ids=np.array([printable(record.id) for record in records], dtype=TEXT),
@@ -43,31 +50,83 @@ def validate(raw: RawLabels, files: Files, scale_boxes: bool) -> Annotations:
         spans=np.array([record.span for record in records], dtype=np.int64).reshape(-1, 2),
         sizes=sizes,
         labelled=np.array([record.label_file != "" for record in records], dtype=bool),
-        readable=np.array([readable for _, readable in measured], dtype=bool),
+        readable=np.array([header is not None for header in headers], dtype=bool),
         offsets=offsets_of(counts),
         boxes=boxes,
         labels=np.array([label_of[name] for name in names], dtype=np.int64),
         difficult=np.array([flag for record in records for flag in record.difficult], dtype=bool),
         positions=np.arange(len(names)) - offsets_of(counts)[:-1].repeat(counts),
+        masks=np.full((len(names), MASK_SIDE**2 // 8), 255, dtype=np.uint8),
     )
 
-    keep = np.isfinite(written).all(axis=1) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
-    for index, owner in zip(np.flatnonzero(~keep), annotations.owners[~keep], strict=True):
+    owners, finite = annotations.owners, np.isfinite(written).all(axis=1)
+    keep = finite & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+    for index in np.flatnonzero(~keep):
         corners = ", ".join(f"{value:g}" for value in written[index])
         box = f"the {names[index].strip()} at ({corners}) {_fault(written[index])}; dropped"
-        report(records[owner], box)
+        records[owners[index]].report_image(box)
+
+    # A pixel, as VOC counts from 1; and fractions may have as few as two decimals.
+    rounding = np.maximum(1, relative * limits.max(axis=1) / 100) + 1e-6
+    past = overshoot(pixels, limits)
+    clipped = keep & (past > rounding)
+    _report_clipped(records, owners[clipped], past[clipped])
+    for file, own in _by_label_file(records, owners, finite):
+        if not relative[own].any() and are_fractions(pixels[own]):
+            message = "its boxes look like fractions of the image, but this format holds pixels"
+            raw.problems.append(Problem(file, message, fatal=True))
+        elif cause := why_outside(pixels[own], limits[own], rounding[own], raw.convention):
+            raw.problems.append(Problem(file, cause))
+    if masks:
+        _draw_masks(records, annotations, keep)
     return annotations.keep_objects(keep)
 
 
-def report(record: Record, message: str) -> None:
-    """A file that describes many images needs the image named too."""
-    shared = record.label_file and stem(record.label_file) != record.id
-    record.report(f"{record.id}: {message}" if shared else message)
+def _note_turned(raw: RawLabels, headers: Sequence[Header | None]) -> None:
+    """Labels that state no size don't show whether their tool turned the photo."""
+    turned = [
+        record.id
+        for record, header in zip(raw.records, headers, strict=True)
+        if header and header.orientation > 1 and record.boxes and record.size is None
+    ]
+    if turned:
+        raw.notes.append(
+            f"EXIF rotation on {count(len(turned), 'photo')}, such as {turned[0]}: the boxes are "
+            "taken as drawn on the upright photo; draw_boxes.py shows whether they were"
+        )
 
 
-def printable(text: str) -> str:
-    """Escapes the bytes of a file name that are not UTF-8, which no file of ours could hold."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+def _report_clipped(records: Sequence[Record], owners: np.ndarray, past: np.ndarray) -> None:
+    rows, starts = np.unique(owners, return_index=True)
+    for row, own in zip(rows, np.split(past, starts[1:]), strict=False):
+        boxes = count(len(own), "box")
+        records[row].report_image(
+            f"has {boxes} up to {own.max():.0f} pixels past the border; clipped"
+        )
+
+
+def _by_label_file(
+    records: Sequence[Record], owners: np.ndarray, chosen: np.ndarray
+) -> list[tuple[str, np.ndarray]]:
+    """The `chosen` objects of each file. Files of one image are taken together, by their folder."""
+    groups: dict[str, int] = {}
+    files = (os.path.dirname(r.label_file) if r.has_own_file else r.label_file for r in records)
+    numbers = np.array([groups.setdefault(file, len(groups)) for file in files], dtype=np.int64)
+    objects = np.flatnonzero(chosen)
+    objects = objects[np.argsort(numbers[owners[objects]], kind="stable")]
+    present, starts = np.unique(numbers[owners[objects]], return_index=True)
+    names = list(groups)
+    return list(zip([names[n] for n in present], np.split(objects, starts[1:]), strict=False))
+
+
+def _draw_masks(records: Sequence[Record], annotations: Annotations, keep: np.ndarray) -> None:
+    for row, record in enumerate(progress(records, "drawing masks")):
+        scale = annotations.sizes[row] if record.relative else 1
+        for position, polygons in record.outlines.items():
+            index = annotations.offsets[row] + position
+            if keep[index]:
+                in_pixels = [points * scale for points in points_of(polygons)]
+                annotations.masks[index] = mask_in(annotations.boxes[index], in_pixels)
 
 
 def _fault(box: Sequence[float] | np.ndarray) -> str:
@@ -77,66 +136,3 @@ def _fault(box: Sequence[float] | np.ndarray) -> str:
     if x2 < x1 or y2 < y1:
         return "has a maximum below its minimum"
     return "has no area" if x1 == x2 or y1 == y2 else "lies outside the image"
-
-
-def _measure(record: Record, files: Files, scale_boxes: bool) -> tuple[tuple[int, int], bool]:
-    """The image's upright size, and whether its header opens. Moves the boxes to match it."""
-    stated = None
-    if record.size and 1 <= record.size[0] < MAX_SIDE and 1 <= record.size[1] < MAX_SIDE:
-        stated = round(record.size[0]), round(record.size[1])
-    header = _header(record, files) if record.image_file else None
-    if header is None:
-        if stated is None and record.boxes and not record.relative:  # then clip nothing
-            ends = np.nan_to_num(np.array(record.boxes)[:, 2:], posinf=0).max(axis=0)
-            width, height = np.ceil(ends).clip(1, MAX_SIDE).astype(int)
-            stated = width, height
-        return stated or (1, 1), False
-
-    real = f"{header.size[0]}×{header.size[1]}"
-    if stated is None:
-        if record.size and not any(problem.fatal for problem in record.problems):
-            report(record, f"the size is missing or 0; used the image's, {real}")
-    elif stated != header.size:
-        _reconcile(record, stated, header, scale_boxes)
-    return header.size, True
-
-
-def _header(record: Record, files: Files) -> Header | None:
-    try:
-        if printable(record.image_file) != record.image_file:
-            raise InputError("its name is not UTF-8; rename it")
-        files.note(record.image_file)
-        return read_header(ImageFile(record.image_file, *record.span))
-    except InputError as error:
-        message = str(error).removeprefix(f"{record.image_file}: ")
-        record.report(f"{record.id}: {message}" if record.span[1] else message)
-        record.problems[-1] = record.problems[-1]._replace(file=record.image_file)
-        return None
-
-
-def _reconcile(record: Record, stated: tuple[int, int], header: Header, scale_boxes: bool) -> None:
-    """The labels state another size than the image has: it was turned, resized or mistyped."""
-    turned = (
-        TURNS[header.orientation][0]
-        and _same_shape(stated, header.size[::-1])
-        and (stated == header.size[::-1] or not _same_shape(stated, header.size))
-    )
-    frame = header.size[::-1] if turned else header.size
-    boxes = np.array(record.boxes).reshape(-1, 4)
-    sizes = f"the labels say {stated[0]}×{stated[1]} but the image is {frame[0]}×{frame[1]}"
-    if stated != frame and not record.relative:
-        if scale_boxes:
-            boxes = boxes * np.tile(np.divide(frame, stated), 2)
-        elif _same_shape(stated, frame):
-            cure = "--set scale_boxes=true scales the boxes"
-            report(record, f"{sizes}, so it was resized after labelling; {cure}")
-        else:
-            report(record, f"{sizes}; used the image's size")
-    if turned:
-        boxes = turn_boxes(boxes, header._replace(size=(1, 1)) if record.relative else header)
-    record.boxes = [(x1, y1, x2, y2) for x1, y1, x2, y2 in boxes.tolist()]
-
-
-def _same_shape(a: tuple[int, int], b: tuple[int, int]) -> bool:
-    """Whether two sizes have one aspect ratio, but for rounding to whole pixels."""
-    return abs(a[0] * b[1] - a[1] * b[0]) <= max(*a, *b)

@@ -43,8 +43,8 @@ def test_any_chain_keeps_boxes_splits_classes_and_backgrounds(capsys, seed):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_difficult_objects_are_kept_or_it_says_so(capsys, format):
-    err = convert(capsys, voc_set(a=voc_xml(HARD)), format, "out")
-    kept = contents(read("out")) == {"a": [(*DOG, True)]}
+    err = convert(capsys, voc_set(a=voc_xml(HARD, DOG)), format, "out")
+    kept = contents(read("out")) == {"a": [(*DOG, True), DOG]}
     assert kept == (format != "yolo") and ("difficult" in err) == (format in ("yolo", "coco"))
 
 

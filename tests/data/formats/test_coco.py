@@ -72,9 +72,9 @@ def test_a_bad_annotation_is_dropped_and_reported(entry, message):
 @pytest.mark.parametrize(
     ("path", "content", "message"),
     [
-        ("a.json", {"shapes": [], "imagePath": "a.jpg"}, "LabelMe"),
-        ("a.json", [{"image": "a.jpg", "annotations": [{"coordinates": {}}]}], "CreateML"),
-        ("annotations.xml", "<annotations><image/></annotations>", "CVAT for images"),
+        ("a.json", [{"label": [{"rectanglelabels": ["dog"]}]}], "Label Studio"),
+        ("via.json", {"a.jpg": {"regions": [{"shape_attributes": {}}]}}, "VGG"),
+        ("annotations.xml", "<annotations><track/></annotations>", "CVAT for images"),
         ("labels.json", '{"images": [', "not valid"),
         ("labels.json", "{}".encode("utf-16"), "UTF-8"),
         ("labels.json", {"images": []}, "lacks 'categories'"),

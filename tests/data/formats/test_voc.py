@@ -51,7 +51,8 @@ def test_the_same_box_however_it_was_saved(xml):
     ("box", "expected", "problem"),
     [
         ([10.5, 20.25, 50, 60], [10.5, 20.25, 50, 60], ""),
-        ([-5, 20, 130, 81], [0, 20, 100, 80], ""),
+        ([-5, 20, 130, 81], [0, 20, 100, 80], "1 box up to 30 pixels past the border"),
+        ([-1, 20, 101, 81], [0, 20, 100, 80], ""),
         ([10, 20, 10, 60], None, "has no area"),
         ([50, 20, 10, 60], None, "maximum below its minimum"),
         (["nan", 20, 50, 60], None, "not a number"),
@@ -106,7 +107,7 @@ def test_a_class_json_sets_the_order(classes):
 
 
 @pytest.mark.parametrize(
-    "text", ['{"a": 1, "b": 3}', '["a", "A"]', "[]", "{", "[1]", "[]".encode("utf-16")]
+    "text", ['{"a": 1, "b": 3}', '["a", "a "]', "[]", "{", "[1]", "[]".encode("utf-16")]
 )
 def test_a_bad_class_json_is_named(text):
     with pytest.raises(InputError, match=r"mine\.json"):

@@ -1,0 +1,70 @@
+"""LabelMe JSON: a file for each image, with `shapes` made of points in pixels."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from data.formats.read_only.common import read_each, reading
+from data.formats.records import RawLabels, Record, number, sample
+from data.reading.files import Files, stem
+from data.reading.match_images import find_images
+from data.reading.outlines import Polygon, centred, ellipse, envelope, rectangle
+from utils.messages import count
+
+TITLE = "LabelMe JSON"
+KEYPOINTS = ("point", "points")
+
+
+def find(files: Files, root: str) -> list[str]:
+    return [root] if any(_is_label(files, p) for p in sample(files.below(root, ".json"))) else []
+
+
+def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -> RawLabels:
+    keypoints = 0
+
+    def fill(record: Record) -> str:
+        nonlocal keypoints
+        content = files.json(record.label_file)
+        with reading(record.label_file, TITLE):
+            record.size = number(content.get("imageWidth")), number(content.get("imageHeight"))
+            shapes = [s for s in content["shapes"] if s.get("shape_type") not in KEYPOINTS]
+            keypoints += len(content["shapes"]) - len(shapes)
+            _read_shapes(shapes, record)
+        return str(content.get("imagePath"))
+
+    images = find_images(files, path)  # a damaged label is known by its image, and is named
+    labels = files.below(path, ".json")
+    labels = [p for p in labels if images.by_stem(stem(p), path) or _is_label(files, p)]
+    raw = read_each(files, path, labels, fill)
+    if keypoints:
+        raw.notes.append(f"left out {count(keypoints, 'point')}, since a point has no box")
+    return raw
+
+
+def _is_label(files: Files, path: str) -> bool:
+    return any(key in ("shapes", "imagePath") for key in files.json_keys(path))
+
+
+def _read_shapes(shapes: list[dict[str, Any]], record: Record) -> None:
+    """Polygons of one label and group are the parts of one object, as behind a lamp post."""
+    objects: dict[tuple[str, str], list[Polygon]] = {}
+    for index, shape in enumerate(shapes):
+        name, group = str(shape["label"] or "").strip(), shape.get("group_id")
+        is_part = group is not None and shape.get("shape_type") in ("polygon", None)
+        if name:
+            key = name, f"group {group}" if is_part else f"shape {index}"
+            objects.setdefault(key, []).append(_polygon(shape))
+        else:
+            record.report(f"shape {index + 1} has no label; dropped")
+    for (name, _), polygons in objects.items():
+        record.add_shape(polygons, name)
+
+
+def _polygon(shape: dict[str, Any]) -> Polygon:
+    points = [number(point[axis]) for point in shape["points"] for axis in (0, 1)]
+    if len(points) != 4:
+        return points
+    if shape.get("shape_type") == "circle":  # the centre, and a point on the rim
+        width = 2 * math.dist(points[:2], points[2:])
+        return ellipse(centred(points[0], points[1], width, width))
+    return rectangle(envelope(points), 0)  # any two opposite corners
