@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from utils.messages import count
+
 CORNERS = "two corners (x1, y1, x2, y2)"
 CORNER_AND_SIZE = "the top-left corner and the size (x, y, w, h)"
 CENTRE_AND_SIZE = "the centre and the size (cx, cy, w, h)"
@@ -26,7 +28,7 @@ def are_fractions(boxes: np.ndarray) -> bool:
 def why_outside(boxes: np.ndarray, limits: np.ndarray, rounding: np.ndarray, own: str) -> str:
     """The likely cause if many of `boxes`, read by the convention `own`, leave their images."""
     outside = overshoot(boxes, limits) > rounding
-    fault = f"{outside.sum():,} of the {len(boxes):,} boxes reach past their images"
+    fault = f"{outside.sum():,} of {count(len(boxes), 'box')} reach past the border"
     numbers = boxes @ np.linalg.inv(TO_CORNERS[own])
     for convention, matrix in TO_CORNERS.items() if outside.mean() > 0.2 else ():
         other = numbers @ matrix

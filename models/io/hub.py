@@ -17,7 +17,7 @@ def fetch(repository: str) -> str:
     cached = str(by_hand) if by_hand.is_file() else hub.try_to_load_from_cache(repository, FILE)
     if isinstance(cached, str):
         return cached
-    timeout = hub.constants.HF_HUB_ETAG_TIMEOUT if os.environ.get("HF_HUB_ETAG_TIMEOUT") else 5
+    timeout = float(os.environ.get("HF_HUB_ETAG_TIMEOUT") or 5)  # the hub's own setting
     try:
         # One short request first: the download itself would retry for most of a minute.
         hub.get_hf_file_metadata(hub.hf_hub_url(repository, FILE), timeout=timeout)

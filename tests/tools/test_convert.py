@@ -1,9 +1,14 @@
+import json
+import os
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
+from PIL import Image
 from pycocotools.coco import COCO
-from torchvision.datasets import VOCDetection
+from torchvision.datasets import ImageFolder, VOCDetection
 
 from tests.helpers import DOG, command, contents, photo, read, voc_object, voc_set, voc_xml, write
 
@@ -77,3 +82,48 @@ def test_nothing_is_overwritten_and_the_source_stays(capsys, here, out):
     before = set(here.rglob("*"))
     assert command(capsys, "convert", "--data", data, "--to", "yolo", "--out", out).status == 2
     assert set(here.rglob("*")) == before
+
+
+def test_what_cvat_labelimg_and_ultralytics_need(capsys):
+    data = voc_set(a=voc_xml(("ant", DOG[1])))
+    for format in ("voc", "coco", "yolo"):
+        convert(capsys, data, format, format)
+    assert Path("voc/ImageSets/Main/default.txt").read_text() == "a\n"
+    assert json.loads(Path("voc/dataset_meta.json").read_text()) == {"labels": ["ant"]}
+    (entry,) = COCO("coco/annotations/instances_default.json").anns.values()
+    assert entry["segmentation"] == []
+
+    image = Path("yolo", Path("yolo/train.txt").read_text().strip())
+    assert image.with_suffix(".txt").read_text() == "0 0.3 0.5 0.4 0.5\n"
+    assert image.with_name("classes.txt").read_text() == "ant\n"
+    description = yaml.safe_load(Path("yolo/data.yaml").read_text())
+    assert Path("yolo", description["val"]) == Path("yolo", description["train"]) == image.parent
+    assert json.loads(command(capsys, "check", "--data", "yolo", "--json").out)["problems"] == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+@pytest.mark.parametrize("format", FORMATS)
+def test_any_file_name_survives(capsys, format):
+    names = ["a\nb", os.fsdecode(b"caf\xe9"), "é" * 125, "é" * 124 + "x", "a%20b"]
+    convert(capsys, voc_set(**dict.fromkeys(names, voc_xml(DOG))), format, "out")
+    images = read("out")
+    assert list(contents(images).values()) == [[DOG]] * 5 and images.readable.all()
+    assert {"a%0Ab", "caf%E9", "a%20b"} < set(images.ids.tolist())
+
+
+def test_crops_are_an_image_folder(capsys):
+    picture = Image.new("RGB", (100, 80))
+    picture.paste("red", DOG[1])
+    picture.save(write("set/train/a.png"))
+    write("set/train/a.xml", voc_xml(DOG, HARD, ("../up", [0.5, 0, 5.5, 9])))
+    assert "left out 1 difficult object" in convert(capsys, "set", "crops", "out")
+    folder = ImageFolder("out/train")
+    (up, _), (dog, _) = folder
+    assert folder.classes == ["..%2Fup", "dog"]
+    assert (up.size, dog.getcolors()) == ((6, 9), [(40 * 40, (255, 0, 0))])
+
+
+def test_a_key_that_would_be_ignored_is_refused(capsys):
+    arguments = "--data", voc_set(a=voc_xml(DOG)), "--to", "voc", "--set", "image_size=64"
+    status, _, err = command(capsys, "convert", *arguments)
+    assert status == 2 and "image_size has no effect" in err

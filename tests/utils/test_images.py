@@ -1,9 +1,10 @@
 import struct
 import zlib
 
+import cv2
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps, PngImagePlugin
 
 from tests.helpers import photo, problems, read, voc_xml, write
 from utils.images import read_header, read_image
@@ -115,3 +116,52 @@ def test_pillows_limit_does_not_stop_decoding(suffix, monkeypatch):
     stored().save(f"a.{suffix}")
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     assert white_extent(read_image(f"a.{suffix}")) == BOX
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "kind"),
+    [
+        ("a.tif", [0.1, 0.9, 0.3], np.float32),
+        ("a.tif", [np.nan, 40, 10, 0], np.float32),
+        ("a.tif", [7000, 7160, 7040], np.uint16),
+        ("a.png", [29500, 30500, 29750], np.uint16),
+        ("a.tif", [-100_000, 100_000, -50_000], np.int32),
+    ],
+)
+def test_other_deep_images_are_stretched(name, values, kind):
+    Image.fromarray(np.array([values], dtype=kind)).save(name)
+    assert read_image(name)[0, :3, 0].tolist() == [0, 255, 64]
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_12_bits_of_colour_in_a_16_bit_file(name):
+    cv2.imwrite(name, np.array([[[0, 1028, 4095]]], dtype=np.uint16))  # blue, green, red
+    assert read_image(name).tolist() == [[[255, 64, 0]]]
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
+def test_orientation_in_xmp_alone_turns_size_and_pixels(suffix):
+    xmp, text = '<rdf:Description tiff:Orientation="6"/>', PngImagePlugin.PngInfo()
+    text.add_itxt("XML:com.adobe.xmp", xmp)
+    stored().save(f"a.{suffix}", xmp=xmp.encode(), pnginfo=text, tiffinfo={700: xmp.encode()})
+    assert read_header(f"a.{suffix}").size == (60, 100)
+    assert white_extent(read_image(f"a.{suffix}")) == [30, 10, 40, 40]
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_may_lack_its_last_few_bytes_but_no_more(options, capsys):
+    whole = photo("whole.jpg", (200, 160), **options).read_bytes()
+    for missing in (2, 9):
+        pixels = read_image(write(name := f"{missing}{list(options)}.jpg", whole[:-missing]))
+        np.testing.assert_array_equal(pixels[:143], read_image("whole.jpg")[:143])
+        assert f"{name}: lacks its last few bytes" in capsys.readouterr().err
+    for length in (len(whole) // 2, max(whole.rfind(b"\xff\xd3"), 700)):
+        with pytest.raises(InputError, match="is damaged"):
+            read_image(write("half.jpg", whole[:length]))
+    assert not ImageFile.LOAD_TRUNCATED_IMAGES
+
+
+def test_a_stereo_photo_is_its_first_picture():
+    stored().save(write("set/a.mpo"), save_all=True, append_images=[Image.new("RGB", (100, 60))])
+    write("set/a.xml", voc_xml(("dog", BOX), size=(100, 60)))
+    assert white_extent(read_image(read().image(0))) == BOX

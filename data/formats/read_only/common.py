@@ -83,7 +83,9 @@ class Collector:
 
     def _new(self, label: str, written: str, split: str | None) -> Record:
         record = Record(written_stem(written), label)
-        record.pair(self.images.by_name(written, os.path.join(os.path.dirname(label), split or "")))
+        found = self.images.by_name(written, os.path.join(os.path.dirname(label), split or ""))
+        own = [path for path in found if split_of_folder(os.path.dirname(path), self.root) == split]
+        record.pair(own or found)
         if self.is_folder and not split:
             split = split_of_folder(os.path.dirname(record.image_file), self.root)
         firsts = self._firsts.setdefault(record.image_file or written, {})

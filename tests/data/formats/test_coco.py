@@ -1,4 +1,5 @@
 import pytest
+from PIL import Image
 
 from tests.helpers import DOG, contents, photo, problems, read, write
 from utils.messages import InputError
@@ -85,3 +86,35 @@ def test_what_is_not_read_is_named(path, content, message):
     write(f"set/{path}", content)
     with pytest.raises(InputError, match=f"{path}: .*{message}"):
         read()
+
+
+@pytest.mark.parametrize("name", ["shapes", "coordinates"])
+def test_a_categorys_name_does_not_hide_the_format(name):
+    for split in ("train", "val"):
+        photo(f"set/{split}/a.jpg")
+        write(f"set/{split}/labels.json", coco({1: name, 2: "dog"}))
+    assert len(read()) == 2 and "val" in read(split="val").image_files[0]
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"bbox": [30, 40, 60, 80]},
+        # Its polygons are percentages of the upright photo, times the stored size.
+        {"bbox": [40, 30, 80, 60], "segmentation": [[40, 30, 120, 30, 120, 90]]},
+    ],
+)
+def test_label_studio_states_the_stored_size_but_draws_upright(entry):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    photo("set/a.jpg", (400, 300), exif=exif)
+    content = coco({0: "dog"}, **entry) | {"info": {"contributor": "Label Studio"}}
+    content["images"][0] |= {"width": 400, "height": 300}
+    write("set/result.json", content)
+    assert (contents(read()), problems(read())) == ({"a": [("dog", [30, 40, 90, 120])]}, "")
+
+
+def test_two_corners_in_place_of_a_size_are_reported_as_that():
+    photo("set/a.jpg")
+    write("set/labels.json", coco({1: "dog"}, bbox=[50, 20, 90, 70]))
+    assert "labels.json: 1 of 1 box" in problems(read()) and "two corners" in problems(read())

@@ -61,3 +61,11 @@ def test_damage_names_the_file(change, message):
     path.write_bytes(change(path.read_bytes()))
     with pytest.raises(InputError, match=rf"default\.tfrecord: {message}"):
         read()
+
+
+def test_display_names_keypoints_and_a_graph_beside_the_map():
+    record("set/default.tfrecord")
+    write("set/graph.pbtxt", 'node {\n  name: "input"\n}')
+    write("set/pets.pbtxt", 'item { name: "dog" id: 2 keypoints { id: 0 label: "nose" }\n'
+          'display_name: "Hound" }\nitem { id: 1 name: "cat" }')  # fmt: skip
+    assert (read().classes, contents(read())) == (("cat", "Hound"), {"a": [("Hound", DOG[1])]})

@@ -239,3 +239,22 @@ def test_entities_are_never_resolved(here):
 def test_a_file_that_cannot_be_read_is_named(content, message):
     with pytest.raises(InputError, match=rf"b\.xml: .*{message}"):
         read_split([voc_set(a=PLAIN, b=content)], "all", load_recipe())
+
+
+def test_cvats_tag_lists_are_no_splits():
+    root = voc_set(a=PLAIN, b=PLAIN, splits={"default": "a\nb", "cat_default": "a  1\nb -1"})
+    assert sorted(read(root).ids.tolist()) == ["a", "b"]
+    with pytest.raises(InputError, match="it has default, all"):
+        read(root, "other")
+
+
+def test_csv_files_of_images_and_labels_are_the_splits():
+    voc_set(a=PLAIN, b=PLAIN)
+    write("set/train.csv", "image,label\na.jpg,a.xml")
+    write("set/test.csv", "image,label\nb.jpg,b.xml")
+    assert (contents(read(split="test")), problems(read())) == ({"b": [DOG]}, "")
+
+
+def test_a_class_json_may_tell_two_spellings_apart():
+    root = voc_set(a=voc_xml(("a", DOG[1]), ("A", DOG[1]), ("b", DOG[1])))
+    assert read(root, classes=write("mine.json", ["A", "a", "B"])).labels.tolist() == [2, 1, 3]

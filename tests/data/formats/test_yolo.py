@@ -1,4 +1,5 @@
 import pytest
+from PIL import Image
 
 from configs.recipes import load_recipe
 from data.reading.labels import read_split
@@ -146,3 +147,90 @@ def test_a_photo_of_a_train_is_no_split_list():
     write("set/train1.txt", ROW)
     write("set/classes.txt", NAMES)
     assert contents(read()) == {"train1": [DOG]}
+
+
+def described(text, rows=ROW):
+    photo("set/images/train/a.jpg")
+    write("set/labels/train/a.txt", rows)
+    write("set/data.yaml", f"train: images/train\n{text}")
+    return read_split(["set"], "all", load_recipe())
+
+
+@pytest.mark.parametrize(
+    ("shape", "points"),
+    [("2, 2", ".2 .3 .4 .6"), ("1, 3", ".2 .3 2"), ("2, 3", "0 0 0 .2 .3 1 .9")],
+)
+def test_pose_rows_give_their_box(shape, points):
+    images = described(f"names: [cat, dog]\nkpt_shape: [{shape}]", f"{ROW.strip()} {points}")
+    assert contents(images) == {"a": [DOG]}
+
+
+def test_a_declared_list_is_taken_as_written():
+    images = described("names: [A, a, B]", ROW + "0 .5 .5 1 1")
+    assert (images.classes, images.labels.tolist()) == (("A", "a", "B"), [2, 1])
+
+
+@pytest.mark.parametrize(
+    ("text", "rows", "message"),
+    [
+        (
+            "nc: 3\nnames: [cat dog, bird]",
+            ROW,
+            "data.yaml: `nc` is 3 .* comma missing in 'cat dog'",
+        ),
+        ("nc: 3", "7 .5 .5 1 1", "a.txt: line 1: class id 7 is past the 3"),
+        ("nc: 2\nkpt_shape: [2, 3]", "1 .5 .5 1 1 .1 .1", "line 1: has 7 numbers, but `kpt_shape`"),
+        ("nc: 2", "1 .5 .5 1 1 .1 .1 2 .2 .2 2", "line 1: .* give `kpt_shape`"),
+    ],
+)
+def test_a_yaml_that_disagrees_with_itself_or_its_rows(text, rows, message):
+    with pytest.raises(InputError, match=message):
+        described(text, rows)
+
+
+def test_another_machines_path_gets_a_note(capsys):
+    assert contents(described("names: [cat, dog]\npath: /home/someone/data")) == {"a": [DOG]}
+    assert "/home/someone/data, is not here" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("start", ["configs", ".", "datasets", "../datasets", "elsewhere"])
+def test_path_starts_wherever_ultralytics_would_start_it(start, here, monkeypatch):
+    monkeypatch.setenv("YOLO_CONFIG_DIR", str(here))
+    write("Ultralytics/settings.json", {"datasets_dir": str(here / "elsewhere")})
+    photo(f"{start}/pets/images/a.jpg")
+    write(f"{start}/pets/labels/a.txt", ROW)
+    path = write("configs/pets.yaml", "path: pets\ntrain: images\nnames: [cat, dog]")
+    assert contents(read(path)) == {"a": [DOG]}
+
+
+def test_label_studios_ids_are_in_its_notes(capsys):
+    photo("set/images/a.jpg")
+    write("set/labels/a.txt", "3" + ROW[1:])
+    write("set/classes.txt", "dog\ncat")
+    write("set/notes.json", {"categories": [{"id": 3, "name": "dog"}, {"id": 1, "name": "cat"}]})
+    assert (read().classes, contents(read())) == (("cat", "dog"), {"a": [DOG]})
+    assert "COCO" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("header", ["", "image,label\n"])
+def test_csv_files_of_images_and_labels_are_the_splits(header):
+    for split, name in (("train", "a"), ("test", "b")):
+        photo(f"set/images/{name}.jpg")
+        write(f"set/labels/for {name}.txt", ROW)
+        write(f"set/{split}.csv", f"{header}{name}.jpg,for {name}.txt\n")
+    assert contents(read(split="trainval")) == {"a": [("1", DOG[1])]}
+    assert contents(read(split="test")) == contents(read("set/test.csv")) == {"b": [("1", DOG[1])]}
+
+
+def test_rows_with_the_top_left_corner_are_reported_as_that():
+    found = problems(read(labelled("0 .02 .05 .6 .7")))
+    assert "would fit as the top-left corner" in found and "1 box up to 28 pixels past" in found
+
+
+def test_labels_on_a_turned_photo_get_a_note(capsys):
+    labelled(ROW)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    photo("set/a.jpg", (80, 100), exif=exif)
+    assert contents(read()) == {"a": [DOG]}
+    assert "EXIF rotation on 1 photo" in capsys.readouterr().err

@@ -14,7 +14,7 @@ import pytest
 from torchvision.datasets import voc as torchvision_voc
 
 from configs.recipes import load_recipe
-from data.reading import labels
+from data.reading import label_cache, labels
 from data.reading.locate import download
 from tests.helpers import DOG, contents, photo, read, voc_set, voc_xml, write
 from utils.messages import InputError
@@ -111,6 +111,20 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(monkeypatch):
     assert contents(read()) == {"a": [DOG]}
     monkeypatch.setenv("YOLOV1_CACHE", str(write("a file")))
     assert contents(read()) == {"a": [DOG]}
+
+
+def test_a_flipped_bit_anywhere_in_the_cache_is_noticed(monkeypatch):
+    voc_set(a=voc_xml(DOG))
+    time.sleep(0.05)
+    monkeypatch.setenv("YOLOV1_CACHE", "cache")
+    read()
+    (cached,) = Path("cache/labels").iterdir()
+    whole = cached.read_bytes()
+    assert label_cache.load(cached) is not None
+    for place in range(0, len(whole), 7):
+        cached.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        assert label_cache.load(cached) is None
+    assert contents(read()) == {"a": [DOG]} and label_cache.load(cached) is not None
 
 
 @pytest.fixture

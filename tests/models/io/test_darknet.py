@@ -107,3 +107,17 @@ def test_a_classifier_starts_the_papers_network(batch_norm):
     torch.testing.assert_close(ours[..., 2:-2, 2:-2], theirs[..., 2:-2, 2:-2])  # padding differs
     with pytest.raises(InputError, match="can only start a training"):
         Detector.load("a.weights")
+
+
+@pytest.mark.parametrize(("option", "scale", "shift"), [("", 2, -1), ("noadjust=1", 1, 0)])
+def test_crop_takes_the_middle_and_centres_it(option, scale, shift):
+    size = Detector.load(MINI / "mini.weights").fit.size
+    crop = f"[crop]\ncrop_width={size}\ncrop_height={size}\nflip=1\n{option}\n[convolutional]"
+    cfg = CFG.replace(f"={size}", f"={size + 7}", 2).replace("[convolutional]", crop, 1)
+    images, outputs = torch.rand(1, 3, size + 7, size + 7), []
+    for text, given in ((cfg, images), (CFG, scale * images[..., 3:-4, 3:-4] + shift)):
+        weights = open_weights(MINI / "mini.weights", write("a.cfg", text))
+        model = YOLOv1(**weights.settings)
+        model.load_state_dict(weights.state)
+        outputs.append(model.eval()(given))
+    torch.testing.assert_close(*outputs)
