@@ -4,15 +4,8 @@ import json
 
 import numpy as np
 
-from configs.schema import FULLY_CONNECTED, STRIDES, Recipe
-from data.analysis.crowding import (
-    ACCEPTABLE,
-    advise_grid,
-    best_possible_map,
-    lost_objects,
-    lost_share,
-    smaller_than_a_cell,
-)
+from configs.schema import LabelOptions, Recipe
+from data.analysis.crowding import advice, best_possible_map, lost_objects, lost_share
 from data.analysis.duplicates import decode_all, find_leaks
 from data.annotations import Annotations, Problem, join
 from data.reading.labels import open_sources
@@ -20,8 +13,11 @@ from data.reading.parsed_dataset import ParsedDataset
 from data.resize import Resize
 from utils.cli import Parser, recipe_from
 from utils.files import output_folder, write_whole
-from utils.messages import count, first_few, say
+from utils.messages import count, say
 from utils.plots import dataset_overview
+
+GRID_KEYS = ("backbone", "image_size", "stride", "resize", "enlarge", "short_sides", "tile")
+KEYS = (*LabelOptions.model_fields, *GRID_KEYS, "metric")
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -32,7 +28,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_out("check")
     parser.add_json()
     args = parser.parse_args(argv)
-    recipe = recipe_from(args)
+    recipe = recipe_from(args, KEYS)
 
     sources = open_sources(args.data, recipe, [args.split])
     images = join([source.select(args.split) for source in sources])
@@ -61,7 +57,7 @@ def main(argv: list[str] | None = None) -> int:
             "objects": len(images.labels),
             "difficult": int(images.difficult.sum()),
             "classes": dict(zip(images.classes, by_class(images), strict=True)),
-            "lost_to_grid": int(lost_objects(images, Resize.of(recipe)).sum()),
+            "lost_to_grid": int(lost_objects(images, Resize.of(recipe), tile_of(recipe)).sum()),
             "problems": [{"file": file, "message": message} for file, message, _ in problems],
         }
         print(json.dumps(summary))
@@ -96,23 +92,17 @@ def count_table(splits: dict[str, Annotations]) -> str:
     return "\n".join(lines)
 
 
+def tile_of(recipe: Recipe) -> int | None:
+    return getattr(recipe, "tile", None)
+
+
 def grid_report(images: Annotations, recipe: Recipe) -> str:
-    fit, (side, _) = Resize.of(recipe), recipe.grid
-    lost, ceiling = lost_share(images, fit), best_possible_map(images, fit, recipe.metric)
-    objects = count(lost_objects(images, fit).sum(), "object")
-    report = f"grid: {side}×{side} loses {objects} ({lost:.1%}) to shared cells"
-    if ceiling is not None:
+    fit, (side, _), tile = Resize.of(recipe), recipe.grid, tile_of(recipe)
+    objects = count(lost_objects(images, fit, tile).sum(), "object")
+    lost = f"{objects} ({lost_share(images, fit, tile):.1%}) to shared cells"
+    if tile:
+        return f"grid: {side}×{side} in tiles of {tile} loses about {lost}"
+    report = f"grid: {side}×{side} loses {lost}"
+    if (ceiling := best_possible_map(images, fit, recipe.metric)) is not None:
         report += f"; a perfect fit to its targets scores mAP {ceiling:.3f} ({recipe.metric})"
-    advice = advise_grid(images, fit, recipe.backbone)
-    which = (
-        "the smallest from there that loses under 5%" if advice.lost < ACCEPTABLE else "the finest"
-    )
-    size = f"{advice.cells}×{advice.cells}"
-    report += f"\ngrid: {which} is {size} ({advice.lost:.1%}): {advice.flags}"
-    can_be_finer = fit.stride > min(STRIDES) and recipe.backbone not in FULLY_CONNECTED
-    if advice.cells < 2 * side and can_be_finer and (small := smaller_than_a_cell(images, fit)):
-        report += (
-            f"\ngrid: most of {first_few(small)} are smaller than a "
-            f"cell; {2 * side}×{2 * side} finds such objects better: --set stride={fit.stride // 2}"
-        )
-    return report
+    return "\ngrid: ".join([report, *advice(images, fit, recipe.backbone)])

@@ -2,7 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
-from tests.helpers import DOG, command, voc_object, voc_set, voc_xml, write
+from tests.helpers import DOG, command, photo, voc_object, voc_set, voc_xml, write
 
 
 def test_counts_problems_and_advice_by_hand(capsys):
@@ -40,3 +40,33 @@ def test_objects_smaller_than_a_cell_get_a_finer_grid(capsys):
     err = command(capsys, "check", "--data", data).err
     assert "most of bird are smaller than a cell; 14×14" in err and "--set stride=32" in err
     assert "smaller" not in command(capsys, "check", "--data", data, "--set", "stride=32").err
+
+
+def test_a_grid_that_suits_gets_no_advice(capsys):
+    assert "--set" not in command(capsys, "check", "--data", voc_set(a=voc_xml(DOG))).err
+
+
+def test_small_objects_on_large_photos_get_tiles(capsys):
+    photo("set/a.png", (2000, 1000))  # a cell is 286 × 143 pixels, and 128 in a tile of 896
+    write("set/a.xml", voc_xml(("ant", [0, 0, 130, 130]), ("ant", [150, 0, 280, 130]), size=None))
+    err = command(capsys, "check", "--data", "set").err
+    assert "about 0.0% are lost: train with --set tile=896" in err and "--tile 896" in err
+
+
+def test_leaks_into_test_and_a_jpeg_without_its_end(capsys):
+    names = {f"p{n}": voc_xml(DOG) for n in range(6)}
+    data = voc_set(splits={"train": "p0\np1\np2\np3", "val": "p4", "test": "p0\np4\np5"}, **names)
+    write("set/JPEGImages/p5.jpg", Path("set/JPEGImages/p1.jpg").read_bytes()[:-2])
+    status, out, _ = command(capsys, "check", "--data", data, "--json")
+    assert status == 0
+    assert [problem["message"].split(", as ")[0] for problem in json.loads(out)["problems"]] == [
+        "lacks its last few bytes, and was read without them",
+        "p0 is in test and also in train: a leak",
+        "p5 is in test and also in train",
+        "p4 is in test and also in val: a leak",
+    ]
+
+
+def test_a_key_that_would_be_ignored_is_refused(capsys):
+    status, _, err = command(capsys, "check", "--data", voc_set(a=voc_xml(DOG)), "--set", "lr=1")
+    assert status == 2 and "lr has no effect" in err
