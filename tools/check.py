@@ -57,7 +57,7 @@ def main(argv: list[str] | None = None) -> int:
             "objects": len(images.labels),
             "difficult": int(images.difficult.sum()),
             "classes": dict(zip(images.classes, by_class(images), strict=True)),
-            "lost_to_grid": int(lost_objects(images, Resize.of(recipe), tile_of(recipe)).sum()),
+            "lost_to_grid": int(lost_objects(images, Resize.of(recipe), recipe.tile).sum()),
             "problems": [{"file": file, "message": message} for file, message, _ in problems],
         }
         print(json.dumps(summary))
@@ -92,12 +92,8 @@ def count_table(splits: dict[str, Annotations]) -> str:
     return "\n".join(lines)
 
 
-def tile_of(recipe: Recipe) -> int | None:
-    return getattr(recipe, "tile", None)
-
-
 def grid_report(images: Annotations, recipe: Recipe) -> str:
-    fit, (side, _), tile = Resize.of(recipe), recipe.grid, tile_of(recipe)
+    fit, (side, _), tile = Resize.of(recipe), recipe.grid, recipe.tile
     objects = count(lost_objects(images, fit, tile).sum(), "object")
     lost = f"{objects} ({lost_share(images, fit, tile):.1%}) to shared cells"
     if tile:

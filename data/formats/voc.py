@@ -36,8 +36,10 @@ def parse_xml_to_dict(xml: etree._Element) -> dict[str, Any]:
     An annotation's "object" is a list always, even with one object or none.
     """
     content: dict[str, Any] = {"object": []} if xml.tag == "annotation" else {}
-    for child in xml.iterchildren("*"):  # not the comments
+    for child in xml:
         tag = child.tag
+        if not isinstance(tag, str):  # a comment
+            continue
         value = parse_xml_to_dict(child)[tag] if len(child) else (child.text or "").strip()
         if tag not in content:
             content[tag] = [value] if tag == "object" else value
@@ -191,8 +193,9 @@ def _rotation(entry: dict[str, Any]) -> float:
 def _child(parent: dict[str, Any], tag: str, kind: type) -> Any:
     """A tag's content (the last, if it repeats), or an empty one if it is not of that `kind`."""
     value = parent.get(tag)
-    value = value[-1] if isinstance(value, list) else value
-    return value if isinstance(value, kind) else kind()
+    if isinstance(value, kind):
+        return value
+    return value[-1] if isinstance(value, list) and isinstance(value[-1], kind) else kind()
 
 
 def _named_objects(annotation: dict[str, Any]) -> list[dict[str, Any]]:
@@ -202,8 +205,9 @@ def _named_objects(annotation: dict[str, Any]) -> list[dict[str, Any]]:
 def to_dict(annotations: Annotations, index: int, filename: str) -> dict[str, Any]:
     """An image's objects as they were read, with whatever else its own XML says of them."""
     built = parse_xml_to_dict(to_xml(annotations, index, filename))["annotation"]
-    path = unescaped(annotations.label_files[index])
-    own = parse_xml_to_dict(read_xml(Files(), path)) if path.lower().endswith(".xml") else {}
+    path = annotations.label_files[index]
+    is_own_xml = path.lower().endswith(".xml") and stem(path) == annotations.ids[index]
+    own = parse_xml_to_dict(read_xml(Files(), unescaped(path))) if is_own_xml else {}
     if "annotation" not in own:
         return built
     written = _named_objects(own["annotation"])

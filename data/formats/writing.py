@@ -4,6 +4,7 @@ import io
 import json
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,8 @@ from PIL import Image
 
 from data.annotations import Annotations, unescaped
 from utils.files import safe_name, unused_name
-from utils.images import read_header, read_image
-from utils.messages import progress
+from utils.images import JPEG_END, ImageFile, decode_image, read_header, read_image
+from utils.messages import InputError, progress
 
 EXTENSIONS = {"JPEG": ".jpg", "MPO": ".jpg", "PNG": ".png"}
 
@@ -47,7 +48,7 @@ class DatasetWriter:
             return name + suffix, file.read_bytes()
         header = read_header(file)
         if header.orientation == 1 and header.format in EXTENSIONS:
-            return name + EXTENSIONS[header.format], file.read_bytes()
+            return name + EXTENSIONS[header.format], _with_its_end(file)
         buffer = io.BytesIO()
         Image.fromarray(read_image(file)).save(buffer, "PNG", compress_level=1)
         return f"{name}.png", buffer.getvalue()
@@ -62,6 +63,16 @@ class DatasetWriter:
     def lost_flags(self, title: str) -> list[str]:
         number = int(self.annotations.difficult.sum())
         return [f"{title} has no difficult or crowd flag: {number:,} became plain objects"][:number]
+
+
+def _with_its_end(file: ImageFile) -> bytes:
+    """Other tools refuse a JPEG that lacks its last few bytes, unless it has an end marker."""
+    content = file.read_bytes()
+    if content.startswith(b"\xff\xd8") and not content.endswith(JPEG_END):
+        with suppress(InputError):
+            _, is_cut = decode_image(file)
+            return content + JPEG_END if is_cut else content
+    return content
 
 
 def _file_stem(name: str) -> str:

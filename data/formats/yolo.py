@@ -224,6 +224,8 @@ def write(writer: DatasetWriter, out: Path) -> list[str]:
         split = next(key for key in ("train", "trainval", *folders) if key in folders)
         description |= dict.fromkeys(stand_ins, folders[split]) | {"stand_ins": stand_ins}
         notes.append(f"ultralytics needs {' and '.join(stand_ins)}, so data.yaml repeats {split}")
+    if "images" in out.resolve().parts:
+        notes.append("ultralytics looks for labels elsewhere under a folder named images; move it")
     description |= {"nc": len(classes), "names": dict(enumerate(classes))}
     text = yaml.safe_dump(description, sort_keys=False, allow_unicode=True)
     write_lines(out / "data.yaml", text.splitlines())

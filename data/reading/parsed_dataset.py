@@ -13,6 +13,8 @@ from utils.messages import InputError, count, say
 
 @dataclass
 class ParsedDataset:
+    """Every row of one dataset, with its splits and its problems."""
+
     PLAIN: ClassVar = ("path", "format", "others", "notes", "unlisted", "lists_classes")
 
     path: str

@@ -110,7 +110,9 @@ def _by_label_file(
 ) -> list[tuple[str, np.ndarray]]:
     """The `chosen` objects of each file. Files of one image are taken together, by their folder."""
     groups: dict[str, int] = {}
-    files = (os.path.dirname(r.label_file) if r.has_own_file else r.label_file for r in records)
+    files = (
+        r.label_file.rpartition(os.sep)[0] if r.has_own_file else r.label_file for r in records
+    )
     numbers = np.array([groups.setdefault(file, len(groups)) for file in files], dtype=np.int64)
     objects = np.flatnonzero(chosen)
     objects = objects[np.argsort(numbers[owners[objects]], kind="stable")]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from models.paper import convolution, refuse_other_sizes
+from models.paper import Output, convolution, refuse_other_sizes
 
 SHORT_NAMES = {"network": "net", "conv": "convolutional", "max": "maxpool", "conn": "connected"}
 UNREAD_OPTIONS = {"groups": "1", "binary": "0", "xnor": "0", "flipped": "0", "dontload": "0"}
@@ -60,7 +60,7 @@ class DarknetNetwork(nn.Module):
         )
         self.backbone = nn.Sequential(*layers[:flat])
         self.head = nn.Sequential(*layers[flat:], nn.Flatten())
-        self.output = nn.Linear(math.prod(shape), math.prod(self.shape))
+        self.output = Output(math.prod(shape), math.prod(self.shape))
 
     def forward(self, images: Tensor) -> Tensor:
         refuse_other_sizes(images, self.image_size)

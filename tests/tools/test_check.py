@@ -51,6 +51,8 @@ def test_small_objects_on_large_photos_get_tiles(capsys):
     write("set/a.xml", voc_xml(("ant", [0, 0, 130, 130]), ("ant", [150, 0, 280, 130]), size=None))
     err = command(capsys, "check", "--data", "set").err
     assert "about 0.0% are lost: train with --set tile=896" in err and "--tile 896" in err
+    status, out, err = command(capsys, "check", "--data", "set", "--json", "--set", "tile=896")
+    assert (status, json.loads(out)["lost_to_grid"]) == (0, 0) and "--set" not in err
 
 
 def test_leaks_into_test_and_a_jpeg_without_its_end(capsys):

@@ -127,3 +127,11 @@ def test_a_key_that_would_be_ignored_is_refused(capsys):
     arguments = "--data", voc_set(a=voc_xml(DOG)), "--to", "voc", "--set", "image_size=64"
     status, _, err = command(capsys, "convert", *arguments)
     assert status == 2 and "image_size has no effect" in err
+
+
+def test_a_jpeg_without_its_last_bytes_is_written_so_that_others_open_it(capsys):
+    data = voc_set(a=voc_xml(DOG))
+    write("set/JPEGImages/a.jpg", Path("set/JPEGImages/a.jpg").read_bytes()[:-9])
+    convert(capsys, data, "voc", "out")
+    with Image.open("out/JPEGImages/a.jpg") as picture:
+        assert np.asarray(picture).shape == (80, 100, 3)

@@ -33,7 +33,7 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
         return str(content.get("imagePath"))
 
     images = find_images(files, path)  # a damaged label is known by its image, and is named
-    labels = files.below(path, ".json")
+    labels = [p for p in files.below(path, ".json") if not files.peek(p, 4).startswith("[")]
     labels = [p for p in labels if images.by_stem(stem(p), path) or _is_label(files, p)]
     raw = read_each(files, path, labels, fill)
     if keypoints:

@@ -6,7 +6,8 @@ import pytest
 
 from configs.recipes import load_recipe
 from data.reading.labels import read_split
-from tests.helpers import DOG, voc_set, voc_xml
+from tests.data.formats.test_read_only import SAME_PART, dataset
+from tests.helpers import DOG, voc_set, voc_xml, write
 from tools.convert import convert
 from utils.messages import InputError
 
@@ -44,3 +45,17 @@ def test_a_mutated_file_gives_a_result_or_a_message_that_names_a_file(format):
             assert Path(str(error).partition(": ")[0]).exists(), error
         path.write_bytes(original)
     assert 0 < refusals < 300
+
+
+@pytest.mark.parametrize(("path", "content"), SAME_PART.values(), ids=SAME_PART)
+def test_so_does_a_mutated_file_of_any_other_tool(path, content):
+    recipe, rng = load_recipe(changes={"copy_paste": 0.5}), random.Random(0)
+    root = dataset({path: content})
+    original = Path(root, path).read_bytes()
+    for _ in range(15):
+        write(Path(root, path), mutate(original, rng))
+        try:
+            images = read_split([root], "all", recipe)
+            assert (images.boxes[:, 2:] > images.boxes[:, :2]).all() and images.labels.all()
+        except InputError as error:
+            assert Path(str(error).partition(": ")[0]).exists(), error

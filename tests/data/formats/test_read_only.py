@@ -237,7 +237,7 @@ TRIANGLES = {  # the lower left half of PART's box
 
 
 def masks(files):
-    recipe = load_recipe().model_copy(update={"copy_paste": 0.5})
+    recipe = load_recipe(changes={"copy_paste": 0.5})
     return np.unpackbits(read_split([dataset(files)], "all", recipe).masks).reshape(-1, 16, 16)
 
 

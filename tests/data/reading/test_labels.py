@@ -101,24 +101,24 @@ def test_the_cache_skips_parsing_until_something_changes(change, expected, monke
     assert contents(read()) == expected
 
 
-def test_a_damaged_or_unwritable_cache_only_costs_time(monkeypatch):
+@pytest.fixture
+def cached(monkeypatch):
     voc_set(a=voc_xml(DOG))
     time.sleep(0.05)
     monkeypatch.setenv("YOLOV1_CACHE", "cache")
     read()
-    (cached,) = Path("cache/labels").iterdir()
+    (path,) = Path("cache/labels").iterdir()
+    return path
+
+
+def test_a_damaged_or_unwritable_cache_only_costs_time(cached, monkeypatch):
     cached.write_bytes(cached.read_bytes()[:500])
     assert contents(read()) == {"a": [DOG]}
     monkeypatch.setenv("YOLOV1_CACHE", str(write("a file")))
     assert contents(read()) == {"a": [DOG]}
 
 
-def test_a_flipped_bit_anywhere_in_the_cache_is_noticed(monkeypatch):
-    voc_set(a=voc_xml(DOG))
-    time.sleep(0.05)
-    monkeypatch.setenv("YOLOV1_CACHE", "cache")
-    read()
-    (cached,) = Path("cache/labels").iterdir()
+def test_a_flipped_bit_anywhere_in_the_cache_is_noticed(cached):
     whole = cached.read_bytes()
     assert label_cache.load(cached) is not None
     for place in range(0, len(whole), 7):
