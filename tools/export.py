@@ -1,46 +1,77 @@
-"""Export weights to ONNX, and check the file against PyTorch."""
+"""Export weights to ONNX or OpenVINO, and check the file against PyTorch."""
 
-import tempfile
+import argparse
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-import torch
-
-from engine.export.tracing import difference, save_onnx
+from engine.evaluate.scoring import evaluate
+from engine.export.exporting import export
 from engine.predict.detector import Detector
-from models.io.onnx_file import OnnxNetwork
-from utils.cli import Parser
+from models.io.exported import SUFFIXES
+from utils.cli import Parser, within
 from utils.files import shown
 from utils.messages import InputError, say
 
-TOLERANCE = 1e-3
+MAX_DROP = 0.5  # points of mAP
 
 
 def main(argv: list[str] | None = None) -> int:
-    parser = Parser(description=__doc__)
-    parser.add_weights()
-    parser.add_argument("--out", type=Path, default="model.onnx", metavar="FILE.onnx")
-    args = parser.parse_args(argv)
-    if args.out.suffix != ".onnx":
-        parser.error("--out must end in .onnx")
-    if str(args.weights).endswith(".onnx"):
-        parser.error(f"{args.weights} is already an ONNX file")
-    detector = Detector.load(args.weights, "cpu", precision="float32", cfg=args.cfg)
+    args = arguments(argv)
+    own = {"cfg": args.cfg, "backbone": getattr(args, "backbone", None)}
+    detector = Detector.load(args.weights, "cpu", precision="float32", **own)
     say(f"weights: {shown(detector.path)}")
-    difference = export(detector, args.out)
-    say(f"{args.out}: differs from PyTorch by {difference:.1e} at most")
+    images = check = None
+    if args.data:
+        keys = {"limit": args.limit, "classes": args.classes, "device": "cpu"}
+        score = partial(evaluate, data=args.data, split=args.split, **_given(keys))
+        reference = score(detector.path, precision="float32", **_given(own))
+        if reference.map is None:
+            raise InputError(f"--data: the split {reference.split} has no objects to score")
+        images = reference.images
+        allowed = MAX_DROP if args.max_drop is None else args.max_drop
+        same_photos = partial(score, split=args.split or reference.split)
+        check = partial(compare, same_photos, 100 * reference.map, allowed)
+
+    difference = export(detector, args.out, args.int8, images, check)
+    before = "before int8, it " if args.int8 else ""
+    say(f"{args.out}: {before}differs from PyTorch by {difference:.1e} at most")
+    if args.int8 and not args.data:
+        say("note: what int8 costs in accuracy was not checked; --data D does that")
     return 0
 
 
-def export(detector: Detector, out: Path) -> float:
-    """Returns the largest difference from PyTorch. A file that fails the check is not kept."""
-    if detector.precision != torch.float32:
-        detector = Detector.load(detector.path, "cpu", precision="float32")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out.parent) as aside:
-        partial = Path(aside) / out.name
-        save_onnx(detector, partial)
-        largest = difference(detector, OnnxNetwork(partial, "cpu"))
-        if not largest <= TOLERANCE:
-            raise InputError(f"the export differs from PyTorch by {largest:.1e}; nothing saved")
-        partial.replace(out)
-    return largest
+def arguments(argv: list[str] | None) -> argparse.Namespace:
+    parser = Parser(description=__doc__)
+    add = parser.add_argument
+    parser.add_weights()
+    add("--out", type=Path, default="model.onnx", help="FILE.onnx, or FILE.xml for OpenVINO")
+    add("--int8", action="store_true", help="make the backbone's numbers 8-bit integers")
+    parser.add_data(required=False)
+    add("--split", help="of --data, on which both are scored (default: val)")
+    add("--limit", type=within(int, 1), metavar="N", help="score a stable sample of N images")
+    add("--max-drop", type=within(float, 0, 100), help=f"in points of mAP (default: {MAX_DROP})")
+    args = parser.parse_args(argv)
+
+    if args.out.suffix not in SUFFIXES or args.out.is_dir():
+        parser.error("--out must be a file that ends in .onnx, or in .xml for OpenVINO")
+    if str(args.weights).endswith(SUFFIXES):
+        parser.error(f"{args.weights} is already exported")
+    for flag in ("split", "limit", "classes", "max_drop"):
+        if getattr(args, flag) is not None and not args.data:
+            parser.error(f"--{flag.replace('_', '-')} needs --data")
+    if args.int8 and args.out.suffix == ".xml" and not args.data:
+        parser.error("--int8 needs --data for OpenVINO, to see the range of the network's values")
+    return args
+
+
+def compare(score: Any, expected: float, allowed: float, exported: Path) -> None:
+    reached = 100 * score(exported).map
+    figures = f"mAP is {reached:.2f} exported and {expected:.2f} in PyTorch"
+    if expected - reached > allowed:
+        raise InputError(f"{figures}, a drop of over --max-drop {allowed:g}; nothing saved")
+    say(figures)
+
+
+def _given(keys: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if value is not None}

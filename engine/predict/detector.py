@@ -80,7 +80,7 @@ class Detector:
         """
         path = find_weights(weights)
         network, saved = open_network(path, device, precision, cfg, backbone)
-        fit = Resize(*saved.input[: len(Resize._fields)])
+        fit = Resize(*saved.input)
         own_conf = DEFAULT_CONF if saved.conf is None else saved.conf
         detector = cls(network, saved.classes, fit, saved.num_boxes, path, own_conf)
         detector.tile, detector.provenance = saved.tile, saved.provenance

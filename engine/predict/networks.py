@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from data.resize import Resize
 from models.io.exported import SUFFIXES, Metadata
 from models.io.onnx_file import OnnxNetwork
 from models.io.openvino_file import OpenVinoNetwork
@@ -60,8 +61,8 @@ def _open_in_pytorch(
     from models.io.darknet_files import open_detector
 
     device, weights = choose_device(device), open_detector(path, cfg)
-    model = weights.build() if backbone is None else weights.build(backbone)
+    model = weights.build(backbone)
     metadata = Metadata(weights.classes, model.num_boxes, *weights.input)
     metadata.conf, metadata.provenance = weights.conf, weights.provenance
-    metadata.tile = getattr(weights, "tile", None)
-    return TorchNetwork(model, device, precision), metadata
+    metadata.tile = weights.tile
+    return TorchNetwork(model, device, precision, Resize(*weights.input).varies), metadata

@@ -9,6 +9,7 @@ from torch import Tensor
 from engine.device import autocast, choose_precision, describe
 from engine.predict.folding import fold_batch_norm
 from engine.runtime.casting import cast_weights, pack_linear_layers
+from engine.runtime.dinov2 import fold_dinov2
 from engine.runtime.graphs import Graphed
 from models.yolo import YOLOv1
 
@@ -18,7 +19,9 @@ SMALL = 1_000_000  # parameters; below this, half precision costs accuracy and s
 class TorchNetwork:
     """Takes `model` over: its layers are changed in place."""
 
-    def __init__(self, model: YOLOv1, device: torch.device, precision: str = "auto") -> None:
+    def __init__(
+        self, model: YOLOv1, device: torch.device, precision: str = "auto", size_varies: bool = True
+    ) -> None:
         if precision == "auto" and sum(p.numel() for p in model.parameters()) < SMALL:
             precision = "float32"
         self.model, self.device = model.eval().requires_grad_(False), device
@@ -26,6 +29,9 @@ class TorchNetwork:
         self.batch_size = 64 if device.type == "cuda" else 8
 
         fold_batch_norm(model)
+        # Without Intel's matrix units, torch's fused attention is the slower way in bfloat16.
+        on_cpu = device.type == "cpu" and self.precision == torch.bfloat16
+        fold_dinov2(model, size_varies, on_cpu and not torch.cpu._is_amx_tile_supported())
         cast_weights(model, self.precision)
         model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if device.type == "cpu":

@@ -43,7 +43,8 @@ class OpenVinoNetwork(ExportedNetwork):
         except RuntimeError as error:
             raise InputError(f"{path}: is cut short, or is no OpenVINO model") from error
         stored = model.get_rt_info(SECTION).astype(dict) if model.has_rt_info(SECTION) else {}
-        self.metadata = Metadata.from_text(stored, path)
+        text = {key: str(value.value) for key, value in stored.items()}
+        self.metadata = Metadata.from_text(text, path)
         self.check_shapes(_lengths(model.inputs[0]), _lengths(model.outputs[-1]))
 
         settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads()}

@@ -1,15 +1,22 @@
 import json
+import os
 import re
 import shutil
 from pathlib import Path
 
+import cv2
+import onnx as onnx_files
 import pytest
 import torch
 
+from engine.export import exporting
 from engine.predict.detector import Detector
 from engine.train.training import train
+from models.io.exported import Metadata
+from models.io.onnx_file import onnx_runtime
 from tests.helpers import ROOT, TINY, command, python, write
 from tools import export
+from utils.messages import InputError
 
 
 @pytest.fixture(scope="module")
@@ -33,9 +40,8 @@ def test_the_docs_consumer_needs_no_torch(onnx, trained, shapes):
     code = re.search(r"```python\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.S)[1]
     shutil.copy(onnx, "model.onnx")
     shutil.copy(shapes / "JPEGImages/0000.jpg", "img.jpg")
-    status, out, err = python(
-        write("use.py", code + "import sys\nassert 'torch' not in sys.modules")
-    )
+    script = write("use.py", code + "import sys\nassert 'torch' not in sys.modules")
+    status, out, err = python(script, ORT_DISABLE_TELEMETRY="1")
     assert status == 0, err
     result, rows = Detector.load(trained)("img.jpg"), [line.split() for line in out.splitlines()]
     assert [row[0] for row in rows] == result.names
@@ -49,6 +55,133 @@ def test_rectangles_keep_a_free_shape_and_a_failed_check_leaves_no_file(
     run = train(shapes, resize="rectangle", **TINY)
     assert command(capsys, "export", "--weights", run.folder).status == 0
     assert Detector.load("model.onnx")(shapes / "JPEGImages/0000.jpg").grid.shape == (3, 4, 13)
-    monkeypatch.setattr(export, "TOLERANCE", -1)
+    monkeypatch.setattr(exporting, "TOLERANCE", -1)
     status, _, err = command(capsys, "export", "--weights", run.folder, "--out", "new/model.onnx")
     assert status == 2 and "differs from PyTorch" in err and not list(Path("new").iterdir())
+
+
+@pytest.fixture
+def traced(onnx, monkeypatch):
+    """Tracing takes seconds, so the file that is already there stands in for it."""
+    monkeypatch.setattr(exporting, "save_onnx", lambda _, path: shutil.copy(onnx, path))
+
+
+def edited(onnx, **changes):
+    """A copy with other metadata. None removes a key."""
+    model = onnx_files.load(onnx)
+    values = {entry.key: entry.value for entry in model.metadata_props} | changes
+    onnx_files.helper.set_model_props(model, {k: v for k, v in values.items() if v is not None})
+    onnx_files.save(model, "edited.onnx")
+    return "edited.onnx"
+
+
+def test_opencv_runs_it(onnx, trained, shapes):
+    result = Detector.load(trained)(shapes / "JPEGImages/0000.jpg")
+    network = cv2.dnn.readNetFromONNX(str(onnx))
+    network.setInput(cv2.dnn.blobFromImage(cv2.resize(result.image, (64, 64)), 1 / 255))
+    assert network.forward("grid")[0] == pytest.approx(result.output, abs=1e-3)
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".xml"])
+def test_predicting_imports_no_torch_and_no_telemetry(capsys, traced, trained, shapes, suffix):
+    assert command(capsys, "export", "--weights", trained.folder, "--out", "m" + suffix).status == 0
+    script = """if True:
+        import sys, predict
+        assert predict.main(sys.argv[1:]) == 0
+        assert not [name for name in sys.modules if name.startswith(("torch", "openvino_telem"))]
+    """
+    photo = shapes / "JPEGImages/0000.jpg"
+    status, out, err = python("-c", script, photo, "--weights", "m" + suffix, "--json", "--explain")
+    assert status == 0, err
+    labels = [found["label"] for found in json.loads(out)["detections"]]
+    assert sorted(labels) == sorted(Detector.load(trained)(photo).names)
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".xml"])
+def test_int8_is_smaller_and_is_scored(capsys, traced, onnx, trained, shapes, suffix):
+    flags = "--weights", trained.folder, "--out", "m" + suffix, "--int8"
+    assert "--int8 needs --data" in command(capsys, "export", *flags).err
+    flags += "--data", shapes, "--split", "train", "--max-drop", 10
+    status, _, err = command(capsys, "export", *flags)
+    assert status == 0 and re.search(r"mAP is [\d.]+ exported and [\d.]+ in PyTorch", err), err
+    weights = Path("m.bin" if suffix == ".xml" else "m.onnx")
+    assert weights.stat().st_size < 0.6 * onnx.stat().st_size
+    assert Detector.load("m" + suffix).conf == Detector.load(trained).conf
+
+
+def test_onnx_runtime_starts_without_telemetry_and_the_environment_stays(monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
+    with onnx_runtime("this test"):
+        assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+    assert "ORT_DISABLE_TELEMETRY" not in os.environ
+
+
+def test_a_drop_in_accuracy_keeps_the_old_file(capsys, traced, trained, shapes, monkeypatch):
+    def spoil(source, out, _):
+        """The class names in another order."""
+        names = Detector.load(trained).classes
+        shutil.move(edited(source, classes=json.dumps([*names[1:], names[0]])), out)
+
+    monkeypatch.setattr(exporting, "quantise_onnx", spoil)
+    flags = "--weights", trained.folder, "--int8", "--data", shapes, "--split", "train"
+    old = write("model.onnx", "old")
+    status, _, err = command(capsys, "export", *flags)
+    assert status == 2 and "over --max-drop 0.5" in err and old.read_text() == "old"
+
+
+def test_a_version_1_file_has_no_threshold_or_record(onnx, trained, shapes):
+    old = Detector.load(edited(onnx, conf=None, tile=None, provenance=None, shortest=None))
+    assert (old.conf, old.tile, old.provenance, old.fit) == (
+        0.25,
+        None,
+        None,
+        Detector.load(trained).fit,
+    )
+    new = Detector.load(edited(onnx, conf="0.13", tile="64", provenance='{"a": 1}'))
+    assert (new.conf, new.tile, new.provenance) == (0.13, 64, {"a": 1})
+
+
+def test_metadata_survives_as_text():
+    metadata = Metadata(
+        ['<a & "b">', "犬"], 2, 196, 28, "letterbox", False, 0, 0.13, 640, {"a": [1]}
+    )
+    assert Metadata.from_text(metadata.to_text(), Path()) == metadata
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"classes": None}, "classes: field required"),
+        ({"classes": "[cat"}, "classes is not JSON"),
+        ({"classes": '["one"]'}, "do not fit the output"),
+        ({"num_boxes": "0"}, "num_boxes"),
+        ({"image_size": "128"}, "image_size is not the input's"),
+        ({"stride": "0"}, "stride"),
+        ({"resize": "squash"}, "resize"),
+        ({"resize": "rectangle"}, "an input of any shape"),
+        ({"conf": "NaN"}, "conf"),
+        ({"version": "9"}, "upgrade"),
+        ({"format": None}, "not made by"),
+    ],
+)
+def test_damaged_metadata(onnx, changes, message):
+    with pytest.raises(InputError, match=f"edited.onnx: .*{message}"):
+        Detector.load(edited(onnx, **changes))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("export --split test", "--split needs --data"),
+        ("export --max-drop 0", "--max-drop needs --data"),
+        ("export --cfg a.cfg", "--cfg is for darknet"),
+        ("export --out a.pt", "ends in .onnx"),
+        ("export --weights m.xml", "already exported"),
+        ("predict m.onnx --weights m.onnx --device mps", "runs on cpu"),
+        ("predict m.onnx --weights m.xml", "needs m.bin"),
+    ],
+)
+def test_flags_that_cannot_take_effect(capsys, arguments, message):
+    write("m.onnx"), write("m.xml")
+    status, _, err = command(capsys, *arguments.split())
+    assert status == 2 and message in err

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from engine.runtime.dinov2 import fold_dinov2
 from engine.runtime.pytorch import TorchNetwork
 from models.yolo import YOLOv1
 from tests.simulated import accelerator, simulated
@@ -23,7 +24,6 @@ def plain(model, pixels):
     return model(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255).numpy()
 
 
-@pytest.mark.parametrize("model", ["test_vit"], indirect=True)
 def test_bfloat16_is_near_float32_and_its_last_layer_is_not_rounded(model):
     network = TorchNetwork(deepcopy(model), torch.device("cpu"), "bfloat16")
     grid = network(PIXELS[0])
@@ -53,3 +53,16 @@ def test_cuda_computes_in_half_precision_and_waits_once(capability, half):
         machine.waits.clear()
         assert np.isfinite(network(PIXELS[2])).all()
         assert len(machine.waits) == 1 and network.precision == half
+
+
+@pytest.mark.parametrize("plain_attention", [False, True])
+def test_folding_dinov2_changes_no_output(plain_attention):
+    keys = {"image_size": 128, "cell_patches": 2, "blocks": [1, 2], "head_width": 8}
+    model = YOLOv1(3, 2, "dinov2-small", pretrained=False, **keys).eval().requires_grad_(False)
+    for name, values in model.named_parameters():
+        if name.endswith("gamma"):
+            values.uniform_(-1, 1)
+    images, backbone = torch.rand(2, 3, 56, 56), model.network.backbone
+    expected = backbone(images)
+    fold_dinov2(model, size_varies=False, plain_attention=plain_attention)
+    torch.testing.assert_close(backbone(images), expected, atol=1e-4, rtol=0)
