@@ -1,12 +1,13 @@
 """Find objects in photos, folders, videos, streams or a camera: python predict.py img.jpg"""
 
 import argparse
+import gc
 import signal
 import sys
 
 from utils.cli import LABEL_FORMATS, Parser, run, within
 from utils.files import output_folder, shown
-from utils.memory import reuse_freed_memory
+from utils.memory import garbage_collection_paused, reuse_freed_memory
 from utils.messages import InputError, say
 from utils.video.names import without_password
 
@@ -73,7 +74,9 @@ def predict(args: argparse.Namespace) -> int:
     reuse_freed_memory()
     keywords = {flag: getattr(args, flag) for flag in DETECTOR_FLAGS}
     backbone = getattr(args, "backbone", None)
-    detector = Detector.load(args.weights, args.device, backbone=backbone, **keywords)
+    with garbage_collection_paused():  # importing torch makes many objects, and no garbage
+        detector = Detector.load(args.weights, args.device, backbone=backbone, **keywords)
+        gc.freeze()
     say(f"weights: {shown(detector.path)}, device: {detector.network}, conf: {detector.conf:.3g}")
     out = output_folder(args.out, "predict")
     prediction = Prediction(detector, out, Window(args.show), args.json, args.explain)

@@ -57,11 +57,12 @@ def _open_in_pytorch(
     path: Path, device: Any, precision: str, cfg: PathLike | None, backbone: Any
 ) -> tuple[Network, Metadata]:
     from engine.device import choose_device
+    from engine.runtime.building import build
     from engine.runtime.pytorch import TorchNetwork
     from models.io.darknet_files import open_detector
 
     device, weights = choose_device(device), open_detector(path, cfg)
-    model = weights.build(backbone)
+    model = build(weights, backbone)
     metadata = Metadata(weights.classes, model.num_boxes, *weights.input)
     metadata.conf, metadata.provenance = weights.conf, weights.provenance
     metadata.tile = weights.tile

@@ -104,6 +104,12 @@ def test_the_threshold_and_the_record_are_the_weights_own():
     assert Detector.load(path).provenance == {"trained": ["a"]}
 
 
+def test_loading_leaves_the_random_numbers_alone():
+    before = torch.get_rng_state()
+    Detector.load(FIXTURES / "version_1", "cpu")
+    assert torch.get_rng_state().equal(before)
+
+
 def test_many_images_keep_their_order():
     results = find_squares()([scene((10 * n, 20, 20)) for n in range(19)])
     assert [round(result.boxes[0, 0].item()) for result in results] == [*range(0, 190, 10)]
