@@ -13,7 +13,7 @@ from data.formats.layouts.yolo_layout import Layout, describes_dataset, is_label
 from data.formats.layouts.yolo_names import NAME_FILES, Names, class_of, read_names
 from data.formats.read_only.box_lists import is_box_list
 from data.formats.read_only.named_rows import starts_with_name
-from data.formats.records import SPLIT, RawLabels, Record, number, sample, split_of_folder
+from data.formats.records import RawLabels, Record, number, sample, split_of_folder
 from data.formats.writing import DatasetWriter, decimal, write_lines
 from data.reading.conventions import CENTRE_AND_SIZE
 from data.reading.files import Files, stem
@@ -200,22 +200,21 @@ def _parse_row(line: str, names: Names, keypoint_values: int) -> tuple[str, tupl
 
 
 def write(writer: DatasetWriter, out: Path) -> list[str]:
-    """Labels beside their images: the one layout that darknet, ultralytics and CVAT all read."""
+    """`images/<split>/` and `labels/<split>/`, described for ultralytics and for darknet."""
     classes = list(writer.annotations.classes)
     folders: dict[str, str] = {}
     darknet = [f"classes = {len(classes)}", "names = obj.names", "backup = backup/"]
     for split, rows in writer.each_split():
         # Other trainers need a `train` key, so that is what a dataset with no splits becomes.
         key = "train" if split == "default" and "train" not in writer.splits else split
-        folder = f"obj_{key}_data"
+        folder, labels = f"images/{split}", out / "labels" / split
         images = [writer.save_image(index, out / folder) for index in rows]
         for index in rows:
             lines = _rows(writer.annotations, index)
-            write_lines(out / folder / f"{writer.stems[index]}.txt", lines)
-        write_lines(out / folder / NAME_FILES[0], classes)
+            write_lines(labels / f"{writer.stems[index]}.txt", lines)
+        write_lines(labels / NAME_FILES[0], classes)  # for LabelImg
         write_lines(out / f"{key}.txt", (f"./{folder}/{image}" for image in images))
-        is_usual = SPLIT.fullmatch(key) and writer.annotations.has_image.any()
-        folders[key] = folder if is_usual else f"{key}.txt"
+        folders[key] = folder if writer.annotations.has_image.any() else f"{key}.txt"
         darknet.append(f"{'valid' if key == 'val' else key} = {key}.txt")
 
     notes = writer.lost_flags(TITLE)
@@ -224,8 +223,6 @@ def write(writer: DatasetWriter, out: Path) -> list[str]:
         split = next(key for key in ("train", "trainval", *folders) if key in folders)
         description |= dict.fromkeys(stand_ins, folders[split]) | {"stand_ins": stand_ins}
         notes.append(f"ultralytics needs {' and '.join(stand_ins)}, so data.yaml repeats {split}")
-    if "images" in out.resolve().parts:
-        notes.append("ultralytics looks for labels elsewhere under a folder named images; move it")
     description |= {"nc": len(classes), "names": dict(enumerate(classes))}
     text = yaml.safe_dump(description, sort_keys=False, allow_unicode=True)
     write_lines(out / "data.yaml", text.splitlines())

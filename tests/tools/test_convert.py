@@ -93,12 +93,32 @@ def test_what_cvat_labelimg_and_ultralytics_need(capsys):
     (entry,) = COCO("coco/annotations/instances_default.json").anns.values()
     assert entry["segmentation"] == []
 
-    image = Path("yolo", Path("yolo/train.txt").read_text().strip())
-    assert image.with_suffix(".txt").read_text() == "0 0.3 0.5 0.4 0.5\n"
-    assert image.with_name("classes.txt").read_text() == "ant\n"
+    assert Path("yolo/train.txt").read_text() == "./images/default/a.jpg\n"
+    assert Path("yolo/labels/default/a.txt").read_text() == "0 0.3 0.5 0.4 0.5\n"
+    assert Path("yolo/labels/default/classes.txt").read_text() == "ant\n"
     description = yaml.safe_load(Path("yolo/data.yaml").read_text())
-    assert Path("yolo", description["val"]) == Path("yolo", description["train"]) == image.parent
+    assert description["val"] == description["train"] == "images/default"
     assert json.loads(command(capsys, "check", "--data", "yolo", "--json").out)["problems"] == []
+
+
+def test_yolo_keeps_the_layout_that_programs_rely_on(capsys):
+    splits = {"train": "a", "val": "b", "night": "c"}
+    data = voc_set(**dict.fromkeys(splits.values(), voc_xml(DOG)))
+    expected = {"data.yaml", "obj.data", "obj.names"}
+    for split, name in splits.items():
+        write(f"set/ImageSets/Main/{split}.txt", name)
+        expected |= {f"{split}.txt", f"images/{split}/{name}.jpg"}
+        expected |= {f"labels/{split}/{name}.txt", f"labels/{split}/classes.txt"}
+    convert(capsys, data, "yolo", "out")
+
+    files = [path.relative_to("out") for path in Path("out").rglob("*") if path.is_file()]
+    assert {path.as_posix() for path in files} == expected
+    description = yaml.safe_load(Path("out/data.yaml").read_text())
+    assert description.keys() == {*splits, "nc", "names"}
+    assert "valid = val.txt" in Path("out/obj.data").read_text().splitlines()
+    for split, name in splits.items():
+        assert description[split] == f"images/{split}"
+        assert contents(read("out", split)) == {name: [DOG]}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
