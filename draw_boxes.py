@@ -1,5 +1,7 @@
 """See labels beside the grid targets made from them: python draw_boxes.py --data VOC2012"""
 
+from configs.keys import draw_boxes_keys
+from configs.recipes import parse_settings
 from utils.cli import Parser, recipe_from, run, within
 from utils.files import output_folder, safe_name, unused_name
 from utils.messages import InputError, say
@@ -9,7 +11,7 @@ def main(argv: list[str] | None = None) -> int:
     parser = Parser(description=__doc__)
     add = parser.add_argument
     parser.add_data()
-    add("--split", default="train", help="default: train; `all` is every split")
+    add("--split", help="default: train; `all` is every split")
     add("--count", type=within(int, 1), default=8, help="images to draw (default: 8)")
     add("--augment", action="store_true", help="show the input as training's augmentation makes it")
     parser.add_recipe()
@@ -17,16 +19,19 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_out("draw_boxes")
     add("--show", action="store_true", help="also open a window; q closes it")
     args = parser.parse_args(argv)
-    recipe = recipe_from(args)
+    recipe = recipe_from(args, draw_boxes_keys(args.augment))
+    if args.split and "train_split" in parse_settings(args.set):
+        parser.error("give --split or --set train_split, not both")
+    split = args.split or recipe.train_split
 
     from data.reading.labels import read_split
     from engine.visualise.inspection import inspect
     from utils.draw_grid import save_picture
     from utils.window import Window
 
-    images = read_split(args.data, args.split, recipe)
+    images = read_split(args.data, split, recipe)
     if not images.readable.any():
-        raise InputError(f"{args.data[0]}: the split {args.split} has no images to draw on")
+        raise InputError(f"{args.data[0]}: the split {split} has no images to draw on")
     out, window = output_folder(args.out, "draw_boxes"), Window(args.show)
     taken = {path.stem.casefold() for path in out.iterdir()}
     for name, picture in inspect(images, recipe, args.count, args.augment):

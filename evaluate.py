@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from configs.recipes import parse_settings
-from utils.cli import Parser, run
+from configs.keys import METRICS, evaluate_keys
+from utils.cli import KEY_FLAGS, Parser, changes_from, run
 from utils.files import output_folder
 from utils.messages import say
 
@@ -13,32 +13,35 @@ def main(argv: list[str] | None = None) -> int:
     parser = Parser(description=__doc__)
     add = parser.add_argument
     parser.add_data()
-    add("--split", help="default: val; `all` is every split")
+    add("--split", help="default: the run's own validation images, else val; `all` is every split")
     add("--limit", type=int, metavar="N", help="score a stable sample of N images")
     parser.add_weights()
-    add("--detections", type=Path, metavar="DIR", help="score comp4_det_*.txt files instead")
-    add("--metric", choices=["voc07", "voc12", "coco"], help="default: voc07")
+    add(
+        "--detections",
+        type=Path,
+        metavar="DIR|FILE",
+        help="score result files instead: comp4_det_*.txt, <image>.txt or COCO's JSON",
+    )
+    add("--metric", choices=METRICS, help="default: voc07")
     parser.add_recipe()
     parser.add_device()
     parser.add_out("evaluate")
     parser.add_json()
     args = parser.parse_args(argv)
-    if args.weights and args.detections:
-        parser.error("give --weights or --detections, not both")
-    flags = {key: getattr(args, key) for key in ("classes", "limit", "device", "cfg", "metric")}
-    keys = parse_settings(args.set) | {key: value for key, value in flags.items() if value}
+    keys = changes_from(args, evaluate_keys(bool(args.detections)), (*KEY_FLAGS, "cfg", "metric"))
 
-    from engine.evaluate.scoring import evaluate
+    from engine.evaluate.report import write_report
+    from engine.evaluate.scoring import evaluate, save_results
 
-    scores = evaluate(
-        args.weights, args.data, args.split, detections=args.detections, config=args.config, **keys
-    )
+    sources = {"detections": args.detections, "backbone": args.backbone, "config": args.config}
+    scores = evaluate(args.weights, split=args.split, **sources, **keys)
     if args.json:
-        print(json.dumps({"metric": scores.metric, "map": scores.map, "ap": scores.ap}), flush=True)
+        print(json.dumps(scores.to_dict()), flush=True)
     say(scores.table())
     out = output_folder(args.out, "evaluate")
-    scores.save(out, results=not args.detections)
-    say(f"report: {out / 'report.html'}")
+    if not args.detections:
+        save_results(scores, out)
+    write_report(scores, out)
     return 0
 
 

@@ -5,15 +5,19 @@ import math
 import os
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterable
-from typing import NoReturn
+from collections.abc import Callable, Collection
+from typing import Any, NoReturn
 
+from configs.keys import refuse_others
 from configs.recipes import load_recipe, parse_settings
 from configs.schema import Recipe
-from utils.messages import InputError
+from utils.memory import is_out_of_memory, reuse_freed_memory
+from utils.messages import InputError, first_line
 
 LABEL_FORMATS = ("voc", "yolo", "coco", "tfrecord")
 KEY_FLAGS = ("data", "classes", "limit", "device", "seed")
+# GNU's OpenMP counts spins, 300,000 by default; Intel's and LLVM's count milliseconds, 200.
+SHORT_SPIN = {"GOMP_SPINCOUNT": "10000", "KMP_BLOCKTIME": "1"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -38,8 +42,8 @@ class Parser(argparse.ArgumentParser):
         )
         self.add_argument("--classes", metavar="FILE", help="a class JSON: names to ids")
 
-    def add_recipe(self) -> None:
-        self.add_argument("--config", metavar="NAME|FILE", help="the recipe (default: default)")
+    def add_recipe(self, default: str = "default") -> None:
+        self.add_argument("--config", metavar="NAME|FILE", help=f"the recipe (default: {default})")
         self.add_argument(
             "--set",
             action="extend",
@@ -52,7 +56,13 @@ class Parser(argparse.ArgumentParser):
     def add_weights(self) -> None:
         self.add_argument(
             "--weights",
-            help="a weight file, a run folder or `voc` (default: the newest run's best, else voc)",
+            help="a weight file, a run folder, or the bundled `voc` or `voc-fast` "
+            "(default: the newest run's best, else voc)",
+        )
+        self.add_argument(
+            "--backbone",
+            metavar="FILE.py:NAME",
+            help="of weights trained on your own backbone; it is never imported unless named here",
         )
         self.add_cfg()
 
@@ -75,21 +85,21 @@ def recipe_from(args: argparse.Namespace, keys: Collection[str] | None = None) -
     `keys` are those that the command uses. `--set` refuses any other, while a recipe file,
     which serves every command, may hold them all.
     """
+    return load_recipe(args.config, changes_from(args, keys))
+
+
+def changes_from(
+    args: argparse.Namespace, keys: Collection[str] | None, flag_keys: Collection[str] = KEY_FLAGS
+) -> dict[str, Any]:
+    """The keys that `--set` and the flags named `flag_keys` give."""
     settings = parse_settings(args.set)
-    flags = {key: getattr(args, key) for key in KEY_FLAGS if getattr(args, key, None) is not None}
+    flags = {key: getattr(args, key) for key in flag_keys if getattr(args, key, None) is not None}
     for key in settings:
         if key in flags:
             raise InputError(f"--set {key}: --{key} is given too; leave one of them out")
     if keys is not None:
-        refuse_unused(settings, keys)
-    return load_recipe(args.config, settings | flags)
-
-
-def refuse_unused(given: Iterable[str], keys: Collection[str]) -> None:
-    """A key that no recipe has is left to `load_recipe`, which guesses the one meant."""
-    for key in given:
-        if key in Recipe.model_fields and key not in keys:
-            raise InputError(f"{key} has no effect here; the keys that do: {', '.join(keys)}")
+        refuse_others(settings, keys)
+    return settings | flags
 
 
 def within(kind: type, low: float, high: float = math.inf) -> Callable[[str], float]:
@@ -104,9 +114,21 @@ def within(kind: type, low: float, high: float = math.inf) -> Callable[[str], fl
     return number
 
 
+def share_the_cores() -> None:
+    """Shorten the time that torch's idle threads spin. OpenMP reads this when torch is imported.
+
+    By default they spin for milliseconds after each operator, on cores that the thread they wait
+    for needs whenever other programs are busy too. Not spinning at all is slow on idle cores.
+    """
+    if not any(name in os.environ for name in ("OMP_WAIT_POLICY", *SHORT_SPIN)):
+        os.environ.update(SHORT_SPIN)
+
+
 def run(command: Callable[[], int], program: str | None = None) -> NoReturn:
     """Run a command and exit with its status; a user's mistake gives 2 and no traceback."""
     Parser.program = program
+    share_the_cores()
+    reuse_freed_memory()
     warnings.filterwarnings("ignore", module="PIL")  # we report unusable images ourselves
     try:
         sys.exit(command())
@@ -117,6 +139,13 @@ def run(command: Callable[[], int], program: str | None = None) -> NoReturn:
         message = str(error)
     except OSError as error:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        message = (
+            f"out of memory ({first_line(error):.80}); close other programs, "
+            "or try a smaller batch, smaller images or another --device"
+        )
     except KeyboardInterrupt:
         sys.exit(130)
     print(f"error: {message}", file=sys.stderr)

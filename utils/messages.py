@@ -38,6 +38,8 @@ def progress(items: Iterable[Any] | None, title: str, **options: Any) -> tqdm:
 
 
 class _LoggedProgress(tqdm):
+    """Prints whole lines, since a log file can't redraw one."""
+
     def display(self, msg: str | None = None, pos: int | None = None) -> None:
         if msg is None:
             print(self, file=sys.stderr, flush=True)

@@ -8,6 +8,8 @@ TRUE, FALSE, IGNORED = 1, 0, -1
 
 
 class Detections(NamedTuple):
+    """D boxes that a model found, in all images."""
+
     images: np.ndarray  # [D] each detection's image
     boxes: np.ndarray  # [D, 4] in pixels
     labels: np.ndarray  # [D]
@@ -18,6 +20,8 @@ class Detections(NamedTuple):
 
 
 class Truth(NamedTuple):
+    """M labelled objects, in all images."""
+
     images: np.ndarray  # [M]
     boxes: np.ndarray  # [M, 4]
     labels: np.ndarray  # [M]

@@ -15,6 +15,7 @@ th, td { padding: 2px 8px; text-align: right; border-bottom: 1px solid #ddd }
 th:first-child, td:first-child { text-align: left }
 .matrix { font-size: 12px } .matrix td { padding: 2px 4px; min-width: 24px }
 .matrix th:not(:first-child) { writing-mode: vertical-rl; padding: 4px 2px }
+.warning { background: #fff3cd; padding: 0.6em 1em } figcaption { overflow-wrap: anywhere }
 figure { display: inline-block; width: 340px; margin: 0 12px 12px 0; vertical-align: top }
 """
 
@@ -27,6 +28,10 @@ def page(title: str, *body: Any) -> bytes:
 
 def section(title: str, text: str, *content: Any) -> Any:
     return E.section(E.h2(title), E.p(text), *content)
+
+
+def paragraph(text: str, style: str = "") -> Any:
+    return E.p(plain(text), {"class": style} if style else {})
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Any:

@@ -1,92 +1,169 @@
-"""The VOC devkit's result files: one a class, with lines of `id score x1 y1 x2 y2`."""
+"""Detections in text files: the VOC devkit's, one a class, or rows by name, one an image."""
 
 import math
 import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
 import numpy as np
 
-from data.annotations import Annotations
+from data.annotations import Annotations, unescaped
 from data.classes import labels_in
-from utils.files import read_text, safe_name, unused_name, write_whole
-from utils.messages import InputError, count, say
+from utils.files import percent_encode, read_text, safe_name, unused_name, write_whole
+from utils.messages import InputError, count, first_few, say
 from utils.metrics import Detections, join_detections
 
 NAME = re.compile(r"comp\d_(?:[-\w]+_)??det_(.+)\.txt")
+BREAKS_A_LINE = re.compile(r"[\x00-\x1f\x85\u2028\u2029]")
 
 
 def write_results(detections: Detections, images: Annotations, split: str, folder: Path) -> None:
-    ids = np.array(_unique_ids(images), dtype=object)
-    for label, name in enumerate(images.classes, 1):
+    """The devkit's files, with lines of `id score x1 y1 x2 y2`."""
+    ids = np.array(_written_ids(images), dtype=object)
+    for label, stem in enumerate(_class_stems(images), 1):
         own = detections.take(detections.labels == label)
         rows = zip(ids[own.images], own.scores.tolist(), own.boxes.tolist(), strict=True)
         text = "".join(
             f"{i} {s:.9g} {a:.3f} {b:.3f} {c:.3f} {d:.3f}\n" for i, s, (a, b, c, d) in rows
         )
-        write_whole(folder / f"comp4_det_{safe_name(f'{split}_{name}')}.txt", text)
+        write_whole(folder / f"comp4_det_{_split_stem(split)}_{stem}.txt", text)
 
 
-def splits_in(folder: Path) -> list[str]:
-    return sorted({name.partition("_")[0] for name in _files(folder)})
+def devkit_files(folder: Path) -> dict[str, Path]:
+    """`<split>_<class>` → file."""
+    matches = ((NAME.fullmatch(path.name), path) for path in sorted(folder.glob("comp*")))
+    return {match[1]: path for match, path in matches if match}
+
+
+def split_in(folder: Path, known: Iterable[str] = ()) -> str | None:
+    """The one split that all the devkit's files are named for. One that is `known` may hold `_`."""
+    names = list(devkit_files(folder))
+    guesses = [*sorted(known, key=len, reverse=True), *(n.partition("_")[0] for n in names[:1])]
+    fitting = (s for s in guesses if all(name.startswith(f"{_split_stem(s)}_") for name in names))
+    return next(fitting, None) if names else None
 
 
 def read_results(folder: Path, images: Annotations, split: str) -> Detections:
-    files = _files(folder)
-    if not any(name.startswith(f"{split}_") for name in files) and len(splits_in(folder)) == 1:
-        split = splits_in(folder)[0]  # the images' ids decide whether the files fit
-    files = {n.removeprefix(f"{split}_"): p for n, p in files.items() if n.startswith(f"{split}_")}
-    labels = labels_in(images.classes, files)
-    rows = {name: row for row, name in enumerate(_unique_ids(images))}
-    parts = []
-    for path, label in zip(files.values(), labels, strict=True):
-        if label:
-            parts.append(_read(path, label, rows))
-        else:
+    """The devkit's files. Detections of images that are not among `images` get the image −1."""
+    files = devkit_files(folder)
+    if not any(name.startswith(f"{_split_stem(split)}_") for name in files):
+        if not (only := split_in(folder)):
+            raise InputError(f"{folder}: has files of several splits, and none of {split}")
+        split = only  # the images' ids decide whether the files fit
+    prefix = f"{_split_stem(split)}_"
+    files = {name.removeprefix(prefix): p for name, p in files.items() if name.startswith(prefix)}
+
+    rows = {name: row for row, name in enumerate(_written_ids(images))}
+    own_stems = {stem: label for label, stem in enumerate(_class_stems(images), 1)}
+    parts, unread = [], set(images.labels[~images.difficult].tolist())
+    for stem, path in files.items():
+        spellings = labels_in(images.classes, [stem, unquote(stem)])
+        if not (label := own_stems.get(stem) or spellings[0] or spellings[1]):
             say(f"warning: {path}: the data has no such class; ignored")
-    for label in sorted(set(images.labels[~images.difficult].tolist()) - set(labels)):
+            continue
+        names, table = _read_table([path], "id score x1 y1 x2 y2")
+        owners = np.array([rows.get(name, -1) for _, name in names], dtype=int)
+        parts.append(Detections(owners, table[:, 1:], np.full(len(table), label), table[:, 0]))
+        unread.discard(label)
+    for label in sorted(unread):
         say(f"warning: {folder} has no file for {images.classes[label - 1]}, so its AP is 0")
+    return join_detections(parts)
 
-    detections = join_detections(parts)
-    known = detections.images >= 0
-    if len(known) and not known.any():
+
+def read_rows(folder: Path, images: Annotations) -> Detections:
+    """`<image>.txt`, with lines of `name score x1 y1 x2 y2`, or with the score last."""
+    ids = [unescaped(name) for name in images.ids.tolist()]
+    files = sorted(folder.glob("*.[tT][xX][tT]"))
+    rows, copies = {name: row for row, name in enumerate(ids)}, Counter(ids)
+    own = [path for path in files if path.stem in rows]
+    if not own:
         raise InputError(
-            f"{folder}: none of its image ids is in this split; choose another --split"
+            f"--detections {folder}: holds no comp4_det_<split>_<class>.txt, no COCO result JSON "
+            "and no <image>.txt for an image of this split"
         )
-    if not known.all():
-        say(f"warning: {count((~known).sum(), 'detection')} of images outside this split; ignored")
-    return detections.take(known)
+    if twice := [path for path in own if copies[path.stem] > 1]:
+        raise InputError(f"{twice[0]}: several images have that name; score one folder at a time")
+    if len(own) < len(files):
+        say(f"warning: {count(len(files) - len(own), 'file')} of no image in this split; ignored")
+
+    names, table = _read_table(own, "name score x1 y1 x2 y2")
+    scores, boxes = _score_and_corners(table, folder)
+    labels = class_labels([name for _, name in names], images, folder)
+    owners = np.array([rows[path.stem] for path, _ in names], dtype=int)
+    return Detections(owners, boxes, labels, scores).take(labels > 0)
 
 
-def _files(folder: Path) -> dict[str, Path]:
-    """`<split>_<class>` → file."""
-    matches = ((NAME.fullmatch(path.name), path) for path in sorted(folder.iterdir()))
-    files = {unquote(match[1]): path for match, path in matches if match}
-    if not files:
-        raise InputError(f"--detections {folder}: holds no comp4_det_<split>_<class>.txt")
-    return files
+def class_labels(names: list[str], images: Annotations, path: Path) -> np.ndarray:
+    """Each name's label, or 0 with a warning."""
+    distinct = sorted(set(names))
+    labels = dict(zip(distinct, labels_in(images.classes, distinct), strict=True))
+    unknown = [name for name in distinct if not labels[name]]
+    if names and unknown == distinct:
+        raise InputError(
+            f"{path}: its classes ({first_few(unknown, 3)}) are none of the data's "
+            f"({first_few(list(images.classes), 3)})"
+        )
+    if unknown:
+        say(f"warning: {path}: the data has no class {first_few(unknown)}; ignored")
+    return np.array([labels[name] for name in names], dtype=int)
 
 
-def _read(path: Path, label: int, rows: dict[str, int]) -> Detections:
-    images, numbers = [], []
+def _score_and_corners(table: np.ndarray, folder: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Scores are the one column in 0..1, which no column of far corners in pixels can be."""
+    is_fraction = [bool(((column >= 0) & (column <= 1)).all()) for column in table.T]
+    if len(table) and all(is_fraction):
+        raise InputError(f"{folder}: its boxes are fractions; give x1 y1 x2 y2 in pixels")
+    if is_fraction[4]:
+        table = np.roll(table, 1, axis=1)
+    scores, boxes = table[:, 0], table[:, 1:]
+    if 10 * (boxes[:, 2:] < boxes[:, :2]).any(axis=1).sum() > len(boxes):
+        raise InputError(f"{folder}: its boxes look like x y width height; give x1 y1 x2 y2")
+    return scores, boxes
+
+
+def _read_table(paths: list[Path], form: str) -> tuple[list[tuple[Path, str]], np.ndarray]:
+    """For each line: its file and its name, which may hold spaces; and its five numbers."""
+    names, numbers = [], []
+    for path in paths:
+        for name, values in _lines(path, form):
+            names.append((path, name))
+            numbers.append(values)
+    return names, np.array(numbers).reshape(-1, 5)
+
+
+def _lines(path: Path, form: str) -> Iterator[tuple[str, list[float]]]:
     for line_number, line in enumerate(read_text(path).splitlines(), 1):
-        if line.strip():
-            name, *words = line.strip().rsplit(maxsplit=5)
-            try:
-                score, x1, y1, x2, y2 = map(float, words)
-                if not math.isfinite(score + x1 + y1 + x2 + y2):
-                    raise ValueError
-            except ValueError as error:
-                raise InputError(
-                    f"{path}: line {line_number}: should be `id score x1 y1 x2 y2`, "
-                    "with points in decimals, in UTF-8"
-                ) from error
-            images.append(rows.get(name, -1))
-            numbers.append((score, x1, y1, x2, y2))
-    table = np.array(numbers).reshape(-1, 5)
-    return Detections(np.array(images, int), table[:, 1:], np.full(len(table), label), table[:, 0])
+        if not line.strip():
+            continue
+        name, *words = line.strip().rsplit(maxsplit=5)
+        try:
+            values = [float(word) for word in words]
+        except ValueError:
+            values = []
+        if len(values) != 5 or not math.isfinite(sum(values)):
+            raise InputError(
+                f"{path}: line {line_number}: should be `{form}`, with points in decimals, in UTF-8"
+            )
+        yield name, values
 
 
-def _unique_ids(images: Annotations) -> list[str]:
+def _split_stem(split: str) -> str:
+    return safe_name(split, 60)
+
+
+def _class_stems(images: Annotations) -> list[str]:
     taken: set[str] = set()
-    return [unused_name(name.strip(), taken) for name in images.ids.tolist()]
+    return [unused_name(safe_name(name, 150), taken) for name in images.classes]
+
+
+def _written_ids(images: Annotations) -> list[str]:
+    """Each on one line, and each different: a namesake gets -2, -3, …"""
+    seen: Counter[str] = Counter()
+    names = [percent_encode(name, BREAKS_A_LINE).strip() or "-" for name in images.ids.tolist()]
+    taken, ids = {name.casefold() for name in names}, []
+    for name in names:
+        ids.append(unused_name(name, taken) if seen[name] else name)
+        seen[name] += 1
+    return ids

@@ -47,7 +47,8 @@ def find_again(provenance: Record, sources: Sequence[ParsedDataset]) -> Annotati
     wanted, parts = Counter(listed(provenance, "val")), []
     for source in sources:
         # Of two copies, the one in the recorded split is meant.
-        likely = source.splits.get(source.name_of(str(provenance.get("val_split"))), [])
+        split = source.name_of(str(provenance.get("val_split")))
+        likely = source.splits[split].tolist() if split in source.splits else []
         rows = np.array([*dict.fromkeys([*likely, *source.rows("all")])], dtype=np.int64)
         rows = source.usable(rows)
         if "val_bytes" in provenance:

@@ -1,88 +1,95 @@
 """The error report that `evaluate.py` writes."""
 
-import io
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw
 
 from data.analysis.crowding import cells_of
 from data.annotations import Annotations
-from data.resize import Resize
+from engine.evaluate import galleries
 from engine.evaluate.detections import truth_of
+from engine.evaluate.evaluation import Evaluation
 from utils import error_analysis, page, plots
-from utils.draw_box import drawable, load_font
 from utils.files import write_whole
-from utils.images import read_image
-from utils.messages import InputError
-from utils.metrics import FALSE, TRUE, Detections, curves, match, mean_ap
+from utils.messages import count, say
+from utils.metrics import TRUE, Detections, curves, match
 
-GALLERY, MATRIX_CLASSES = 12, 40
+MATRIX_CLASSES = 40
 
 
-def write_report(
-    out: Path,
-    title: str,
-    detections: Detections,
-    images: Annotations,
-    fit: Resize,
-    metric: str,
-    ap: list[float | None],
-) -> None:
+def write_report(scores: Evaluation, out: Path) -> None:
     """Writes `report.html` and `precision_recall.png`."""
-    truth, names, plain = truth_of(images), images.classes, ~images.difficult
+    images, found = scores.scored.images, scores.found
+    detections, truth = found.detections, truth_of(images)
     outcome, aimed = match(detections, truth)
-    threshold, f1, precision, recall = error_analysis.best_f1(detections, outcome, truth)
-    sure = detections.scores >= threshold
-    missed = plain.copy()
+    sure = detections.scores > found.conf
+    missed = ~images.difficult
     missed[aimed[sure & (outcome == TRUE)]] = False
-    forced = np.zeros_like(missed)
-    forced[plain] = error_analysis.forced_misses(cells_of(images, fit)[plain], missed[plain])
-    kinds = error_analysis.error_kinds(detections, outcome, truth, names)
 
-    chart = plots.precision_recall(names, curves(detections, truth, len(names)), ap)
+    by_class = curves(detections, truth, len(images.classes))
+    chart = plots.precision_recall(images.classes, by_class, list(scores.ap.values()))
     write_whole(out / "precision_recall.png", chart)
-
-    def by_class(mask: np.ndarray) -> np.ndarray:
-        return np.bincount(images.labels[mask], minlength=len(names) + 1)[1:]
-
-    scored = [k for k, value in enumerate(ap) if value is not None]
-    counts = np.column_stack([by_class(plain), by_class(missed), by_class(forced)])
-    shares = 100 * kinds / kinds.sum(axis=1, keepdims=True).clip(min=1)
-    average = shares[kinds.any(axis=1)].sum(axis=0) / max(1, kinds.any(axis=1).sum())
-    rows = [("mean of the classes", average), *((names[k], shares[k]) for k in scored)]
-    side, mean = fit.size // fit.stride, mean_ap(ap)
+    mistakes, number = galleries.label_mistakes(detections, images, found.conf)
     content = page.page(
-        title,
-        page.section(
-            "No objects to score" if mean is None else f"mAP {mean:.3f} ({metric})",
-            f"The best F1 is {f1:.3f}, at --conf {threshold:.3f}: "
-            f"precision {precision:.3f}, recall {recall:.3f}. "
-            "Misses, confusions and pictures are at that threshold. "
-            f"Of {missed.sum():,} missed objects, {forced.sum():,} share a cell of the "
-            f"{side}×{side} grid with another, and a cell is trained to report only one.",
-            page.table(
-                ["class", "AP", "objects", "missed", "of those, by the grid"],
-                ([names[k], f"{ap[k]:.3f}", *counts[k]] for k in scored),
-            ),
-        ),
+        f"{found.origin} on {count(len(images), f'{scores.scored.split} image')}",
+        *(page.paragraph(f"Warning: {text}.", "warning") for text in scores.warnings),
+        _summary(scores, outcome, missed),
         page.section("Precision and recall", "At IoU 0.5.", page.picture(chart, "png", "curves")),
-        page.section(
-            "Kinds of error, as in the paper's Figure 4",
-            "Each class's N best detections, for its N objects. Localisation: the right class "
-            "with IoU 0.1 to 0.5, or a duplicate. Similar and other: IoU over 0.1 with an object "
-            "of another class (only VOC's classes have similar ones). Background: the rest.",
-            page.table(
-                ["class", *error_analysis.KINDS],
-                ([name, *(f"{share:.1f}%" for share in row)] for name, row in rows),
-            ),
-        ),
+        _kinds_of_error(detections, outcome, images),
         _confusions(detections.take(sure), images),
-        _gallery(detections.take(sure), outcome[sure], missed, images),
+        galleries.worst_images(detections.take(sure), outcome[sure], missed, images),
+        mistakes,
     )
     write_whole(out / "report.html", content)
+    listed = f", with {count(number, 'likely label mistake')}" if number else ""
+    say(f"report: {out / 'report.html'}{listed}")
+
+
+def _summary(scores: Evaluation, outcome: np.ndarray, missed: np.ndarray) -> Any:
+    images, found = scores.scored.images, scores.found
+    plain, side = ~images.difficult, found.fit.size // found.fit.stride
+    forced = np.zeros_like(missed)
+    forced[plain] = error_analysis.forced_misses(cells_of(images, found.fit)[plain], missed[plain])
+    counts = np.column_stack([_by_class(images, mask) for mask in (plain, missed, forced)])
+    counts_of = dict(zip(images.classes, counts.tolist(), strict=True))
+
+    best = error_analysis.best_f1(found.detections, outcome, truth_of(images))
+    threshold, f1, precision, recall = best
+    return page.section(
+        "No objects to score" if scores.map is None else f"mAP {scores.map:.3f} ({scores.metric})",
+        f"Precision, recall, misses, confusions and pictures are at --conf {found.conf:g}. "
+        f"The best F1 on these images is {f1:.3f}, at --conf {threshold:.3f}: "
+        f"precision {precision:.3f}, recall {recall:.3f}. "
+        f"Of {missed.sum():,} missed objects, {forced.sum():,} share a cell of the "
+        f"{side}×{side} grid with another, and a cell is trained to report only one.",
+        page.table(
+            ["class", "AP", "precision", "recall", "objects", "missed", "of those, by the grid"],
+            ([*row, *counts_of[row[0]]] for row in scores.rows()),
+        ),
+    )
+
+
+def _by_class(images: Annotations, mask: np.ndarray) -> np.ndarray:
+    return np.bincount(images.labels[mask], minlength=len(images.classes) + 1)[1:]
+
+
+def _kinds_of_error(detections: Detections, outcome: np.ndarray, images: Annotations) -> Any:
+    kinds = error_analysis.error_kinds(detections, outcome, truth_of(images), images.classes)
+    shares = 100 * kinds / kinds.sum(axis=1, keepdims=True).clip(min=1)
+    mean = shares.sum(axis=0) / max(1, kinds.any(axis=1).sum())
+    scored = np.flatnonzero(_by_class(images, ~images.difficult))
+    rows = [("mean of the classes", mean), *((images.classes[k], shares[k]) for k in scored)]
+    return page.section(
+        "Kinds of error, as in the paper's Figure 4",
+        "Each class's N best detections, for its N objects. Localisation: the right class "
+        "with IoU 0.1 to 0.5, or a duplicate. Similar and other: IoU over 0.1 with an object "
+        "of another class (only VOC's classes have similar ones). Background: the rest.",
+        page.table(
+            ["class", *error_analysis.KINDS],
+            ([name, *(f"{share:.1f}%" for share in row)] for name, row in rows),
+        ),
+    )
 
 
 def _confusions(detections: Detections, images: Annotations) -> Any:
@@ -96,44 +103,3 @@ def _confusions(detections: Detections, images: Annotations) -> Any:
         text += f" Only the {MATRIX_CLASSES} largest classes."
     counts = matrix[np.ix_(shown, shown)].tolist()
     return page.section("Confusion matrix", text, page.heat_table("", names, counts))
-
-
-def _gallery(
-    found: Detections, outcome: np.ndarray, missed: np.ndarray, images: Annotations
-) -> Any:
-    misses = np.bincount(images.owners[missed], minlength=len(images))
-    false = np.bincount(found.images[outcome == FALSE], minlength=len(images))
-    faults = (misses + false) * images.readable
-    figures = []
-    for row in np.argsort(-faults, kind="stable")[: min(GALLERY, np.count_nonzero(faults))]:
-        here, lost = found.images == row, missed & (images.owners == row)
-        layers = {
-            "lime": (found.boxes[here & (outcome == TRUE)], found.labels[here & (outcome == TRUE)]),
-            "yellow": (images.boxes[lost], images.labels[lost]),
-            "red": (
-                found.boxes[here & (outcome == FALSE)],
-                found.labels[here & (outcome == FALSE)],
-            ),
-        }
-        with suppress(InputError):  # it was named when detecting failed on it
-            caption = f"{images.ids[row]}: {misses[row]} missed, {false[row]} false"
-            figures.append(page.figure(_draw(images, row, layers), caption))
-    text = "Green is found, yellow is missed, red is false." if figures else "None to show."
-    return page.section("The worst images", text, *figures)
-
-
-def _draw(images: Annotations, row: int, layers: dict[str, tuple[np.ndarray, np.ndarray]]) -> bytes:
-    picture = Image.fromarray(read_image(images.image(row)))
-    scale = 510 / max(picture.size)
-    picture = picture.resize([max(1, round(side * scale)) for side in picture.size])
-    draw, font = ImageDraw.Draw(picture), load_font(size=15)
-    for colour, (boxes, labels) in layers.items():
-        for box, label in zip(np.sort(boxes.reshape(-1, 2, 2), 1) * scale, labels, strict=True):
-            draw.rectangle(box.ravel().tolist(), outline=colour, width=2)
-            name = drawable(images.classes[label - 1], label, font)
-            draw.text(
-                (box[0] + 2).tolist(), name, colour, font, stroke_width=1, stroke_fill="black"
-            )
-    buffer = io.BytesIO()
-    picture.save(buffer, "JPEG", quality=85)
-    return buffer.getvalue()

@@ -1,68 +1,34 @@
-"""`evaluate.py`'s work: from weights or result files to AP, plots and a report."""
+"""`evaluate`: from weights or result files to scores."""
 
-import contextlib
-import io
-from collections.abc import Sequence
-from dataclasses import dataclass
+import json
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from configs.keys import METRICS, evaluate_keys, refuse_others
 from configs.recipes import load_recipe
 from configs.schema import Recipe
-from data.annotations import Annotations, join
+from data.annotations import Annotations
 from data.classes import labels_in
 from data.dataset import My_Dataset
-from data.formats.coco import to_coco
-from data.formats.result_files import read_results, splits_in, write_results
+from data.formats.coco_results import read_coco_results
+from data.formats.result_files import devkit_files, read_results, read_rows, split_in, write_results
 from data.loading.image_cache import ImageCache
-from data.reading.labels import announce, open_sources
-from data.reading.parsed_dataset import first_images
+from data.reading.labels import open_sources
+from data.reading.parsed_dataset import ParsedDataset
 from data.resize import Resize
-from engine.device import choose_precision, describe
-from engine.evaluate.detections import detect_all, voc_ap
-from engine.evaluate.report import write_report
+from engine.evaluate import provenance
+from engine.evaluate.detections import TEST_CONF, best_threshold, detect_all
+from engine.evaluate.evaluation import Evaluation, Found
+from engine.evaluate.selection import Selection, leak_warning, select
 from engine.predict.detector import Detector
-from utils.files import PathLike, shown
-from utils.messages import InputError, count, first_few, import_extra, say
-from utils.metrics import Detections, mean_ap
+from utils.files import PathLike, read_json, shown, write_whole
+from utils.messages import InputError, count, first_few, progress, say
+from utils.metrics import Detections, join_detections
 
-
-@dataclass
-class Evaluation:
-    """What `evaluate` returns: `.map`, `.ap` by class name, and what they were worked out from."""
-
-    metric: str
-    ap: dict[str, float | None]  # None for a class with no object to find
-    images: Annotations
-    split: str
-    detections: Detections
-    fit: Resize
-    origin: str  # the weights, or the folder of result files
-
-    @property
-    def map(self) -> float | None:
-        return mean_ap(list(self.ap.values()))
-
-    def __repr__(self) -> str:
-        return f"Evaluation(metric={self.metric!r}, map={self.map})"
-
-    def save(self, out: Path, results: bool) -> None:
-        if results:
-            write_results(self.detections, self.images, self.split, out)
-        title = f"{self.origin} on {count(len(self.images), f'{self.split} image')}"
-        ap = list(self.ap.values())
-        write_report(out, title, self.detections, self.images, self.fit, self.metric, ap)
-
-    def table(self) -> str:
-        ap = list(self.ap.values())
-        rows = [*self.ap.items(), (f"mAP ({self.metric})", self.map)]
-        width = max(len(name) for name, _ in rows)
-        lines = [f"{name:{width}}  {value:.4f}" for name, value in rows if value is not None]
-        if None in ap:
-            lines.append(f"not scored: {count(ap.count(None), 'class')} with no objects to find")
-        return "\n".join(lines)
+SCORED = "images.json"  # beside the result files: which images they cover
 
 
 def evaluate(
@@ -73,80 +39,146 @@ def evaluate(
     detections: PathLike | None = None,
     metric: str | None = None,
     config: PathLike | None = None,
+    backbone: str | None = None,
     **keys: Any,
 ) -> Evaluation:
-    """Score `weights`, or else the result files in `detections`, against the labels of `data`."""
+    """Score `weights`, or else the result files `detections`, against the labels of `data`.
+
+    Without a `split`, the images are those that the weights were validated on, or else `val`.
+    Other keywords are the recipe keys that scoring uses. The result has `.map` and `.ap`.
+    """
+    if detections and (weights or backbone):
+        raise InputError("give --weights or --detections, not both")
+    if detections and keys.get("device") == "cpu":  # where result files are always scored
+        del keys["device"]
+    refuse_others(keys, evaluate_keys(bool(detections)))
     recipe = load_recipe(config, keys | {"data": data})
-    if detections:
-        images, split, *rest = from_files(Path(detections), split, recipe)
-    else:
-        images, split, *rest = from_weights(weights, recipe.cfg, split, recipe)
     metric = metric or recipe.metric
-    ap = coco_ap(rest[0], images) if metric == "coco" else voc_ap(rest[0], images, metric)
-    return Evaluation(metric, dict(zip(images.classes, ap, strict=True)), images, split, *rest)
+    if metric not in METRICS:
+        raise InputError(f"metric must be one of {', '.join(METRICS)}; not {metric!r}")
+    if split and "val_split" in keys:
+        raise InputError("val_split: --split is given too; leave one of them out")
+    if not split and ("val_split" in keys or recipe.val_split != "val"):
+        split = recipe.val_split
+
+    sources = open_sources(recipe.data, recipe, [split or ""])
+    if detections:
+        scored, found = _from_files(Path(detections), sources, split, recipe)
+    else:
+        if not any(source.annotations.has_image.any() for source in sources):
+            raise InputError(f"{recipe.data[0]}: has no images; only --detections can be scored")
+        detector = _load(weights, backbone, recipe, keys)
+        scored = select(sources, split, recipe.limit, detector.provenance)
+        found = _from_weights(detector, scored, recipe)
+
+    warnings = [
+        text for text in (_seen_warning(scored, found), leak_warning(sources, scored)) if text
+    ]
+    for text in warnings:
+        say(f"warning: {text}")
+    return Evaluation(metric, scored, found, warnings)
 
 
-def from_files(folder: Path, split: str | None, recipe: Recipe) -> tuple[Any, ...]:
-    named = splits_in(folder)
-    images, split = _images(recipe, split or (named[0] if len(named) == 1 else None))
+def save_results(scores: Evaluation, out: Path) -> None:
+    """The devkit's result files, which `detections=out` scores again."""
+    images, prints, split = scores.scored
+    write_results(scores.found.detections, images, split, out)
+    write_whole(out / SCORED, json.dumps(provenance.describe(images, split, prints)))
+
+
+def _from_files(
+    path: Path, sources: list[ParsedDataset], split: str | None, recipe: Recipe
+) -> tuple[Selection, Found]:
+    if not path.exists():
+        raise InputError(f"--detections {path}: no such folder or file")
+    record = read_json(path / SCORED) if devkit_files(path) and (path / SCORED).exists() else None
+    usual = split_in(path, [name for source in sources for name in source.splits])
+    record = record if isinstance(record, dict) else None
+    scored = select(sources, split, recipe.limit, record, usual)
+    images = scored.images
     if ((images.sizes == 1).all(axis=1) & ~images.has_image).any() and len(images.labels):
         raise InputError(f"{recipe.data[0]}: its boxes are fractions of images that are missing")
-    fit = Resize.of(recipe)
-    return images, split, read_results(folder, images, split), fit, shown(folder)
+
+    jsons = sorted(path.glob("*.json")) if path.is_dir() else [path]
+    if devkit_files(path):
+        found = read_results(path, images, scored.split)
+    elif len(jsons) == 1 and not any(path.glob("*.txt")):
+        if recipe.keep_classes and sources[0].format != "coco":
+            raise InputError(f"keep_classes renumbers the classes that {jsons[0]} counts on")
+        found = read_coco_results(jsons[0], images)
+    else:
+        found = read_rows(path, images)
+
+    known = found.images >= 0
+    if len(known) and not known.any():
+        raise InputError(f"{path}: none of its image ids is in this split; choose another --split")
+    if not known.all():
+        say(f"warning: {count((~known).sum(), 'detection')} of images outside this split; ignored")
+    found = found.take(known)
+    return scored, Found(found, shown(path), Resize.of(recipe), best_threshold(found, images) or 0)
 
 
-def from_weights(
-    weights: PathLike | None, cfg: PathLike | None, split: str | None, recipe: Recipe
-) -> tuple[Any, ...]:
-    images, split = _images(recipe, split)
-    if not images.has_image.any():
-        raise InputError(f"{recipe.data[0]}: has no images; only --detections can be scored")
-    detector = Detector.load(weights, recipe.device, cfg=cfg)
-    if recipe.precision != "auto":
-        detector.precision = choose_precision(recipe.precision, detector.device)
-    say(f"weights: {shown(detector.path)}, device: {describe(detector.device)}")
-    labels = _labels_by_name(detector.classes, images, recipe.single_class)
-
-    dataset = My_Dataset.fitted(images, detector.fit, detector.num_boxes)
-    cache = ImageCache(dataset, detector.device, workers=recipe.workers if len(images) > 64 else 0)
-    fitting = 32 if detector.device.type == "cuda" else 4
-    found = detect_all(
-        detector.run, cache, fitting if recipe.batch_size == "auto" else recipe.batch_size
+def _load(
+    weights: PathLike | None, backbone: str | None, recipe: Recipe, given: Collection[str]
+) -> Detector:
+    """`given` are the keys that were set by name."""
+    detector = Detector.load(
+        weights,
+        recipe.device,
+        cfg=recipe.cfg,
+        precision=recipe.precision,
+        tile=(recipe.tile or 0) if "tile" in given else recipe.tile,  # None is the weights' own
+        backbone=backbone,
     )
+    if detector.tile and (unused := sorted({"batch_size", "workers"} & set(given))):
+        raise InputError(f"{unused[0]} has no effect here: a batch is one photo's tiles")
+    tiles = f", tiles of {detector.tile} px" if detector.tile else ""
+    say(f"weights: {shown(detector.path)}, device: {detector.network}{tiles}")
+    return detector
+
+
+def _from_weights(detector: Detector, scored: Selection, recipe: Recipe) -> Found:
+    images = scored.images
+    labels = _labels_by_name(detector.classes, images, recipe.single_class)
+    seen = provenance.seen_in_training(detector.provenance, scored.prints)
+    if seen is None:
+        say("these weights have no record of their training images, so they may have seen these")
+
+    if detector.tile:
+        found = _detect_in_tiles(detector, images)
+    else:
+        dataset = My_Dataset.fitted(images, detector.fit, detector.num_boxes)
+        workers = 0 if recipe.workers == "auto" and len(images) <= 64 else recipe.workers
+        fitting = 32 if detector.device.type == "cuda" else 4
+        batch_size = fitting if recipe.batch_size == "auto" else recipe.batch_size
+        cache = ImageCache(dataset, detector.device, workers=workers)
+        found = detect_all(detector.run, cache, batch_size)
     found = found._replace(labels=labels[found.labels])
-    return images, split, found.take(found.labels > 0), detector.fit, shown(detector.path)
+    found = found.take(found.labels > 0)
+    return Found(found, shown(detector.path), detector.fit, detector.conf, seen)
 
 
-def coco_ap(detections: Detections, images: Annotations) -> list[float | None]:
-    """AP averaged over IoU 0.5 to 0.95, by pycocotools. Difficult objects count as crowds."""
-    coco = import_extra("pycocotools.coco", "--metric coco")
-    cocoeval = import_extra("pycocotools.cocoeval", "--metric coco")
-    if not len(detections.labels):
-        return voc_ap(detections, images, "voc12")  # all 0, which pycocotools can't work out
-    low, high = detections.boxes[:, :2], detections.boxes[:, 2:]
-    table = [detections.images + 1, low, high - low, detections.scores, detections.labels]
-    with contextlib.redirect_stdout(io.StringIO()):
-        truth = coco.COCO()
-        truth.dataset = to_coco(images, images.ids.tolist())
-        truth.createIndex()
-        scorer = cocoeval.COCOeval(truth, truth.loadRes(np.column_stack(table)), "bbox")
-        scorer.params.areaRng, scorer.params.maxDets = scorer.params.areaRng[:1], [100]
-        scorer.evaluate()
-        scorer.accumulate()
-    precision = scorer.eval["precision"][..., 0, 0]  # [IoU, recall, class]; −1 without objects
-    return [float(value) if value >= 0 else None for value in precision.mean(axis=(0, 1))]
+def _detect_in_tiles(detector: Detector, images: Annotations) -> Detections:
+    """As `predict.py` does it: each photo's tiles are a batch."""
+    dataset, parts = My_Dataset(images), []
+    for row in progress(np.flatnonzero(images.readable).tolist(), "detecting"):
+        try:
+            photo = dataset.read_image(row)
+        except InputError as error:
+            say(f"warning: {error}")
+            continue
+        boxes, labels, scores = detector(photo, conf=TEST_CONF).found
+        parts.append(Detections(np.full(len(labels), row), boxes, labels, scores))
+    return join_detections(parts)
 
 
-def _images(recipe: Recipe, split: str | None) -> tuple[Annotations, str]:
-    sources = open_sources(recipe.data, recipe, [split or ""])
-    if split is None:
-        split = "test" if all(list(source.splits) == ["test"] for source in sources) else "val"
-    images = first_images(join([source.select(split) for source in sources]), recipe.limit)
-    announce(images.problems)
-    if not len(images):
-        raise InputError(f"{sources[0].path}: the split {split} has no usable images")
-    say(f"split: {split}, {count(len(images), 'image')}")
-    return images, sources[0].name_of(split)
+def _seen_warning(scored: Selection, found: Found) -> str | None:
+    if not found.seen_in_training:
+        return None
+    return (
+        f"the weights were trained on {found.seen_in_training:,} of the "
+        f"{count(len(scored.images), 'scored image')}, so new photos will score lower"
+    )
 
 
 def _labels_by_name(known: Sequence[str], images: Annotations, single_class: bool) -> np.ndarray:

@@ -14,10 +14,12 @@ from data.augment.box_transform import BoxTransform
 from data.dataset import My_Dataset
 from data.loading.image_cache import ImageCache
 from data.loading.scales import StitchingLoader
+from data.loading.tiled import Tiled
 from data.resize import Resize
 from engine.train.setup.data import new_loader
 from engine.visualise.pictures import draw_labels, target_picture
 from utils.draw_grid import sheet
+from utils.files import percent_encode
 from utils.messages import InputError, count, say
 
 Sample = tuple[int, Tensor, Tensor, Tensor, Tensor]  # row, image, target, boxes, labels
@@ -28,13 +30,17 @@ def inspect(
 ) -> Iterator[tuple[str, Image.Image]]:
     """`number` sampled images, each as its id and a picture."""
     dataset = My_Dataset.fitted(images, Resize.of(recipe), recipe.num_boxes)
+    if recipe.tile:
+        dataset = Tiled(dataset, recipe.tile, recipe.min_visible)
+        images = dataset.annotations
     samples = _augmented(dataset, recipe) if augment else _plain(dataset, recipe.seed)
     for _, (row, image, target, boxes, labels) in zip(range(number), samples, strict=False):
         right, lost = target_picture(image, target, boxes, labels, images.classes)
         rows, cols, depth = target.shape
         difficult = images.objects(row)[2]
+        name = percent_encode(images.ids[row][-30:])
         titles = [
-            f"{images.ids[row][-30:]}: {count(len(difficult), 'labelled object')}",
+            f"{name}: {count(len(difficult), 'labelled object')}",
             f"{right.width}×{right.height}, decoded from {rows}×{cols}×{depth}; "
             f"{lost} lost to a shared cell",
         ]

@@ -16,6 +16,13 @@ AUGMENTED = {"mosaic": 0.5, "mixup": 0.5, "rotate": 10, "cutout": 0.5, "hue": 0.
 ON_CUDA = TINY | {"device": "cuda", "precision": "auto"}
 
 
+@pytest.fixture(autouse=True)
+def no_charts(monkeypatch):
+    """They take longer than these small trainings, and never touch the device."""
+    monkeypatch.setattr("utils.plots.training_curves", lambda history: b"")
+    monkeypatch.setattr("utils.plots.precision_recall", lambda *curves: b"")
+
+
 @pytest.fixture(params=["cuda", "mps"])
 def device(request):
     with accelerator(request.param):

@@ -1,11 +1,15 @@
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import lxml.html
 import pytest
+from PIL import Image
 
-from tests.helpers import DOG, command, voc_set, voc_xml, write
+from engine.predict.detector import Detector
+from models.io.weights import load_weights
+from tests.helpers import DOG, command, contents, read, voc_set, voc_xml, write
 
 
 def evaluate(capsys, *arguments):
@@ -60,3 +64,63 @@ def test_the_report_stands_alone_and_names_stay_text(capsys, shapes, trained):
     assert len(page.xpath("//img")) > 1
     assert all(link.startswith("data:") for link in page.xpath("//@src | //@href"))
     assert {path.parent for path in Path("..").rglob("comp4*")} == {Path("../work/out")}
+
+
+def test_precision_and_recall_are_at_the_models_threshold(capsys, shapes, trained):
+    detector, names = Detector.load(trained), []
+    for path in sorted(shapes.glob("JPEGImages/*")):
+        names += detector(path).names
+    scored = evaluate(capsys, shapes, "--split", "all", "--weights", trained.folder)
+    assert scored["conf"] == detector.conf
+    objects = "".join(path.read_text() for path in shapes.glob("Annotations/*"))
+    for name, precision in scored["precision"].items():  # both give the number of true detections
+        assert precision * names.count(name) == pytest.approx(
+            scored["recall"][name] * objects.count(f">{name}<")
+        )
+
+
+def test_the_report_shows_a_missing_and_a_wrong_label(capsys):
+    labels = {"right": voc_xml(DOG), "missing": voc_xml(), "wrong": voc_xml(("cat", DOG[1]))}
+    for name in labels:
+        write(f"found/{name}.txt", "dog 0.9 10 20 50 60")
+    evaluate(capsys, voc_set(**labels), "--split", "all", "--detections", "found", "--out", "out")
+    page = lxml.html.parse("out/report.html").getroot()
+    figures = page.xpath("//section[h2='Likely label mistakes']/figure[img]")
+    assert [figure.text_content().partition(" in set")[0] for figure in figures] == [
+        "missing: dog (0.90) at 10, 20, 50, 60 has no label",
+        "wrong: dog (0.90) at 10, 20, 50, 60 is labelled cat",
+    ]
+
+
+def test_tiles_find_what_is_too_small_in_the_whole_photo(capsys, shapes, trained):
+    """A training image in the corner of a sheet 16 times as large."""
+    sheet = Image.new("RGB", (384, 384), "grey")
+    sheet.paste(Image.open(shapes / "JPEGImages/0000.jpg").resize((96, 96)))
+    sheet.save(write("set/a.png"))
+    objects = contents(read(shapes, "train"))["0000"]
+    stretched = [(name, (x1, y1 * 4 / 3, x2, y2 * 4 / 3)) for name, (x1, y1, x2, y2) in objects]
+    write("set/a.xml", voc_xml(*stretched, size=sheet.size))
+    arguments = "set", "--split", "all", "--weights", trained.folder
+    whole = evaluate(capsys, *arguments)
+    tiled = evaluate(capsys, *arguments, "--set", "tile=96")
+    assert tiled["map"] > whole["map"] + 0.2
+
+    weights = load_weights(trained.best)
+    weights.tile = 96
+    weights.save(Path("tiled.safetensors"))
+    arguments = *arguments[:-1], "tiled.safetensors"
+    assert evaluate(capsys, *arguments) == tiled
+    assert evaluate(capsys, *arguments, "--set", "tile=null") == whole
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_long_and_odd_file_names_stop_neither_scoring_nor_drawing(capsys, shapes, trained):
+    for number, name in enumerate(["n" * 251, "two\nlines", "a%20b", "caf\udce9"]):
+        for folder, suffix in (("JPEGImages", "jpg"), ("Annotations", "xml")):
+            shutil.copy(shapes / folder / f"000{number}.{suffix}", write(f"set/{name}.{suffix}"))
+    data = "set", "--split", "all"
+    scored = evaluate(capsys, *data, "--weights", trained.folder, "--out", "out")
+    assert scored["map"] > 0.3
+    assert evaluate(capsys, *data, "--detections", "out")["ap"] == pytest.approx(scored["ap"])
+    assert command(capsys, "draw_boxes", "--data", *data, "--out", "drawn").status == 0
+    assert len(list(Path("drawn").iterdir())) >= 3

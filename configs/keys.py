@@ -1,0 +1,31 @@
+"""The recipe keys that commands other than training use. Any other is refused, not ignored."""
+
+from collections.abc import Collection, Iterable
+
+from configs.schema import AugmentOptions, LabelOptions, Recipe
+from utils.messages import InputError, first_few
+
+METRICS = ("voc07", "voc12", "coco")
+LABEL_KEYS = tuple(LabelOptions.model_fields)
+GRID_KEYS = ("image_size", "stride", "resize", "enlarge", "short_sides")
+
+
+def evaluate_keys(from_files: bool) -> tuple[str, ...]:
+    """Weights bring their own grid; for result files, the report needs to be told it."""
+    own = (
+        GRID_KEYS if from_files else ("tile", "device", "precision", "batch_size", "workers", "cfg")
+    )
+    return ("metric", "val_split", "limit", *own, *LABEL_KEYS)
+
+
+def draw_boxes_keys(augment: bool) -> tuple[str, ...]:
+    keys = (*GRID_KEYS, "num_boxes", "tile", "train_split", "seed", *LABEL_KEYS)
+    varying = (key for key in AugmentOptions.model_fields if key != "mosaic_off_epochs")
+    return (*keys, *varying, "stitcher", "image_weights") if augment else keys
+
+
+def refuse_others(given: Iterable[str], keys: Collection[str]) -> None:
+    """A key that no recipe has is left to `load_recipe`, which guesses the one meant."""
+    for key in given:
+        if key in Recipe.model_fields and key not in keys:
+            raise InputError(f"{key} has no effect here; keys that do: {first_few([*keys], 16)}")

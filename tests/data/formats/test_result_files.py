@@ -1,0 +1,87 @@
+"""Detections in every format that is read. The dog of `a` is found, and that of `b` missed."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from data.annotations import TEXT
+from data.formats.result_files import read_results, split_in, write_results
+from engine.evaluate.scoring import evaluate
+from tests.helpers import DOG, photo, read, voc_set, voc_xml, write
+from utils.messages import InputError
+from utils.metrics import Detections
+
+HIT = {"image_id": "a", "category_id": 12, "bbox": [10, 20, 40, 40], "score": 0.9}  # VOC's dog
+
+
+def found(files, data=None):
+    data = data or voc_set(splits={"val": "a\nb"}, a=voc_xml(DOG), b=voc_xml(DOG))
+    for name, content in files.items():
+        write(f"found/{name}", content)
+    return evaluate(None, data, detections="found", metric="voc12")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"comp4_det_val_dog.txt": "a 0.9 10 20 50 60\nelsewhere 0.9 1 2 3 4"},
+        {"a.txt": "dog 0.9 10 20 50 60\n", "b.txt": "", "classes.txt": "dog"},
+        {"a.txt": "\ufeffDog\t10 20 50 60 0.9\r\n\r\nsea lion 1 2 3 4 0.5\r\n"},
+        {"results.json": [HIT, HIT | {"image_id": "elsewhere"}]},
+    ],
+    ids=["devkit", "rows", "rows with the score last", "coco"],
+)
+def test_each_format_gives_the_same(files):
+    scores = found(files)
+    assert [part.tolist() for part in scores.found.detections] == [[0], [DOG[1]], [12], [0.9]]
+    assert (scores.map, scores.precision["dog"], scores.recall["dog"]) == (0.5, 1, 0.5)
+
+
+def test_coco_results_use_the_ids_of_the_labels_own_file():
+    photo("set/x/1.jpg"), photo("set/y/1.jpg")
+    labels = {
+        "images": [{"id": 7, "file_name": "x/1.jpg"}, {"id": 1, "file_name": "y/1.jpg"}],
+        "categories": [{"id": 90, "name": "dog"}, {"id": 0, "name": "cat"}],
+        "annotations": [HIT | {"id": 1, "image_id": 1, "category_id": 90}],
+    }
+    write("set/instances_val.json", labels)
+    results = write("results.json", [HIT | {"image_id": 1, "category_id": 90}])
+    assert evaluate(None, "set", detections=results).ap == {"cat": None, "dog": 1}
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"a.txt": "dog 10 20 50 60"}, "a.txt: line 1: should be `name score x1"),
+        ({"a.txt": "dog 0,9 10 20 50 60"}, "points in decimals"),
+        ({"a.txt": "0 0.3 0.5 0.4 0.5 0.9"}, "its boxes are fractions"),
+        ({"a.txt": "dog 0.9 50 60 10 20"}, "x y width height"),
+        ({"a.txt": "11 0.9 10 20 50 60"}, r"its classes \(11\) are none of the data's"),
+        ({"notes.md": ""}, "holds no comp4_det"),
+        ({"r.json": {"annotations": []}}, "COCO results are a list"),
+        ({"r.json": [HIT | {"bbox": [1, 2, 3]}]}, "a bbox of four numbers"),
+        ({"r.json": [HIT | {"score": None}]}, "a score"),
+        ({"r.json": [HIT | {"category_id": 0}]}, "no category_id 0; its ids run from 1 to 20"),
+        ({"r.json": [HIT | {"image_id": 5}]}, "none of its image ids is in this split"),
+    ],
+)
+def test_what_is_ambiguous_or_broken_is_named(files, message):
+    with pytest.raises(InputError, match=message):
+        found(files)
+
+
+def test_names_survive_result_files():
+    classes = ("a%20b", "a b", "A B", "../x", "犬" * 200, "犬" * 201, "end.")
+    ids = ["a%20b", "a\nb", "a\u2028b", "A", "a", "a", "a-2"]
+    images = read(voc_set(a=voc_xml(DOG))).take(np.zeros(7, int))
+    images = replace(images, classes=classes, ids=np.array(ids, TEXT), labels=np.arange(1, 8))
+    written = Detections(np.arange(7), np.ones((7, 4)), np.arange(1, 8), np.ones(7))
+    Path("out").mkdir()
+    write_results(written, images, "night_2", Path("out"))
+
+    assert len({path.name.casefold() for path in Path("out").iterdir()}) == 7
+    assert split_in(Path("out"), ["train", "night_2"]) == "night_2"
+    again = read_results(Path("out"), images, "night_2")
+    assert sorted(zip(again.images, again.labels, strict=True)) == [(k, k + 1) for k in range(7)]

@@ -1,0 +1,111 @@
+"""Which images are scored, and what is said when the model has seen them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from configs.recipes import load_recipe
+from data.reading.splits import training_splits
+from engine.evaluate.provenance import listed, record
+from engine.evaluate.scoring import evaluate
+from engine.train.training import train
+from tests.helpers import DOG, FIXTURES, TINY, command, photo, read, voc_set, voc_xml, write
+
+IDS = [f"p{i}" for i in range(20)]
+
+
+def photos(**splits):
+    lists = {name: "\n".join(ids) for name, ids in splits.items()}
+    return voc_set("set", lists, **dict.fromkeys(IDS, voc_xml(DOG)))
+
+
+def scored(capsys, data, *arguments):
+    status, out, err = command(
+        capsys, "evaluate", "--json", "--out", "out", "--data", data, *arguments
+    )
+    assert status == 0, err
+    return json.loads(out), err
+
+
+def test_after_training_on_trainval_its_own_tenth_is_scored_wherever_the_photos_went(capsys):
+    run = train(photos(train=IDS[:10], val=IDS[10:]), **TINY, train_split="trainval")
+    held_out = training_splits(load_recipe(run.folder / "config.yaml")).val.ids.tolist()
+    own = evaluate(run.folder, "set")
+    assert set(own.scored.images.ids) == set(held_out) and own.seen_in_training == 0
+    assert own.warnings == []
+
+    seen = len(set(IDS[10:]) - set(held_out))
+    result, err = scored(capsys, "set", "--split", "val")
+    warning = f"trained on {seen} of the 10 scored images"
+    assert result["seen_in_training"] == seen and warning in err
+    assert warning in Path("out/report.html").read_text(encoding="utf-8")
+
+    for name in IDS:
+        shutil.copy(f"set/JPEGImages/{name}.jpg", write(f"moved/new_{name}.jpg"))
+        write(f"moved/new_{name}.xml", voc_xml(DOG))
+    assert evaluate(run.folder, "moved", "all").seen_in_training == 18
+    moved = evaluate(run.folder, "moved").scored.images.ids.tolist()
+    assert sorted(moved) == sorted(f"new_{name}" for name in held_out)
+
+    # Its result files are scored on those images too, not on all of val.
+    scored(capsys, "set")
+    assert scored(capsys, "set", "--detections", "out")[0]["images"] == 2
+
+
+def test_without_a_hold_out_every_scored_image_was_seen(capsys):
+    train(photos(), **TINY, hold_out=False)
+    result, err = scored(capsys, "set")
+    assert result["seen_in_training"] == 2 and "trained on 2 of the 2" in err
+
+
+def test_other_data_and_changed_data_are_scored_on_their_val():
+    run = train(photos(train=IDS[:4], val=IDS[4:8]), **TINY)
+    other = voc_set("other", {"val": "x\ny"}, x=voc_xml(DOG), y=voc_xml(DOG))
+    shutil.copy("set/JPEGImages/p4.jpg", "other/JPEGImages/x.jpg")
+    assert evaluate(run.folder, other).scored.images.ids.tolist() == ["x", "y"]
+    write("set/JPEGImages/p4.jpg", b"")  # its objects now count as missed
+    assert evaluate(run.folder, "set").scored.images.ids.tolist() == IDS[4:8]
+
+
+def test_weights_of_version_1_have_no_record(capsys):
+    data = voc_set(splits={"val": "a"}, a=voc_xml(("circle", DOG[1])))
+    result, err = scored(capsys, data, "--weights", FIXTURES / "version_1")
+    assert result["seen_in_training"] is None
+    assert err.count("no record of their training images") == 1
+
+
+@pytest.mark.parametrize("change", ["none", "a renamed copy", "no images"])
+def test_a_test_split_that_repeats_training_images_is_reported(capsys, change):
+    photos(train=IDS[:4], val=["p4"], test=[*IDS[:3], "p5"])
+    write("found/comp4_det_test_dog.txt", "p5 1 10 20 50 60")
+    if change == "a renamed copy":
+        shutil.copy("set/JPEGImages/p3.jpg", "set/JPEGImages/p5.jpg")
+    if change == "no images":
+        shutil.rmtree("set/JPEGImages")
+    leaks = 4 if change == "a renamed copy" else 3
+    _, err = scored(capsys, "set", "--detections", "found")
+    assert f"a leak: the train split also holds {leaks} of the 4 test images (p0, p1, p2" in err
+
+
+def test_with_an_empty_val_list_training_and_scoring_take_the_same_tenth():
+    val = training_splits(load_recipe(changes={"data": photos(train=IDS, val=[])})).val
+    assert len(val) == 2 and read(split="val").ids.tolist() == val.ids.tolist()
+
+
+def test_the_record_follows_content_and_labels():
+    def recorded(data="set", earlier=None):
+        recipe = load_recipe(changes={"data": data})
+        return record(recipe, training_splits(recipe), earlier)
+
+    photos(train=IDS[:3], val=["p3", "p4"])
+    first = recorded()
+    write("set/ImageSets/Main/val.txt", "p4\np3")
+    assert recorded(shutil.copytree("set", "copy")) == first == json.loads(json.dumps(first))
+
+    write("set/Annotations/p3.xml", voc_xml(("dog", [10, 20, 50, 61])))
+    assert [key for key, value in recorded().items() if value != first[key]] == ["val_labels"]
+    photo("set/JPEGImages/p0.jpg", quality=50)
+    assert len(listed(recorded(), "train")) == 3
+    assert len(listed(recorded(earlier=first), "train")) == 4

@@ -1,0 +1,42 @@
+import os
+
+import pytest
+
+from tests.helpers import python
+from utils.cli import run
+
+SETTINGS = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")
+
+
+@pytest.mark.parametrize(
+    ("own", "spins"),
+    [({}, "10000"), ({"GOMP_SPINCOUNT": "5"}, "5"), ({"OMP_WAIT_POLICY": "ACTIVE"}, None)],
+)
+def test_commands_shorten_the_spin_unless_the_user_chose(monkeypatch, own, spins):
+    others = {name: value for name, value in os.environ.items() if name not in SETTINGS}
+    monkeypatch.setattr(os, "environ", others | own)
+    with pytest.raises(SystemExit):
+        run(lambda: 0)
+    assert os.environ.get("GOMP_SPINCOUNT") == spins
+
+
+def test_torch_is_imported_only_after_that():
+    script = (
+        "import sys, yolov1, train, predict, evaluate, draw_boxes; print('torch' in sys.modules)"
+    )
+    assert python("-c", script).out.strip() == "False"
+
+
+def test_running_out_of_memory_is_one_line_and_a_bug_stays_a_bug(capsys):
+    def failing(message):
+        def command():
+            raise RuntimeError(message)
+
+        return command
+
+    with pytest.raises(SystemExit, match="2"):
+        run(failing("CUDA error: CUBLAS_STATUS_ALLOC_FAILED\nwith a long story"))
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("error: out of memory")
+    with pytest.raises(RuntimeError):
+        run(failing("shapes differ"))
