@@ -9,7 +9,7 @@ same stride-32 features that ours uses. Both are scored by our scorer.
 import csv
 import os
 import statistics
-import subprocess
+import sys
 import tempfile
 from itertools import pairwise
 from pathlib import Path
@@ -20,6 +20,7 @@ import yaml
 from safetensors.torch import load_file
 from torchvision.models import ResNet18_Weights
 
+from benchmarks.peer_program import CPU_THREADS, Ultralytics
 from configs.recipes import load_recipe
 from data.annotations import Annotations
 from data.reading.labels import read_split
@@ -46,8 +47,8 @@ def main() -> int:
     parser.add_device()
     args = parser.parse_args()
     device, recipe = choose_device(args.device), load_recipe()
-    if device.type == "cpu":  # ultralytics takes this many threads, whatever it is told
-        torch.set_num_threads(min(8, max(1, (os.cpu_count() or 1) - 1)))
+    if device.type == "cpu":
+        torch.set_num_threads(CPU_THREADS)
 
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
@@ -62,13 +63,10 @@ def main() -> int:
         weights = load_file(hub.fetch("timm/resnet18.a1_in1k"))
         torch.save(weights, checkpoints / os.path.basename(ResNet18_Weights.DEFAULT.url))
         (scratch / "net.yaml").write_text(yaml.safe_dump({"nc": len(val.classes), **NETWORK}))
-        environment = {"TORCH_HOME": folder, "YOLO_CONFIG_DIR": folder, "YOLO_OFFLINE": "true"}
-        environment["OMP_NUM_THREADS"] = str(torch.get_num_threads())
+        peer = Ultralytics(args.yolo, scratch, torch.get_num_threads())
 
         def yolo(mode: str, **options: object) -> None:
-            options |= {"imgsz": 448, "device": device, "project": scratch, "name": mode}
-            command = [args.yolo, "detect", mode, *(f"{k}={v}" for k, v in options.items())]
-            subprocess.run(command, check=True, cwd=scratch, env=os.environ | environment)
+            print(peer.detect(mode, imgsz=448, device=device, **options), file=sys.stderr)
 
         yolo(
             "train",
@@ -83,7 +81,7 @@ def main() -> int:
         yolo(
             "predict",
             model="train/weights/last.pt",
-            source=data / "images" / "val",
+            source=data / "obj_val_data",
             conf=TEST_CONF,
             iou=TEST_IOU,
             save=False,
