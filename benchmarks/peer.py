@@ -81,7 +81,7 @@ def main() -> int:
         yolo(
             "predict",
             model="train/weights/last.pt",
-            source=data / "obj_val_data",
+            source=data / "images" / "val",
             conf=TEST_CONF,
             iou=TEST_IOU,
             save=False,
