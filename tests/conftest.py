@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from engine.train.training import train
-from tests.helpers import TINY
+from tests.helpers import STILL, TINY
 from tools.shapes import write_shapes
 
 
@@ -37,8 +37,7 @@ def shapes(tmp_path_factory):
 def trained(shapes, tmp_path_factory):
     """A run that has learnt its training images by heart."""
     keys = TINY | {"epochs": 35, "lr": 0.01, "batch_size": 3, "validate_every": 35}
-    keys |= dict.fromkeys(["flip", "scale", "aspect", "shift", "saturation", "exposure"], 0)
-    return train(shapes, out=tmp_path_factory.mktemp("trained"), **keys)
+    return train(shapes, out=tmp_path_factory.mktemp("trained"), **keys, **STILL)
 
 
 @pytest.fixture(scope="session")

@@ -19,6 +19,7 @@ ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
 TINY = {"backbone": "test_resnet", "pretrained": False, "image_size": 64, "stride": 16}
 TINY |= {"head_width": 16, "batch_size": 4, "epochs": 1, "device": "cpu", "precision": "float32"}
+STILL = dict.fromkeys(["flip", "scale", "aspect", "shift", "saturation", "exposure"], 0)
 DOG = ("dog", [10, 20, 50, 60])
 
 

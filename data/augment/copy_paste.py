@@ -18,6 +18,8 @@ class CopyPaste:
 
     def __init__(self, cache: ImageCache, probability: float) -> None:
         self.cache, self.probability = cache, probability
+        masks = cache.dataset.annotations.masks
+        self._masks = np.pad(masks, ((0, 1), (0, 0)))  # padding points to the last
 
     def __call__(self, tiles: Tiles, rows: np.ndarray, rng: BatchRng) -> Tiles:
         mates = (np.arange(len(rows)) ^ 1).clip(max=len(rows) - 1)  # an odd one out has itself
@@ -25,10 +27,8 @@ class CopyPaste:
         drawn = torch.from_numpy(rng.uniform("copy-paste", labels.shape[1]) < self.probability)
         pasted = _harmless(boxes[mates], drawn & (labels[mates] > 0), boxes, labels > 0)
 
-        bits = getattr(self.cache.dataset.annotations, "masks", np.zeros(0))
-        outlines = np.ones((*labels.shape, MASK * MASK), dtype=np.uint8)
-        if len(bits):
-            outlines = np.unpackbits(bits[self.cache.objects_of(rows[mates])], axis=-1)
+        objects = self.cache.objects_of(rows[mates])
+        outlines = np.unpackbits(self._masks[objects], axis=-1)
         shapes = torch.from_numpy(outlines).unflatten(-1, (MASK, MASK)) * pasted[..., None, None]
         mask = _covered(boxes[mates], shapes, tiles.images.shape[3])
 

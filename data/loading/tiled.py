@@ -23,7 +23,8 @@ class Tiled(My_Dataset):
         inside = moved.clip(0, np.tile(sizes[tiles.owners], 2))
         areas = [(boxes[:, 2:] - boxes[:, :2]).prod(axis=1) for boxes in (inside, moved)]
         shown = (areas[0] > 0) & (areas[0] >= min_visible * areas[1])
-        tiles = replace(tiles, sizes=sizes, boxes=inside).keep_objects(shown)
+        masks = np.where((areas[0] < areas[1])[:, None], 255, tiles.masks)  # they fit whole boxes
+        tiles = replace(tiles, sizes=sizes, boxes=inside, masks=masks).keep_objects(shown)
         super().__init__(
             tiles, None, "", source.image_size, grid=source.grid, num_boxes=source.num_boxes
         )

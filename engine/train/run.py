@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -22,6 +23,8 @@ from utils.draw_grid import save_picture
 from utils.files import RUNS, PathLike, write_whole
 from utils.messages import InputError, import_extra, is_main_process, say
 
+REDRAW_SECONDS = 10  # drawing the curves can take longer than an epoch of few photos
+
 
 class Run:
     """What `train` returns. It can be used as the path of its folder."""
@@ -33,6 +36,7 @@ class Run:
         self.history: list[dict[str, Any]] = []  # the rows of metrics.csv
         self._writes = is_main_process()
         self._board: Any = None
+        self._drawn = time.monotonic()
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -104,9 +108,9 @@ class Run:
         for key, value in row.items() if self._board else []:
             if key != "epoch" and value is not None:
                 self._board.add_scalar(key, value, row["epoch"])
-        self.write_history(history)
+        self.write_history(history, curves=time.monotonic() - self._drawn > REDRAW_SECONDS)
 
-    def write_history(self, history: list[dict[str, Any]]) -> None:
+    def write_history(self, history: list[dict[str, Any]], curves: bool = True) -> None:
         """Both files are written whole each time, so one that was skipped catches up."""
         if not (self._writes and history):
             return
@@ -116,7 +120,9 @@ class Run:
         writer = csv.DictWriter(table, history[-1], lineterminator="\n")
         writer.writeheader()
         writer.writerows(history)
-        files = {"metrics.csv": table.getvalue().encode(), "curves.png": training_curves(history)}
+        files = {"metrics.csv": table.getvalue().encode()}
+        if curves:
+            files["curves.png"], self._drawn = training_curves(history), time.monotonic()
         for name, content in files.items():
             try:
                 write_whole(self.folder / name, content)

@@ -115,8 +115,7 @@ def train(
         if checkpoint:
             reconsider_best(trainer, checkpoint)
         trainer.fit()
-        if checkpoint:
-            run.write_history(state.history)
+        run.write_history(state.history)
 
     run.history = state.history
     run.map = state.history[-1]["map"] if state.best_map is None else state.best_map

@@ -70,3 +70,12 @@ def test_a_mistake_is_named(settings, message):
 def test_a_bad_file_is_named(text, message):
     with pytest.raises(InputError, match=message):
         load_recipe(write("mine.yaml", text))
+
+
+def test_a_recipe_extends_a_file_beside_it_or_a_named_one():
+    write("mine/base.yaml", "extends: paper\nlr: 0.5\nepochs: 2")
+    recipe = load_recipe(write("mine/top.yaml", "extends: base.yaml\nepochs: 3"))
+    assert (recipe.backbone, recipe.lr, recipe.epochs) == ("paper", 0.5, 3)
+    write("mine/base.yaml", "extends: top.yaml")
+    with pytest.raises(InputError, match="extends itself"):
+        load_recipe("mine/top.yaml")

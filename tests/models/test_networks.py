@@ -126,3 +126,32 @@ def test_folding_batch_norm_changes_nothing(backbone):
         fold_batch_norm(model)
         torch.testing.assert_close(model(images), before, atol=1e-4, rtol=1e-4)
     assert len(layers(model, nn.BatchNorm2d)) <= norms - 5
+
+
+def test_a_backbone_whose_features_miss_the_grid_is_refused():
+    with torch.device("meta"), pytest.raises(InputError, match="12 features a side, not 14"):
+        YOLOv1(backbone="inception_v3", pretrained=False).network.backbone(
+            torch.empty(2, 3, 448, 448)
+        )
+
+
+def test_timm_fetches_weights_that_are_not_on_the_hub(monkeypatch):
+    config = timm.get_pretrained_cfg("test_resnet")
+    monkeypatch.setattr(config, "hf_hub_id", None)
+    monkeypatch.setattr(config, "url", "http://127.0.0.1/weights.pth")
+    monkeypatch.setattr(timm.models._registry, "deepcopy", lambda value: value)
+    monkeypatch.setitem(timm.models._registry._model_pretrained_cfgs, "test_resnet", config)
+    donor = timm.create_model("test_resnet").state_dict()
+    monkeypatch.setattr(
+        torch.hub, "download_url_to_file", lambda _, file, *a, **k: torch.save(donor, file)
+    )
+    monkeypatch.setenv("TORCH_HOME", "torch")
+    model = YOLOv1(backbone="test_resnet").network.backbone.model
+    assert model.layer1[0].conv1.weight.equal(donor["layer1.0.conv1.weight"])
+
+
+@pytest.mark.parametrize("backbone", ["paper", "test_resnet"])
+def test_the_last_layer_computes_in_float32(backbone):
+    model = YOLOv1(backbone=backbone, pretrained=False, image_size=128, width=0.03, head_width=8)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert model.network(torch.rand(2, 3, 128, 128)).dtype == torch.float32

@@ -3,11 +3,13 @@
 import torch
 
 from configs.schema import Recipe
-from data.analysis.crowding import advise_grid, lost_share
+from data.analysis.crowding import advice, lost_share
 from data.reading.splits import Splits
 from data.resize import Resize
 from engine.device import choose_precision, describe
 from utils.messages import count, first_few, say
+
+WORRY = 0.1  # the share of objects that the grid may lose without a warning
 
 
 def introduce(recipe: Recipe, splits: Splits, device: torch.device, processes: int) -> None:
@@ -23,12 +25,11 @@ def introduce(recipe: Recipe, splits: Splits, device: torch.device, processes: i
     )
     if train.difficult.all():
         say("warning: the training images have no objects to learn")
-    if not recipe.tile and (lost := lost_share(train, Resize.of(recipe))) > 0.1:
-        advice = advise_grid(train, Resize.of(recipe), recipe.backbone)
-        say(
-            f"warning: {lost:.0%} of the objects share a cell and are lost to the grid; "
-            f"{advice.cells}×{advice.cells} loses {advice.lost:.1%}: {advice.flags}"
-        )
+    if not recipe.tile:
+        if (lost := lost_share(train, Resize.of(recipe))) > WORRY:
+            say(f"warning: {lost:.0%} of the objects share a cell and are lost to the grid")
+        for line in advice(train, Resize.of(recipe), recipe.backbone, WORRY):
+            say(f"grid: {line}")
     scored = set(val.labels[~val.difficult].tolist())
     unscored = [train.classes[k - 1] for k in sorted(set(train.labels.tolist()) - scored)]
     if not scored:

@@ -34,7 +34,7 @@ INHERITED = (
 )
 # Whoever sets one of these has a network in mind, and gets the default recipe around it.
 NETWORK_CHOICES = {"backbone", "pretrained", "head", "loss", "optimizer", "cache_features"}
-AUTO_STEPS, AUTO_EPOCHS = 600, (4, 60)
+AUTO_STEPS, AUTO_EPOCHS = 600, (7, 60)
 
 Start = Weights | Classifier | None
 

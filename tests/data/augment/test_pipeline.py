@@ -12,9 +12,9 @@ from data.augment.params import View, draw_params
 from data.augment.pipeline import Tiles, augment
 from data.augment.rng import BatchRng
 from data.resize import GREY
+from tests.helpers import STILL
 
 SIZE, IMAGES = 96, 24
-STILL = dict.fromkeys(["flip", "scale", "aspect", "shift", "saturation", "exposure"], 0)
 CHANGES = {
     "flip": 0.5,
     "flip_vertical": 0.5,
@@ -54,44 +54,71 @@ def extent(mask):
     return torch.stack([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1])
 
 
-@pytest.mark.parametrize("keys", COMBINATIONS, ids="+".join)
-def test_kept_boxes_fit_their_paint_and_dropped_ones_meet_a_rule(keys):
-    options = load_recipe(changes=STILL | {key: CHANGES[key] for key in keys} | {"min_size": 4})
-    layers, shape = 1 + ("mixup" in keys), (SIZE, SIZE)
-    tiles = painted_tiles(np.random.default_rng(1), layers, 4 if "mosaic" in keys else 1)
+def augmented(tiles, **keys):
+    options, shape = load_recipe(changes=STILL | keys), (SIZE, SIZE)
     params = draw_params(options, BatchRng(0, 0, 0, IMAGES), View(shape, SIZE, options.mosaic))
-    images, boxes, labels = augment(tiles, params, options, shape)
+    return params, *augment(tiles, params, options, shape)
+
+
+@pytest.mark.parametrize("keys", COMBINATIONS, ids="+".join)
+def test_kept_boxes_fit_their_paint(keys):
+    layers, k = 1 + ("mixup" in keys), 4 if "mosaic" in keys else 1
+    tiles = painted_tiles(np.random.default_rng(1), layers, k)
+    params, images, boxes, labels = augmented(tiles, min_size=4, **{k: CHANGES[k] for k in keys})
 
     compared = 0
-    for i, layer, tile, c in tiles.labels.nonzero().tolist():
-        strength = [1 - params.blend[i], params.blend[i]][layer]
-        paint = (images[i, c] * 255 - GREY) > max(1, strength * (255 - GREY) * 0.4)
-        x1, y1, x2, y2 = (
-            tiles.boxes[i, layer, tile, c].numpy() + [tile % 2, tile // 2] * 2
-        ).tolist()
-        corners = np.array([[[x1, y1], [x2, y1], [x2, y2], [x1, y2]]])
-        outline = (
-            SIZE * cv2.perspectiveTransform(corners, params.matrix[i * layers + layer].numpy())[0]
-        )
-        shown = paint.sum() / cv2.contourArea(outline.astype(np.float32))
-        tilted = TILTS & set(keys)
+    for i, layer, _, c in tiles.labels.nonzero().tolist():
         if c + 1 in labels[i]:
-            hole = SIZE * params.hole[i].numpy()
-            touches_hole = (outline.min(0) < hole[2:]).all() and (outline.max(0) > hole[:2]).all()
-            whole = outline.min() >= 0 and outline.max() <= SIZE and not touches_hole
-            sliver = (
-                touches_hole
-                and np.abs(hole - SIZE * boxes[i, labels[i] == c + 1].numpy()).min() < 1
-            )
-            if whole or not (tilted or sliver):
-                assert (SIZE * boxes[i, labels[i] == c + 1] - extent(paint)).abs().max() <= 2
+            strength = [1 - params.blend[i], params.blend[i]][layer]
+            paint = extent((images[i, c] * 255 - GREY) > max(1, strength * (255 - GREY) * 0.4))
+            box, hole = SIZE * boxes[i, labels[i] == c + 1][0], SIZE * params.hole[i]
+            at_hole = (box[:2] < hole[2:] + 1).all() and (box[2:] > hole[:2] - 1).all()
+            is_cut = box.min() < 1 or box.max() > SIZE - 1 or at_hole
+            sliver = at_hole and (hole - box).abs().min() < 1
+            assert (paint[:2] > box[:2] - 2).all() and (paint[2:] < box[2:] + 2).all()
+            # A tilted box is its corners' envelope, and a cut can take the corner that set a side.
+            if not (is_cut and (TILTS & set(keys) or sliver)):
+                assert (box - paint).abs().max() <= 2
                 compared += 1
-            assert tilted or shown > 0.2
-        elif paint.any():
-            sides = extent(paint)[2:] - extent(paint)[:2]
-            # Under a tilt the rule measures the envelope, whose corners are empty.
-            assert shown < (0.5 if tilted else 0.3) or sides.min() <= 5
     assert compared >= 3
+
+
+def test_a_box_is_dropped_once_under_a_quarter_of_its_paint_is_left():
+    tiles = painted_tiles(np.random.default_rng(1), 1, 1)
+    _, images, _, labels = augmented(tiles, shift=0.6, cutout=1, min_size=0, max_aspect=1e9)
+    before = (tiles.images[:, 0, 0] == 255).sum((1, 2))
+    left = ((images * 255 - GREY) / (255 - GREY)).sum((2, 3)) / before  # [n, 3]
+    kept = (labels[..., None] == torch.arange(1, 4)).any(1)
+    assert left[kept].min() > 0.22 and 0.1 < left[~kept].max() < 0.28
+
+
+def centre_x(paint):
+    return (paint[0] + paint[2]) / 2 / SIZE
+
+
+@pytest.mark.parametrize(
+    ("keys", "measure", "low", "high"),
+    [
+        ({"flip": 0.5}, centre_x, 0.375, 0.625),
+        ({"flip_vertical": 0.5}, lambda paint: centre_x(paint[1:].repeat(2)[:3]), 0.4375, 0.5625),
+        ({"shift": 0.2}, centre_x, 0.175, 0.575),
+        ({"scale": np.log(1.5)}, lambda paint: paint[2] - paint[0], 24 / 1.5, 24 * 1.5),
+        ({"aspect": np.log(2)}, lambda paint: (paint[2] - paint[0]) / (paint[3] - paint[1]), 1, 4),
+        # 24 sin 30° + 12 cos 30°, and 12 + 24 tan 30°
+        ({"rotate": 30}, lambda paint: paint[3] - paint[1], 12, 22.4),
+        ({"shear": 30}, lambda paint: paint[3] - paint[1], 12, 25.9),
+    ],
+    ids=lambda value: next(iter(value)) if isinstance(value, dict) else "",
+)
+def test_each_key_moves_the_paint_as_far_as_it_says(keys, measure, low, high):
+    tiles = painted_tiles(np.random.default_rng(1), 1, 1)
+    tiles.images.fill_(GREY)[..., 36:48, 24:48, 0] = 255  # 24×12, left of and above the middle
+    values = [measure(extent(image[0] > 0.72)).item() for image in augmented(tiles, **keys)[1]]
+    slack = (high - low) / 5
+    assert (
+        low - slack / 2 < min(values) < low + slack
+        and high - slack < max(values) < high + slack / 2
+    )
 
 
 @pytest.mark.parametrize(

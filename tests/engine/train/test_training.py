@@ -18,8 +18,9 @@ from engine.train.step import TrainStep
 from engine.train.training import train
 from engine.train.validation import Scores, Validator
 from models.io.weights import load_checkpoint, load_weights
-from tests.helpers import DOG, TINY, command, settings, voc_set, voc_xml, write
+from tests.helpers import DOG, STILL, TINY, command, settings, voc_set, voc_xml, write
 from utils.messages import InputError
+from yolov1 import evaluate
 
 
 def rows(run):
@@ -52,16 +53,41 @@ def test_a_voc_year_by_name_gives_the_run_folder(shapes, capsys):
     [
         {"batch_size": 32},  # more than there are images
         {"batch_size": 11},  # one is left for the last
-        {"single_class": True},
+        {"keep_classes": ["circle"]},
         {"resize": "rectangle", "multi_scale": 0.3, "stitcher": "batch", "mixup": 0.5},
         {"cache": "none", "workers": 1},
         {"precision": "bfloat16"},
+        {"tile": 72},
+        {"resize": "shortest", "short_sides": [32, 48]},
     ],
     ids=str,
 )
-def test_it_trains_and_scores(shapes, keys):
-    run = train(shapes, **TINY | keys)
-    assert 0 <= run.map <= 1 and 0 < run.history[0]["loss"] < 100
+def test_it_trains_and_scores_as_evaluate_does(shapes, trained, keys):
+    """From weights that find something, so that the two mAPs have something to agree on."""
+    run = train(shapes, "default", weights=trained, lr=1e-4, **TINY | STILL | keys)
+    own = {key: keys[key] for key in keys if key in ("keep_classes", "precision")}
+    scores = evaluate(run.best, shapes, **{"precision": "float32"} | own)
+    assert run.map == pytest.approx(scores.map, abs=0.03) and run.map > 0
+    assert 0 < run.history[0]["loss"] < 100 and 0 < run.history[0]["val_loss"] < 100
+
+
+def test_a_run_of_a_few_steps_finds_things(shapes, trained):
+    """With batch norm's statistics as at the start, even trained weights would find nothing."""
+    weights = load_weights(trained.best)
+    for key, value in weights.state.items():
+        if key.endswith(("running_mean", "running_var")):
+            value.fill_(100 * key.endswith("var"))
+    weights.save(Path("unsettled.safetensors"))
+    run = train(shapes, weights="unsettled.safetensors", **TINY | {"lr": 1e-5})
+    assert evaluate(run.best, shapes, "train").map > 0.8
+
+
+def test_the_threshold_travels_with_the_weights_unless_a_test_split_gave_it(shapes, trained):
+    assert 0 < load_weights(trained.best).conf == Detector.load(trained).conf != 0.25
+    data = shutil.copytree(shapes, Path("set"))
+    (data / "ImageSets/Main/val.txt").rename(data / "ImageSets/Main/test.txt")
+    run = train(data, weights=trained, val_split="test", **TINY | {"lr": 1e-5})
+    assert run.map > 0 and load_weights(run.best).conf is None
 
 
 def test_the_paper_recipe_lowers_equation_3(shapes):
@@ -84,7 +110,9 @@ def test_a_damaged_image_is_named_and_skipped(shapes, capsys):
 
 def test_a_crowded_grid_gets_advice_that_works(shapes, capsys):
     train(shapes, **TINY | {"stride": 64})
-    line = next(x for x in capsys.readouterr().err.splitlines() if "lost to the grid" in x)
+    warning, line = capsys.readouterr().err.partition("lost to the grid\n")[1:]
+    assert warning
+    line = line.splitlines()[0]
     advice = line[line.index("--set") :].split()
     status, _, err = command(capsys, "train", "--data", shapes, *settings(TINY), *advice)
     assert status == 0 and "lost to the grid" not in err

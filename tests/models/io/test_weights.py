@@ -13,7 +13,7 @@ from models.io.transfer import copy_into
 from models.io.weights import load_weights
 from tests.helpers import FIXTURES, write
 from utils.messages import InputError
-from yolov1 import Detector, YOLOv1, train
+from yolov1 import Detector, YOLOv1, save_weights, train
 
 RELEASED = FIXTURES / "version_1"
 
@@ -96,3 +96,46 @@ def test_new_classes_keep_all_but_their_own_outputs(backbone):
     torch.testing.assert_close(
         new(images)[..., [*range(10), 11]], old(images)[..., [*range(10), 12]]
     )
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        ({"image_size": 0}, "image_size must be greater"),
+        ({"image_size": 65}, "multiple of the stride"),
+        ({"image_size": 16000}, "image_size must be less"),
+        ({"stride": "wide"}, "stride must be"),
+        ({"depth": 3}, "depth is unknown"),
+        ({"num_classes": 4}, "needs 4 different class names"),
+        ({"head_width": 8}, "do not fit their network"),
+        ({"activation": "relu"}, "activation must be one of"),
+        ({"backbone": "os:system"}, "run only if you name it"),
+        ({"classes": ["a"]}, "needs 3 different class names"),
+        ({"classes": "abc"}, "classes must be"),
+        ({"settings": None}, "settings must be"),
+        ({"resize": "crop"}, "resize must be"),
+        ({"conf": 7}, "conf must be"),
+        ({"hub_backbone": {}, "enlarge": "perhaps"}, "enlarge must be"),
+        ({"averaged": {"w": torch.tensor(torch.nan)}}, "w holds nan"),
+    ],
+    ids=str,
+)
+def test_an_edited_file_gets_a_message(edit, message):
+    saved = torch.load(RELEASED / "last.pt", weights_only=True)
+    (saved if set(edit) & {*saved, "conf"} else saved["settings"]).update(edit)
+    torch.save(saved, "edited.pt")
+    with pytest.raises(InputError, match=message):
+        Detector.load("edited.pt")
+
+
+def test_a_model_from_a_users_own_loop_is_saved_whole():
+    model = YOLOv1(2, backbone="fast", image_size=64, width=0.1).eval()
+    save_weights(model, {"dog": 2, "cat": 1}, "new/mine.safetensors")
+    detector, images = (
+        Detector.load("new/mine.safetensors", precision="float32"),
+        torch.rand(1, 3, 64, 64),
+    )
+    assert detector.classes == ["cat", "dog"]
+    torch.testing.assert_close(detector.run(images), model(images))
+    with pytest.raises(InputError, match="needs 2 different class names"):
+        save_weights(model, ["cat"], "mine.safetensors")

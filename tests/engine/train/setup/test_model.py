@@ -1,0 +1,60 @@
+"""A user's own backbone and loss."""
+
+from pathlib import Path
+
+import pytest
+from torch import nn
+
+from tests.helpers import TINY, command, write
+from utils.messages import InputError
+from yolov1 import Detector, YoloLoss, train
+
+KEYS = {key: value for key, value in TINY.items() if key != "backbone"} | {"limit": 4}
+MINE = """
+from pathlib import Path
+from torch import nn
+from yolov1 import YoloLoss
+
+Path("imported").touch()
+
+def backbone():
+    return nn.Conv2d(3, 8, 16, stride=16)
+
+class Loss(YoloLoss):
+    names = ("constant",)
+
+    def cells(self, output, target):
+        return {"constant": 0 * output[..., 0] + 2}
+"""
+
+
+def test_from_a_file_which_is_run_only_when_named(shapes, capsys):
+    write("mine.py", MINE)
+    run = train(shapes, backbone="mine.py:backbone", loss="mine.py:Loss", **KEYS)
+    assert run.history[0]["loss_constant"] == 2 * 4 * 4
+    Path("imported").unlink()
+    photo = shapes / "JPEGImages/0000.jpg"
+    for arguments in (["predict", photo], ["train", "--data", shapes, "--weights", run.folder]):
+        status, _, err = command(capsys, *arguments)
+        assert status == 2 and "own backbone" in err and not Path("imported").exists()
+    assert command(capsys, "predict", photo, "--backbone", "mine.py:backbone").status == 0
+
+
+def test_as_objects(shapes):
+    given = {"backbone": nn.Conv2d(3, 8, 8, stride=8), "loss": YoloLoss(lambda_coord=0)}
+    run = train(shapes, **given, **KEYS)
+    assert run.history[0]["loss_xy"] == 0 < run.history[0]["loss_class"]
+    detector = Detector.load(run, backbone=nn.Conv2d(3, 8, 8, stride=8))
+    assert detector(shapes / "JPEGImages/0000.jpg").grid.shape == (4, 4, 13)
+    with pytest.raises(InputError, match="given in Python; pass it to train"):
+        train(resume=run.folder, epochs=2)
+    assert len(train(resume=run.folder, epochs=2, **given).history) == 2
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [({"backbone": nn.Flatten()}, r"it gave \[1, 12288\]"), ({"loss": nn.MSELoss()}, "subclass")],
+)
+def test_what_does_not_fit_is_explained(shapes, keys, message):
+    with pytest.raises(InputError, match=message):
+        train(shapes, **TINY | keys)
