@@ -13,7 +13,7 @@ def main(argv: list[str] | None = None) -> int:
     add("--val-data", nargs="+", metavar="D", help="validate on these datasets instead")
     add("--val-split", metavar="SPLIT", help="default: val, or else a tenth held out")
     add("--limit", type=int, metavar="N", help="use at most N training and N validation images")
-    parser.add_recipe()
+    parser.add_recipe(default="auto, which is cpu without a GPU")
     add("--epochs", metavar="N")
     add("--batch-size", metavar="N", help="images a step, over all processes (default: auto)")
     add("--lr", type=float, help="the peak learning rate")

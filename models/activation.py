@@ -44,7 +44,7 @@ def distances(raw: Tensor, num_boxes: int) -> Tensor:
 
 def _within_the_image(side: Tensor) -> Tensor:
     """Clamped, but with the gradient kept, so that a side that is out of range can come back."""
-    return side.detach().clamp(1e-4, 1) + (side - side.detach())
+    return side.detach().clamp(1e-4, 1.0) + (side - side.detach())
 
 
 # Most cells are empty: a network that starts out saying so skips a violent first step.

@@ -24,14 +24,13 @@ def main(argv: list[str] | None = None) -> int:
     images = check = None
     if args.data:
         keys = {"limit": args.limit, "classes": args.classes, "device": "cpu"}
-        score = partial(evaluate, data=args.data, split=args.split, **_given(keys))
+        score: Any = partial(evaluate, data=args.data, split=args.split, **_given(keys))
         reference = score(detector.path, precision="float32", **_given(own))
         if reference.map is None:
-            raise InputError(f"--data: the split {reference.split} has no objects to score")
+            raise InputError("--data: the images that were scored have no objects")
         images = reference.images
         allowed = MAX_DROP if args.max_drop is None else args.max_drop
-        same_photos = partial(score, split=args.split or reference.split)
-        check = partial(compare, same_photos, 100 * reference.map, allowed)
+        check = partial(compare, score, 100 * reference.map, allowed)
 
     difference = export(detector, args.out, args.int8, images, check)
     before = "before int8, it " if args.int8 else ""
@@ -48,7 +47,7 @@ def arguments(argv: list[str] | None) -> argparse.Namespace:
     add("--out", type=Path, default="model.onnx", help="FILE.onnx, or FILE.xml for OpenVINO")
     add("--int8", action="store_true", help="make the backbone's numbers 8-bit integers")
     parser.add_data(required=False)
-    add("--split", help="of --data, on which both are scored (default: val)")
+    add("--split", help="of --data, on which both are scored (default: as evaluate.py)")
     add("--limit", type=within(int, 1), metavar="N", help="score a stable sample of N images")
     add("--max-drop", type=within(float, 0, 100), help=f"in points of mAP (default: {MAX_DROP})")
     args = parser.parse_args(argv)

@@ -8,6 +8,8 @@ from utils.messages import say
 
 
 class Window:
+    """Shows pictures if it is wanted and there is a display, and else does nothing."""
+
     def __init__(self, wanted: bool) -> None:
         self.closed = False  # by the user, during a video
         self._pyplot: Any = None

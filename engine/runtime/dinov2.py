@@ -1,6 +1,7 @@
 """DINOv2 with all that is the same for every photo worked out once."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -32,9 +33,8 @@ class FoldedBlock(nn.Module):
         self.norm1, self.qkv, self.proj = block.norm1, block.attn["qkv"], block.attn["proj"]
         self.norm2, self.fc1, self.fc2 = block.norm2, block.mlp["fc1"], block.mlp["fc2"]
         self.plain_attention = plain_attention
-        for layer, scale in ((self.proj, block.ls1["gamma"]), (self.fc2, block.ls2["gamma"])):
-            layer.weight.mul_(scale[:, None])
-            layer.bias.mul_(scale)
+        _scale(self.proj, block.ls1["gamma"])
+        _scale(self.fc2, block.ls2["gamma"])
 
     def forward(self, tokens: Tensor) -> Tensor:
         heads = self.qkv(self.norm1(tokens)).unflatten(-1, (3, HEADS, -1))
@@ -47,3 +47,8 @@ class FoldedBlock(nn.Module):
             mixed = F.scaled_dot_product_attention(query, key, value)
         tokens = tokens + self.proj(mixed.transpose(1, 2).flatten(2))
         return tokens + self.fc2(F.gelu(self.fc1(self.norm2(tokens))))
+
+
+def _scale(linear: Any, factors: Tensor) -> None:
+    linear.weight.mul_(factors[:, None])
+    linear.bias.mul_(factors)
