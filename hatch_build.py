@@ -17,6 +17,8 @@ OWN_IMPORT = re.compile(
 
 
 class PackageHook(BuildHookInterface):
+    """Stages the source under `yolov1/`, with its own imports rewritten."""
+
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         root = Path(self.root)
         self.staging = Path(tempfile.mkdtemp())

@@ -5,7 +5,7 @@ import gc
 import signal
 import sys
 
-from utils.cli import LABEL_FORMATS, Parser, run, within
+from utils.cli import Parser, run, within
 from utils.files import output_folder, shown
 from utils.memory import garbage_collection_paused, reuse_freed_memory
 from utils.messages import InputError, say
@@ -45,7 +45,7 @@ def arguments(argv: list[str]) -> argparse.Namespace:
     parser.add_out("predict")
     add("--show", action="store_true", help="also open a window; q closes it")
     add("--explain", action="store_true", help="also draw the grid, all boxes and the class map")
-    add("--save-labels", choices=LABEL_FORMATS, help="also save the detections as a dataset")
+    add("--save-labels", metavar="FORMAT", help="also save a dataset: voc, yolo, coco and more")
     add("--csv", metavar="FILE", help="also save a row for each detection")
     parser.add_json()
     return parser.parse_args(argv)
@@ -78,12 +78,13 @@ def predict(args: argparse.Namespace) -> int:
         detector = Detector.load(args.weights, args.device, backbone=backbone, **keywords)
         gc.freeze()
     say(f"weights: {shown(detector.path)}, device: {detector.network}, conf: {detector.conf:.3g}")
-    out = output_folder(args.out, "predict")
-    prediction = Prediction(detector, out, Window(args.show), args.json, args.explain)
-    if args.save_labels:
+    prelabels = None
+    if args.save_labels is not None:
         from engine.predict.prelabels import Prelabels
 
-        prediction.prelabels = Prelabels(args.save_labels, detector.classes)
+        prelabels = Prelabels(args.save_labels, detector.classes)
+    out = output_folder(args.out, "predict")
+    prediction = Prediction(detector, out, Window(args.show), args.json, args.explain, prelabels)
     return 2 if prediction.run(sources) else 0
 
 

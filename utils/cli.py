@@ -14,7 +14,6 @@ from configs.schema import Recipe
 from utils.memory import is_out_of_memory, reuse_freed_memory
 from utils.messages import InputError, first_line
 
-LABEL_FORMATS = ("voc", "yolo", "coco", "tfrecord")
 KEY_FLAGS = ("data", "classes", "limit", "device", "seed")
 # GNU's OpenMP counts spins, 300,000 by default; Intel's and LLVM's count milliseconds, 200.
 SHORT_SPIN = {"GOMP_SPINCOUNT": "10000", "KMP_BLOCKTIME": "1"}

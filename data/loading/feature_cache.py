@@ -4,6 +4,7 @@ import hashlib
 import io
 import zipfile
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -34,7 +35,9 @@ class FeatureCache(ImageCache):
         super().__init__(dataset, device, place, workers)
         self.backbone, self.precision = backbone, precision
         self.batch_size = 4 if device.type == "cpu" else 32
-        blank = self._compute(np.zeros((1, *self.shape[1:]), dtype=np.uint8))
+        self.side_by_side = torch.get_num_threads() if device.type == "cpu" else 1  # batches
+        self.image_shape = self.shape[1:]
+        blank = self._compute(np.zeros((1, *self.image_shape), dtype=np.uint8))
         self.shape = (len(dataset), *blank.shape[1:])
         made_by = hashlib.sha256(repr((blank.shape, backbone, precision)).encode())
         for tensor in backbone.state_dict().values():
@@ -52,15 +55,15 @@ class FeatureCache(ImageCache):
                 yield row, features
                 continue
             missing[row] = image
-            if len(missing) == self.batch_size:
+            if len(missing) == self.batch_size * self.side_by_side:
                 yield from self._made(missing)
                 missing = {}
         yield from self._made(missing) if missing else ()
 
     def _made(self, images: dict[int, np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
-        batch = np.stack(list(images.values()))
-        # Always a full batch: another size might take another kernel, which rounds otherwise.
-        computed = self._compute(np.resize(batch, (self.batch_size, *batch.shape[1:])))
+        # Always full batches: another size might take another kernel, which rounds otherwise.
+        shape = (-(-len(images) // self.batch_size), self.batch_size, *self.image_shape)
+        computed = np.concatenate(self._compute_all(np.resize([*images.values()], shape)))
         for (row, image), features in zip(images.items(), computed, strict=False):
             with suppress(OSError):  # without the file, the next run is only slower
                 self.folder.mkdir(parents=True, exist_ok=True)
@@ -81,6 +84,16 @@ class FeatureCache(ImageCache):
     def _file(self, image: np.ndarray) -> Path:
         """Named for the pixels, so a dataset may move, and an edited photo is always seen."""
         return self.folder / f"{hashlib.sha256(image.data).hexdigest()[:24]}.npz"
+
+    def _compute_all(self, batches: np.ndarray) -> list[np.ndarray]:
+        """A core for each batch: cores that share one keep waiting for each other."""
+        if self.side_by_side == 1:
+            return [*map(self._compute, batches)]
+        try:
+            with ThreadPoolExecutor(len(batches), "", torch.set_num_threads, (1,)) as pool:
+                return [*pool.map(self._compute, batches)]
+        finally:
+            torch.set_num_threads(self.side_by_side)
 
     @torch.no_grad()
     def _compute(self, images: np.ndarray) -> np.ndarray:

@@ -130,6 +130,7 @@ def test_odd_names_and_shapes_end_nothing(squares, format):
         ("a.jpg --track", "--track needs a video"),
         ("a.jpg --count-line 1,2,3,4", "--count-line needs a video"),
         ("b.mp4 --save-labels voc", "--save-labels needs photos"),
+        ("a.jpg --save-labels xml", "must be one of voc, yolo"),
         ("b.mp4 --count-line 1,2,3", "four numbers"),
         ("b.mp4 --count-line 1,2,3,nan", "four numbers"),
         ("b.mp4 --count-line left", "like 320,0,320,480"),

@@ -73,10 +73,11 @@ EFFECTS = {
     "weight_decay": (1,), "schedule": ("paper", {"epochs": 2}), "warmup_steps": (5,),
     "clip_gradient": (1e-9,), "ema": (0,), "freeze_backbone": (True,), "cache_features": (True,),
     "freeze_batch_norm": (True,), "seed": (1,), "precision": ("bfloat16",), "quad": (True,),
-    "image_weights": (True,), "stitcher": ("canvas", {"epochs": 2, "stitcher_threshold": 1, "stitcher": "batch", "image_size": 128}),
-    "mosaic_off_epochs": (0, {"mosaic": 1, "epochs": 2}), "min_visible": (1, {"shift": 0.4}), "min_size": (18,),
-    "max_aspect": (1.35, {"aspect": 0.5}), "rotate": (20,), "shear": (20,), "perspective": (0.3,), "hue": (0.3,),
-    "multi_scale": (0.9,),
+    "stitcher": ("canvas", {"epochs": 2, "stitcher_threshold": 1, "stitcher": "batch",
+                            "image_size": 128}),
+    "mosaic_off_epochs": (0, {"mosaic": 1, "epochs": 2}), "min_visible": (1, {"shift": 0.4}),
+    "min_size": (18,), "max_aspect": (1.35, {"aspect": 0.5}), "rotate": (20,), "shear": (20,),
+    "perspective": (0.3,), "hue": (0.3,), "multi_scale": (0.9,), "image_weights": (True,),
 } | dict.fromkeys(
     ["flip", "flip_vertical", "scale", "aspect", "shift", "saturation", "exposure", "brightness",
      "contrast", "mosaic", "mixup", "cutout", "copy_paste"], (1,),
@@ -84,10 +85,11 @@ EFFECTS = {
 REFUSED = {
     "width=0.5": "", "batch_norm=true": "", "cfg=a.cfg": "", "blocks=6": "", "cell_patches=2": "",
     "stitcher_threshold=0.5": "", "mosaic_off_epochs=1": "", "muon_lr=1": "", "short_sides=32": "",
-    "head_width=8": "backbone=paper stride=64", "pretrained=a.pt": "backbone=paper stride=64 head_width=256",
+    "head_width=8": "backbone=paper stride=64",
+    "pretrained=a.pt": "backbone=paper stride=64 head_width=256",
     "backbone_lr=0.1": "freeze_backbone=true", "hue=0.1": "cache_features=true",
-    "cache=ram": "box_transform=a.py:b", "head=attention": "", "loss=focal": "", "assignment=any": "",
-    "min_size=1000": "", "max_aspect=1": "", "quad=true": "batch_size=6",
+    "cache=ram": "box_transform=a.py:b", "head=attention": "", "loss=focal": "",
+    "assignment=any": "", "min_size=1000": "", "max_aspect=1": "", "quad=true": "batch_size=6",
     "image_size=64000": "", "head_width=100000": "", "num_boxes=1000": "",
 }  # fmt: skip
 # These choose the data, the checkpoint or the machine; their tests lie beside the code for them.
