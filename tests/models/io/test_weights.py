@@ -19,19 +19,22 @@ RELEASED = FIXTURES / "version_1"
 
 
 @pytest.mark.parametrize("name", ["best.safetensors", "last.pt", ""])
-def test_version_1_gives_what_it_gave_when_it_was_released(name):
-    expected = json.loads((RELEASED / "expected.json").read_bytes())
-    result = Detector.load(RELEASED / name, "cpu", conf=expected["conf"])(RELEASED / "photo.png")
+@pytest.mark.parametrize("run", ["version_1", "version_2"])
+def test_each_version_gives_what_it_gave_when_it_was_released(run, name):
+    expected = json.loads((FIXTURES / run / "expected.json").read_bytes())
+    detector = Detector.load(FIXTURES / run / name, "cpu", conf=expected["conf"])
+    result = detector(RELEASED / "photo.png")
     torch.testing.assert_close(result.grid, torch.tensor(expected["grid"]), atol=1e-4, rtol=0)
     torch.testing.assert_close(result.boxes, torch.tensor(expected["boxes"]), atol=0.01, rtol=0)
     assert result.names == expected["names"]
 
 
-def test_version_1_resumes_and_its_recipe_trains(shapes):
-    shutil.copytree(RELEASED, "run")
+@pytest.mark.parametrize("run", ["version_1", "version_2"])
+def test_each_version_resumes_and_its_recipe_trains(shapes, run):
+    shutil.copytree(FIXTURES / run, "run")
     history = train(shapes, resume="run", epochs=41).history
     assert len(history) == 41 and history[-1]["loss"] < history[0]["loss"] / 1.5
-    assert len(train(shapes, RELEASED / "config.yaml", epochs=1).history) == 1
+    assert len(train(shapes, FIXTURES / run / "config.yaml", epochs=1).history) == 1
 
 
 class Payload:
@@ -76,9 +79,10 @@ def test_the_default_is_the_newest_run_or_else_the_bundled_model():
     assert (find_weights(None).parent.name, find_weights("voc")) == ("train-9", BUNDLED["voc"])
 
 
-def test_the_bundled_model_is_small_and_checks_its_backbone(monkeypatch):
-    weights = load_weights(BUNDLED["voc"])
-    assert BUNDLED["voc"].stat().st_size < 16e6
+@pytest.mark.parametrize("path", BUNDLED.values(), ids=BUNDLED)
+def test_a_bundled_model_is_small_and_checks_its_backbone(path, monkeypatch):
+    weights = load_weights(path)
+    assert path.stat().st_size < 15e6
     assert (len(weights.classes), weights.classes[11]) == (20, "dog")
     monkeypatch.setattr(hub, "fetch", lambda _: str(write("other.safetensors", "changed")))
     with pytest.raises(InputError, match="is not the facebook/dinov2-small"):
