@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from configs.schema import AugmentOptions, LabelOptions, Recipe
+from configs.schema import AugmentOptions, LabelOptions, ModelOptions, OptimizerOptions, Recipe
 from utils.messages import InputError, first_few
 
 METRICS = ("voc07", "voc12", "coco")
@@ -22,6 +22,16 @@ def draw_boxes_keys(augment: bool) -> tuple[str, ...]:
     keys = (*GRID_KEYS, "num_boxes", "tile", "train_split", "seed", *LABEL_KEYS)
     varying = (key for key in AugmentOptions.model_fields if key != "mosaic_off_epochs")
     return (*keys, *varying, "stitcher", "image_weights") if augment else keys
+
+
+def benchmark_keys() -> tuple[str, ...]:
+    """It times the network and the usual steps on pixels, without a run around them."""
+    of_a_run = ("schedule", "warmup_steps", "validate_every", "patience", "mosaic_off_epochs")
+    extras = ("cache_features", "copy_paste", "quad", "box_transform")
+    step = (*OptimizerOptions.model_fields, *AugmentOptions.model_fields)
+    machine = ("device", "precision", "compile", "cache", "workers", "seed")
+    network = (*ModelOptions.model_fields, "pretrained", "resize", "enlarge")
+    return (*machine, *network, *(k for k in step if k not in of_a_run + extras), *LABEL_KEYS)
 
 
 def refuse_others(given: Iterable[str], keys: Collection[str]) -> None:

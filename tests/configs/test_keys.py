@@ -72,6 +72,8 @@ def test_a_key_without_effect_is_refused_by_name(capsys, name):
         ("evaluate --detections found --cfg a.cfg", "cfg has no effect"),
         ("evaluate --detections found --device cuda", "device has no effect"),
         ("evaluate --set metric=f1", "metric must be one of voc07, voc12, coco"),
+        ("benchmark --set patience=3", "patience has no effect"),
+        ("benchmark --set cache_features=true", "cache_features has no effect"),
         ("draw_boxes --split val --set train_split=train", "not both"),
     ],
 )

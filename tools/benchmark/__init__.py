@@ -6,11 +6,13 @@ from pathlib import Path
 
 import torch
 
+from configs.keys import benchmark_keys
+from configs.recipes import load_recipe
 from engine.device import choose_device, describe
 from tools.benchmark.jobs import Jobs
 from tools.benchmark.timing import Row, Stopwatch
 from tools.shapes import write_shapes
-from utils.cli import Parser, recipe_from, within
+from utils.cli import Parser, changes_from, within
 from utils.messages import say
 
 PARTS = ("labels", "grid", "scoring", "training", "predicting")
@@ -30,15 +32,14 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_device()
     parser.add_json()
     args = parser.parse_args(argv)
-    recipe = recipe_from(args)
+    changes = changes_from(args, benchmark_keys())
+    recipe = load_recipe(args.config, changes, beneath={"pretrained": False})  # it takes as long
     device, rows = choose_device(recipe.device), []
 
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         data = recipe.data or [str(write_shapes(scratch / "shapes", train=256, val=0))]
-        recipe = recipe.model_copy(
-            update={"data": data, "weights": args.weights, "pretrained": False}
-        )
+        recipe = recipe.model_copy(update={"data": data, "weights": args.weights})
         jobs = Jobs(recipe, args.split, Stopwatch(device, args.rounds), scratch)
         say(f"device: {describe(device)}, torch {torch.__version__}, backbone: {recipe.backbone}")
         say(LINE.format("job", "ours", "baseline", "", "ratio", "peak GB"))
