@@ -28,7 +28,7 @@ def main(argv: list[str] | None = None) -> int:
         reference = score(detector.path, precision="float32", **_given(own))
         if reference.map is None:
             raise InputError("--data: the images that were scored have no objects")
-        images = reference.images
+        images = reference.scored.images
         allowed = MAX_DROP if args.max_drop is None else args.max_drop
         check = partial(compare, score, 100 * reference.map, allowed)
 

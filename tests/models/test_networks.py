@@ -135,16 +135,14 @@ def test_a_backbone_whose_features_miss_the_grid_is_refused():
         )
 
 
-def test_timm_fetches_weights_that_are_not_on_the_hub(monkeypatch):
+def test_timm_fetches_weights_that_are_not_on_the_hub(monkeypatch, here):
     config = timm.get_pretrained_cfg("test_resnet")
     monkeypatch.setattr(config, "hf_hub_id", None)
-    monkeypatch.setattr(config, "url", "http://127.0.0.1/weights.pth")
+    monkeypatch.setattr(config, "url", (here / "weights.pth").as_uri())
     monkeypatch.setattr(timm.models._registry, "deepcopy", lambda value: value)
     monkeypatch.setitem(timm.models._registry._model_pretrained_cfgs, "test_resnet", config)
     donor = timm.create_model("test_resnet").state_dict()
-    monkeypatch.setattr(
-        torch.hub, "download_url_to_file", lambda _, file, *a, **k: torch.save(donor, file)
-    )
+    torch.save(donor, "weights.pth")
     monkeypatch.setenv("TORCH_HOME", "torch")
     model = YOLOv1(backbone="test_resnet").network.backbone.model
     assert model.layer1[0].conv1.weight.equal(donor["layer1.0.conv1.weight"])
