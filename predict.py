@@ -5,13 +5,14 @@ import gc
 import signal
 import sys
 
+from configs.schema import choose
 from utils.cli import Parser, run, within
 from utils.files import output_folder, shown
 from utils.memory import garbage_collection_paused, reuse_freed_memory
 from utils.messages import InputError, say
 from utils.video.names import without_password
 
-DETECTOR_FLAGS = ("conf", "iou", "classes", "tile", "flip", "track", "count_line", "csv", "cfg")
+DETECTOR_FLAGS = ("conf", "iou", "classes", "tile", "flip", "track", "count_line", "csv")
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -71,18 +72,19 @@ def predict(args: argparse.Namespace) -> int:
     if args.save_labels and not any(map(is_photo, sources)):
         raise InputError("--save-labels needs photos; --csv and --json save a video's detections")
 
-    reuse_freed_memory()
-    keywords = {flag: getattr(args, flag) for flag in DETECTOR_FLAGS}
-    backbone = getattr(args, "backbone", None)
-    with garbage_collection_paused():  # importing torch makes many objects, and no garbage
-        detector = Detector.load(args.weights, args.device, backbone=backbone, **keywords)
-        gc.freeze()
-    say(f"weights: {shown(detector.path)}, device: {detector.network}, conf: {detector.conf:.3g}")
-    prelabels = None
-    if args.save_labels is not None:
+    if args.save_labels is not None:  # checked now, before --csv is opened
+        from data.formats.recognise import WRITERS
         from engine.predict.prelabels import Prelabels
 
-        prelabels = Prelabels(args.save_labels, detector.classes)
+        choose("--save-labels", args.save_labels, WRITERS)
+
+    reuse_freed_memory()
+    keywords = {flag: getattr(args, flag) for flag in (*DETECTOR_FLAGS, "cfg", "backbone")}
+    with garbage_collection_paused():  # importing torch makes many objects, and no garbage
+        detector = Detector.load(args.weights, args.device, **keywords)
+        gc.freeze()
+    say(f"weights: {shown(detector.path)}, device: {detector.network}, conf: {detector.conf:.3g}")
+    prelabels = Prelabels(args.save_labels, detector.classes) if args.save_labels else None
     out = output_folder(args.out, "predict")
     prediction = Prediction(detector, out, Window(args.show), args.json, args.explain, prelabels)
     return 2 if prediction.run(sources) else 0

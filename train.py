@@ -1,7 +1,6 @@
 """Train a detector: python train.py --data VOC2012"""
 
-from configs.recipes import parse_settings
-from utils.cli import Parser, run
+from utils.cli import Parser, changes_from, run
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -24,10 +23,8 @@ def main(argv: list[str] | None = None) -> int:
     add("--seed", type=int)
     parser.add_out("train")
     add("--resume", nargs="?", const=True, metavar="DIR", help="go on with a run (default: newest)")
-    flags = {
-        key: value for key, value in vars(parser.parse_args(argv)).items() if value is not None
-    }
-    keys = parse_settings(flags.pop("set")) | flags
+    args = parser.parse_args(argv)
+    keys = changes_from(args, None, vars(args).keys() - {"set"})
     if "resume" not in keys:
         keys.setdefault("config", "auto")
     elif "config" in keys:

@@ -202,7 +202,7 @@ class Recipe(AugmentOptions, OptimizerOptions, NetworkOptions, SplitOptions):
         if self.varying and self.cell_patches:
             raise ValueError(f"{self.varying[0]} varies the input's size; set cell_patches=null")
         if self.cache_features and (self.backbone in FULLY_CONNECTED or self.box_transform):
-            raise ValueError("cache_features needs a timm backbone, and no box_transform")
+            raise ValueError("cache_features needs a timm backbone or DINOv2, and no box_transform")
         if self.copy_paste and self.box_transform:
             raise ValueError("copy_paste and box_transform can't be used together")
         if self.stitcher != "none" and self.resize == "shortest":

@@ -88,7 +88,10 @@ class YOLOv1(nn.Module):
         usual = "linear" if name in FULLY_CONNECTED else "sigmoid"
         self.activation = self.settings["activation"] = activation or needed or usual
         if needed not in (None, self.activation):
-            raise InputError(f"head={head} needs a loss that takes {needed}, such as loss={needed}")
+            raise InputError(
+                f"head={head} needs a loss that takes {needed}, such as loss={needed}; "
+                "head=convolutional takes any"
+            )
         self._start_from_empty_cells(depth)
 
     def forward(self, images: Tensor) -> Tensor:

@@ -4,7 +4,8 @@ import json
 
 import numpy as np
 
-from configs.schema import LabelOptions, Recipe
+from configs.keys import GRID_KEYS, LABEL_KEYS
+from configs.schema import Recipe
 from data.analysis.crowding import advice, best_possible_map, lost_objects, lost_share
 from data.analysis.duplicates import decode_all, find_leaks
 from data.annotations import Annotations, Problem, join
@@ -16,8 +17,7 @@ from utils.files import output_folder, write_whole
 from utils.messages import count, say
 from utils.plots import dataset_overview
 
-GRID_KEYS = ("backbone", "image_size", "stride", "resize", "enlarge", "short_sides", "tile")
-KEYS = (*LabelOptions.model_fields, *GRID_KEYS, "metric")
+KEYS = (*LABEL_KEYS, *GRID_KEYS, "backbone", "tile", "metric")
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -18,7 +18,7 @@ MAX_DROP = 0.5  # points of mAP
 
 def main(argv: list[str] | None = None) -> int:
     args = arguments(argv)
-    own = {"cfg": args.cfg, "backbone": getattr(args, "backbone", None)}
+    own = {"cfg": args.cfg, "backbone": args.backbone}
     detector = Detector.load(args.weights, "cpu", precision="float32", **own)
     say(f"weights: {shown(detector.path)}")
     images = check = None

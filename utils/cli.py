@@ -95,7 +95,8 @@ def changes_from(
     flags = {key: getattr(args, key) for key in flag_keys if getattr(args, key, None) is not None}
     for key in settings:
         if key in flags:
-            raise InputError(f"--set {key}: --{key} is given too; leave one of them out")
+            flag = "--" + key.replace("_", "-")
+            raise InputError(f"--set {key}: {flag} is given too; leave one of them out")
     if keys is not None:
         refuse_others(settings, keys)
     return settings | flags

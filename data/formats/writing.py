@@ -70,8 +70,8 @@ def _with_its_end(file: ImageFile) -> bytes:
     content = file.read_bytes()
     if content.startswith(b"\xff\xd8") and not content.endswith(JPEG_END):
         with suppress(InputError):
-            _, is_cut = decode_image(file)
-            return content + JPEG_END if is_cut else content
+            _, fault = decode_image(file)
+            return content + JPEG_END if fault else content
     return content
 
 

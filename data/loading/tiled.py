@@ -6,13 +6,19 @@ import numpy as np
 
 from data.dataset import My_Dataset
 from data.tiling import tile_windows
+from utils.messages import InputError
 
 
 class Tiled(My_Dataset):
     """Each photo, then its tiles as `Detector` cuts them. Row i is `windows[i]` of `photos[i]`."""
 
     def __init__(self, source: My_Dataset, tile: int, min_visible: float) -> None:
-        windows = [tile_windows(w, h, tile) for w, h in source.annotations.sizes.tolist()]
+        windows = []
+        for row, (width, height) in enumerate(source.annotations.sizes.tolist()):
+            try:
+                windows.append(tile_windows(width, height, tile))
+            except InputError as error:
+                raise InputError(f"{source.annotations.image_files[row]}: {error}") from error
         self.photos = np.repeat(np.arange(len(source)), [len(own) for own in windows])
         self.windows = np.concatenate([np.zeros((0, 4), dtype=np.int64), *windows])
         self._latest = -1, np.zeros(0)  # a photo's tiles come in a row, so it is decoded once

@@ -16,7 +16,7 @@ from utils.metrics import Detections, curves, mean_ap
 ByClass = dict[str, float | None]
 
 
-class Found(NamedTuple):
+class Findings(NamedTuple):
     """Detections, and what is known of the model that made them."""
 
     detections: Detections
@@ -24,6 +24,7 @@ class Found(NamedTuple):
     fit: Resize
     conf: float  # the threshold at which precision and recall are given
     seen_in_training: int | None = None  # of the scored images; None if nothing records it
+    tile: int | None = None
 
 
 @dataclass
@@ -32,7 +33,7 @@ class Evaluation:
 
     metric: str
     scored: Selection
-    found: Found
+    found: Findings
     warnings: list[str]  # reasons to distrust the scores
 
     def __repr__(self) -> str:

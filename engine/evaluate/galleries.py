@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 from data.annotations import Annotations
 from engine.evaluate.detections import truth_of
 from utils import page
-from utils.draw_box import drawable, load_font
+from utils.draw_box import drawable, font_for
 from utils.files import shown
 from utils.images import read_image
 from utils.label_mistakes import Mistake, likely_mistakes
@@ -84,11 +84,12 @@ def _draw(images: Annotations, row: int, layers: Layers) -> bytes:
     picture = Image.fromarray(read_image(images.image(row)))
     scale = SIDE / max(picture.size)
     picture = picture.resize([max(1, round(side * scale)) for side in picture.size])
-    draw, font = ImageDraw.Draw(picture), load_font(size=15)
+    draw = ImageDraw.Draw(picture)
     for colour, (boxes, labels) in layers.items():
         corners = np.sort(boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4) * scale
         for (x1, y1, x2, y2), label in zip(corners.clip(0, SIDE).tolist(), labels, strict=True):
             draw.rectangle((x1, y1, x2, y2), outline=colour, width=2)
+            font = font_for(images.classes[label - 1], size=15)
             name = drawable(images.classes[label - 1], label, font)
             # A false box often lies on a label, so its name goes to the other corner.
             top = max(y1, y2 - 20) if colour == "red" else y1

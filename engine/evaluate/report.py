@@ -50,7 +50,8 @@ def _summary(scores: Evaluation, outcome: np.ndarray, missed: np.ndarray) -> Any
     images, found = scores.scored.images, scores.found
     plain, side = ~images.difficult, found.fit.size // found.fit.stride
     forced = np.zeros_like(missed)
-    forced[plain] = error_analysis.forced_misses(cells_of(images, found.fit)[plain], missed[plain])
+    cells = cells_of(images, found.fit, found.tile)
+    forced[plain] = error_analysis.forced_misses(cells[plain], missed[plain])
     counts = np.column_stack([_by_class(images, mask) for mask in (plain, missed, forced)])
     counts_of = dict(zip(images.classes, counts.tolist(), strict=True))
 

@@ -20,10 +20,10 @@ from data.reading.labels import open_sources
 from data.reading.parsed_dataset import ParsedDataset
 from data.resize import Resize
 from engine.evaluate import provenance
-from engine.evaluate.detections import TEST_CONF, best_threshold, detect_all
-from engine.evaluate.evaluation import Evaluation, Found
+from engine.evaluate.detections import best_threshold, detect_all
+from engine.evaluate.evaluation import Evaluation, Findings
 from engine.evaluate.selection import Selection, leak_warning, select
-from engine.predict.detector import Detector
+from engine.predict.detector import WEAKEST, Detector
 from utils.files import PathLike, read_json, shown, write_whole
 from utils.messages import InputError, count, first_few, progress, say
 from utils.metrics import Detections, join_detections
@@ -88,7 +88,7 @@ def save_results(scores: Evaluation, out: Path) -> None:
 
 def _from_files(
     path: Path, sources: list[ParsedDataset], split: str | None, recipe: Recipe
-) -> tuple[Selection, Found]:
+) -> tuple[Selection, Findings]:
     if not path.exists():
         raise InputError(f"--detections {path}: no such folder or file")
     record = read_json(path / SCORED) if devkit_files(path) and (path / SCORED).exists() else None
@@ -115,7 +115,9 @@ def _from_files(
     if not known.all():
         say(f"warning: {count((~known).sum(), 'detection')} of images outside this split; ignored")
     found = found.take(known)
-    return scored, Found(found, shown(path), Resize.of(recipe), best_threshold(found, images) or 0)
+    return scored, Findings(
+        found, shown(path), Resize.of(recipe), best_threshold(found, images) or 0
+    )
 
 
 def _load(
@@ -137,7 +139,7 @@ def _load(
     return detector
 
 
-def _from_weights(detector: Detector, scored: Selection, recipe: Recipe) -> Found:
+def _from_weights(detector: Detector, scored: Selection, recipe: Recipe) -> Findings:
     images = scored.images
     labels = _labels_by_name(detector.classes, images, recipe.single_class)
     seen = provenance.seen_in_training(detector.provenance, scored.prints)
@@ -155,7 +157,7 @@ def _from_weights(detector: Detector, scored: Selection, recipe: Recipe) -> Foun
         found = detect_all(detector.run, cache, batch_size)
     found = found._replace(labels=labels[found.labels])
     found = found.take(found.labels > 0)
-    return Found(found, shown(detector.path), detector.fit, detector.conf, seen)
+    return Findings(found, shown(detector.path), detector.fit, detector.conf, seen, detector.tile)
 
 
 def _detect_in_tiles(detector: Detector, images: Annotations) -> Detections:
@@ -163,16 +165,16 @@ def _detect_in_tiles(detector: Detector, images: Annotations) -> Detections:
     dataset, parts = My_Dataset(images), []
     for row in progress(np.flatnonzero(images.readable).tolist(), "detecting"):
         try:
-            photo = dataset.read_image(row)
+            boxes, labels, scores = detector(dataset.read_image(row), conf=WEAKEST).found
         except InputError as error:
-            say(f"warning: {error}")
+            path = images.image_files[row]
+            say(f"warning: {shown(path)}: {str(error).removeprefix(f'{path}: ')}")
             continue
-        boxes, labels, scores = detector(photo, conf=TEST_CONF).found
         parts.append(Detections(np.full(len(labels), row), boxes, labels, scores))
     return join_detections(parts)
 
 
-def _seen_warning(scored: Selection, found: Found) -> str | None:
+def _seen_warning(scored: Selection, found: Findings) -> str | None:
     if not found.seen_in_training:
         return None
     return (

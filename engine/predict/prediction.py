@@ -20,6 +20,7 @@ from utils.draw_grid import save_picture
 from utils.files import percent_encode, safe_name, unused_name
 from utils.messages import InputError, count, progress, say
 from utils.prefetch import one_ahead
+from utils.video.names import without_password
 from utils.window import Window
 
 if TYPE_CHECKING:  # their imports are slow, and most runs need neither
@@ -69,7 +70,9 @@ class Prediction:
         except OSError as error:
             if error.errno in (errno.EPIPE, errno.ENOSPC):  # the next source would fare no better
                 raise
-            self._fail(f"{error.filename or arguments[0]}: {error.strerror or error}")
+            where = str(error.filename or arguments[0])
+            where = without_password(where) if "://" in where else where
+            self._fail(f"{where}: {error.strerror or error}")
 
     def _fail(self, message: str) -> None:
         say(f"error: {percent_encode(message)}")

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from configs.schema import choose
 from data.formats.recognise import WRITERS
 from data.formats.records import RawLabels, Record
 from data.formats.writing import DatasetWriter
@@ -34,7 +33,6 @@ class Prelabels:
 
     def __init__(self, format: str, classes: list[str]) -> None:
         self.format, self.classes = format, classes
-        self._writer = choose("--save-labels", format, WRITERS)
         self._records: list[Record] = []
         self._doubts: list[float] = []
 
@@ -61,7 +59,7 @@ class Prelabels:
             raw = RawLabels(records, classes=self.classes)
             writer = DatasetWriter(validate(raw, Files(), scale_boxes=False), {})
             with writer.bar:
-                self._writer.write(writer, folder)
+                WRITERS[self.format].write(writer, folder)
 
         rows: list[list[object]] = [["image", "doubt", "detections", "saved_as"]]
         for index in np.argsort(np.negative(self._doubts), kind="stable").tolist():

@@ -26,7 +26,7 @@ class Result:
     ) -> None:
         is_kept = found.scores > conf
         self.found, self.weak = found.take(is_kept), found.take(~is_kept)
-        self.conf = conf
+        self.conf, self._classes = conf, classes
         self.names = [classes[label - 1] for label in self.found.labels.tolist()]  # [N]
         self.image = image  # uint8 [H, W, 3], upright
         self.output = output  # the network's, for the whole image
@@ -74,7 +74,7 @@ class Result:
             picture, boxes, labels, scores, names, 0, line, font_size=font, tracks=self.tracks
         )
         if self.line and self.counts is not None:
-            draw_counts(picture, self.line, self.counts, line, font)
+            draw_counts(picture, self.line, self.counts, self._classes, line, font)
         return picture
 
     def crops(self) -> list[Image.Image]:

@@ -1,5 +1,6 @@
 """Building a network whose weights are about to be loaded, without drawing random ones first."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +21,8 @@ DRAWS = {
 
 
 def build(weights: Weights, backbone: str | nn.Module | None) -> YOLOv1:
-    """The caller's random numbers go on as if nothing had been built."""
+    """The caller's module is left as it is, and their random numbers go on undisturbed."""
+    backbone = copy.deepcopy(backbone)
     with torch.random.fork_rng(devices=[]), _NoRandomStart():
         return weights.build(backbone)
 

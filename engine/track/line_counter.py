@@ -70,7 +70,12 @@ class LineCounter:
 
 
 def draw_counts(
-    picture: Image.Image, line: Sequence[float], counts: Counts, thickness: int, font_size: int
+    picture: Image.Image,
+    line: Sequence[float],
+    counts: Counts,
+    classes: list[str],
+    thickness: int,
+    font_size: int,
 ) -> None:
     """In place: the line, and the counts in the top left corner."""
     draw = ImageDraw.Draw(picture)
@@ -79,6 +84,6 @@ def draw_counts(
     for row, (name, own) in enumerate(counts.items()):
         font = font_for(name, size=font_size)
         ways = ", ".join(f"{number} {way}" for way, number in own.items())
-        text = f"{drawable(name, row + 1, font)}: {ways}"
+        text = f"{drawable(name, classes.index(name) + 1, font)}: {ways}"
         corner = 4, 2 + 1.3 * font_size * row
         draw.text(corner, text, "yellow", font, stroke_width=2, stroke_fill="black")

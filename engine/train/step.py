@@ -15,6 +15,7 @@ from engine.train.optimizer import freeze, make_optimizer, start_momentum
 from models.assignment import ASSIGNMENTS
 from models.loss import GridLoss
 from models.yolo import YOLOv1
+from utils.messages import InputError
 
 
 def whole_network(model: YOLOv1) -> nn.Module:
@@ -80,6 +81,8 @@ class TrainStep:
             guess = self.model.activate(output)
             targets, weights = self.assign(guess, *batch[1:], self.model.num_boxes)
         cells = self.loss.cells(output, targets)
+        if set(cells) != set(self.loss.names):
+            raise InputError(f"loss: `cells` gave {[*cells]}, but `names` is {self.loss.names}")
         return torch.stack([(cells[name] * weights).sum() for name in self.loss.names])
 
     def state(self) -> dict[str, Any]:

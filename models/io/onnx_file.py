@@ -57,7 +57,7 @@ class OnnxNetwork(ExportedNetwork):
 
 
 def _providers(device: str, available: list[str]) -> list[object]:
-    kind, _, index = device.partition(":")
+    kind, _, index = (f"cuda:{device}" if device.isdecimal() else device).partition(":")
     has_cuda = "CUDAExecutionProvider" in available
     if kind == "cpu" or (kind == "auto" and not has_cuda):
         return ["CPUExecutionProvider"]

@@ -74,6 +74,8 @@ def test_a_key_without_effect_is_refused_by_name(capsys, name):
         ("evaluate --set metric=f1", "metric must be one of voc07, voc12, coco"),
         ("benchmark --set patience=3", "patience has no effect"),
         ("benchmark --set cache_features=true", "cache_features has no effect"),
+        ("benchmark --weights voc --only grid", "--weights is only for"),
+        ("train --batch-size 2 --set batch_size=4", "--batch-size is given too"),
         ("draw_boxes --split val --set train_split=train", "not both"),
     ],
 )
@@ -105,9 +107,9 @@ def outcome(capsys, monkeypatch):
         cache.workers = 0
         return detect_all(network, cache, batch_size)
 
-    def spy_on_the_grid(images, fit):  # it shows in the report only where objects share a cell
+    def spy_on_the_grid(images, fit, tile):  # the report shows it only if objects share a cell
         calls.append(fit)
-        return cells_of(images, fit)
+        return cells_of(images, fit, tile)
 
     monkeypatch.setattr(scoring, "detect_all", spy)
     monkeypatch.setattr(report, "cells_of", spy_on_the_grid)

@@ -6,11 +6,14 @@ import pytest
 import torch
 
 from data.grid import encode
+from engine.device import choose_device
 from engine.predict.detector import Detector
+from engine.train.step import TrainStep
 from engine.train.trainer import Trainer
 from engine.train.training import train
 from tests.helpers import TINY, command, settings
 from tests.simulated import accelerator, simulated
+from tools.benchmark.timing import Stopwatch
 
 AUGMENTED = {"mosaic": 0.5, "mixup": 0.5, "rotate": 10, "cutout": 0.5, "hue": 0.1}
 ON_CUDA = TINY | {"device": "cuda", "precision": "auto"}
@@ -106,6 +109,22 @@ def test_the_second_card_leaves_the_first_alone(shapes):
     with simulated() as machine:
         train(shapes, **ON_CUDA | {"device": "cuda:1", "cache": "ram"})
     assert machine.opened == {torch.device("cuda:1")}
+
+
+def test_a_rank_and_the_stopwatch_keep_to_their_own_card(monkeypatch):
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    with simulated() as machine:
+        Stopwatch(choose_device(), rounds=1).time("nothing", lambda: None)
+    assert machine.opened == {torch.device("cuda:1")}
+
+
+def test_the_network_takes_its_memory_before_the_cache_is_sized(shapes, monkeypatch):
+    events, gradient = [], TrainStep.gradient
+    monkeypatch.setattr(TrainStep, "gradient", lambda *a: events.append("step") or gradient(*a))
+    with simulated(), monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "mem_get_info", lambda _: events.append("free?") or (2**33,) * 2)
+        train(shapes, **ON_CUDA)
+    assert events[:2] == ["step", "free?"]
 
 
 def test_the_best_device_is_chosen_and_scores_as_the_cpu_does(shapes, trained, device, capsys):

@@ -28,6 +28,7 @@ from data.loading.loader import Batch, TrainLoader
 from data.reading.labels import read_split
 from data.resize import Resize
 from engine.evaluate.detections import TEST_CONF, TEST_IOU, voc_ap
+from engine.export.exporting import export
 from engine.predict.detector import Detector
 from engine.train.compiling import compile_step
 from engine.train.distributed import Distributed
@@ -35,14 +36,15 @@ from engine.train.setup.model import new_loss, new_model
 from engine.train.setup.recipe import with_sizes
 from engine.train.step import TrainStep
 from models.activation import sigmoid
+from models.io.exported import SUFFIXES
 from models.io.weights import save_weights
 from models.loss import YoloLoss
 from tools.benchmark import plain
 from tools.benchmark.timing import Row, Stopwatch
-from tools.export import export
 from utils.memory import cores
 from utils.messages import InputError, say
 from utils.metrics import Detections
+from utils.user_code import is_user_code
 
 UNTUNED = {"precision": "float32", "compile": False}
 
@@ -205,7 +207,8 @@ class Jobs:
             model = new_model(self.recipe, photos.classes, None, new_loss(self.recipe).activation)
             weights = str(self.scratch / "model.safetensors")
             save_weights(model, photos.classes, weights)
-        detector = Detector.load(weights, self.device)
+        own = self.recipe.backbone if is_user_code(self.recipe.backbone) else None
+        detector = Detector.load(weights, self.device, backbone=own)
         arrays = [My_Dataset(photos).read_image(i) for i in range(len(photos))]
         yield from self.watch.time(
             "predict, batch 1", lambda: [*map(detector, arrays)], len(arrays)
@@ -215,15 +218,19 @@ class Jobs:
         (photo := self.scratch / "photo.jpg").write_bytes(photos.image(0).read_bytes())
         command = [sys.executable, "-m", "yolov1", "predict", str(photo), "--weights", weights]
         command += ["--device", str(self.device), "--out", str(self.scratch / "predicted")]
+        command += ["--backbone", own] if own else []
         env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}  # a clone, from any folder
         yield from self.watch.time(
             "predict.py, from start to end",
             lambda: subprocess.run(command, check=True, capture_output=True, env=env),
         )
 
-        on_cpu = Detector.load(weights, "cpu")
+        if detector.path.suffix in SUFFIXES:
+            return
+        on_cpu = Detector.load(weights, "cpu", backbone=own)
+        exact = Detector.load(weights, "cpu", precision="float32", backbone=own)
         try:
-            export(Detector.load(weights, "cpu"), self.scratch / "model.onnx")
+            export(exact, self.scratch / "model.onnx")
         except InputError as error:
             say(f"ONNX is not timed: {error}")
             return

@@ -26,6 +26,11 @@ def new_loss(recipe: Recipe, given: Any = None) -> GridLoss:
     loss = own(recipe.num_boxes) if isinstance(own, type) and issubclass(own, GridLoss) else own
     if not isinstance(loss, GridLoss):
         raise InputError("loss: must be a subclass of YoloLoss, with `names` and `cells`")
+    for method in ("forward", "terms"):
+        if getattr(type(loss), method) is not getattr(GridLoss, method):
+            raise InputError(
+                f"loss: training weighs each cell, so override `cells`, not `{method}`"
+            )
     if loss.num_boxes != recipe.num_boxes:
         raise InputError(
             f"loss: is made for {loss.num_boxes} boxes, not num_boxes={recipe.num_boxes}"

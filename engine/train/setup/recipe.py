@@ -133,20 +133,22 @@ def _batch_size(recipe: Recipe, images: int, device: torch.device, processes: in
 
 
 def _for_a_cpu(changes: dict[str, Any]) -> Recipe | None:
-    """The `cpu` recipe, if there is no GPU and the user's keys all make sense in it."""
-    if (
-        NETWORK_CHOICES & set(changes)
-        or choose_device(changes.get("device"), quiet=True).type != "cpu"
-    ):
+    """With no GPU: the `cpu` recipe, if the user's keys all make sense in it."""
+    if choose_device(changes.get("device"), quiet=True).type != "cpu":
         return None
     try:
+        if chosen := sorted(NETWORK_CHOICES & set(changes)):
+            raise InputError(f"you set {chosen[0]}")
         recipe = load_recipe("cpu", changes)
         refuse_unused(recipe, changes)
-    except InputError:
-        return None
+        choice = "cpu, as there is no GPU: a head on frozen DINOv2 (--config default fine-tunes)"
+    except InputError as reason:
+        recipe = load_recipe(None, changes)
+        refuse_unused(recipe, changes)
+        choice = f"default, though --config cpu is faster without a GPU; {reason}"
     if not recipe.download:
         with_data_found(recipe)  # so that a wrong --data gets its one line, and no other
-    say("recipe: cpu, as there is no GPU: a head on frozen DINOv2 (--config default fine-tunes)")
+    say(f"recipe: {choice}")
     return recipe
 
 

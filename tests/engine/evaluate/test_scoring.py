@@ -113,6 +113,15 @@ def test_tiles_find_what_is_too_small_in_the_whole_photo(capsys, shapes, trained
     assert evaluate(capsys, *arguments, "--set", "tile=null") == whole
 
 
+def test_a_photo_with_too_many_tiles_is_named_and_the_rest_are_scored(capsys, shapes, trained):
+    for name, size in (("strip", (70_000, 10)), ("plain", (64, 64))):
+        Image.new("RGB", size).save(write(f"set/{name}.tif"))
+        write(f"set/{name}.xml", voc_xml(("circle", [1, 1, 9, 9]), size=size))
+    flags = "--split", "all", "--weights", trained.folder, "--set", "tile=32"
+    status, _, err = command(capsys, "evaluate", "--data", "set", *flags)
+    assert status == 0 and "strip.tif: 70000×10 pixels make over" in err
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
 def test_long_and_odd_file_names_stop_neither_scoring_nor_drawing(capsys, shapes, trained):
     for number, name in enumerate(["n" * 251, "two\nlines", "a%20b", "caf\udce9"]):

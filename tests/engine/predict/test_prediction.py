@@ -37,6 +37,13 @@ def test_json_and_the_newest_run_by_default(capsys, trained, shapes):
     assert set(line["detections"][0]) == {"label", "score", "box"}
 
 
+def test_a_mistyped_format_leaves_the_earlier_table(squares):
+    image = save("a.png", (10, 10, 20))
+    assert squares(image, "--csv", "a.csv", "--flip", "--tile", 64).status == 0
+    assert squares(image, "--csv", "a.csv", "--save-labels", "vco").status == 2
+    assert len(rows_of("a.csv")) == 1
+
+
 def test_namesakes_overwrite_neither_each_other_nor_an_input(predict):
     inputs = [photo(path) for path in ("a/x.jpg", "b/x.jpg", "c/X.jpg")]
     before = [path.read_bytes() for path in inputs]

@@ -73,6 +73,16 @@ def test_a_stream_reconnects_and_its_password_is_nowhere(capsys, server):
     assert b"hunter2" not in b"".join(stored) + (out + err).encode()
 
 
+def test_a_failed_write_names_the_stream_without_its_password(capsys, server, monkeypatch):
+    def fail(*_, **__):
+        raise OSError(122, "Disk quota exceeded")
+
+    server.shows = [[scene()] * 3]
+    monkeypatch.setattr("engine.predict.prediction.Prediction._report", fail)
+    err = command(capsys, "predict", f"http://me:hunter2@{server.host}/live").err
+    assert f"http://{server.host}/live: Disk quota exceeded" in err and "hunter2" not in err
+
+
 def test_a_slow_reader_gets_the_newest_frame(server):
     server.shows = [[np.full((64, 64, 3), 2 * n, np.uint8) for n in range(100)]]
     stream = live.open_video(f"http://me:hunter2@{server.host}/live")

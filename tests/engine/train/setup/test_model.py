@@ -51,10 +51,31 @@ def test_as_objects(shapes):
     assert len(train(resume=run.folder, epochs=2, **given).history) == 2
 
 
+class UnnamedTerm(YoloLoss):
+    def cells(self, output, target):
+        return super().cells(output, target) | {"extra": output[..., 0]}
+
+
+class OwnForward(YoloLoss):
+    def forward(self, output, target):
+        return 2 * super().forward(output, target)
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
-    [({"backbone": nn.Flatten()}, r"it gave \[1, 12288\]"), ({"loss": nn.MSELoss()}, "subclass")],
+    [
+        ({"backbone": nn.Flatten()}, r"it gave \[1, 12288\]"),
+        ({"loss": nn.MSELoss()}, "subclass"),
+        ({"loss": UnnamedTerm()}, "'extra'.*but `names` is"),
+        ({"loss": OwnForward()}, "override `cells`, not `forward`"),
+    ],
 )
 def test_what_does_not_fit_is_explained(shapes, keys, message):
     with pytest.raises(InputError, match=message):
         train(shapes, **TINY | keys)
+
+
+def test_loading_leaves_the_users_module_as_it_was(shapes):
+    own = nn.Sequential(nn.Conv2d(3, 8, 8, stride=8), nn.BatchNorm2d(8))
+    Detector.load(train(shapes, backbone=own, **KEYS), backbone=own)
+    assert isinstance(own[1], nn.BatchNorm2d) and own[0].weight.requires_grad
