@@ -20,6 +20,8 @@ def main() -> int:
         if own is None or not own.allclose(original, atol=1e-6):
             raise InputError(f"{path}: its backbone is not {dinov2.REPOSITORY}, unchanged")
     weights.hub_backbone = {"repository": dinov2.REPOSITORY, "sha256": hub.checksum(file)}
+    # A run that starts from it should get the length that suits its own dataset.
+    weights.trained_by = (weights.trained_by or {}) | {"epochs": "auto", "validate_every": 1}
     weights.save(BUNDLED[args.name])
     say(f"saved {BUNDLED[args.name]}")
     return 0

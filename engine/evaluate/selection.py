@@ -84,7 +84,10 @@ def _recorded(record: Record, sources: Sequence[ParsedDataset]) -> Annotations |
     if 2 * len(images) <= wanted:
         return None
     if len(images) < wanted:
-        say(f"{wanted - len(images):,} of the {wanted:,} recorded images are gone or have changed")
+        say(
+            f"{wanted - len(images):,} of the {wanted:,} recorded images are not in this --data, "
+            "or have changed"
+        )
         if all(source.has_images_in("val") for source in sources):
             val = join([source.select("val") for source in sources])
             if seen_in_training(record, fingerprints(val)) == 0:

@@ -34,6 +34,13 @@ class Result:
         self.line: tuple[float, ...] | None = None
         self.counts: Counts | None = None  # of the line's crossings, up to this frame
 
+    def accept(self, rows: np.ndarray) -> None:
+        """Move these rows of `weak` to the detections, before any is read as a tensor."""
+        is_taken = np.isin(np.arange(len(self.weak.labels)), rows)
+        self.names += [self._classes[label - 1] for label in self.weak.labels[is_taken].tolist()]
+        self.found = Found.join([self.found, self.weak.take(is_taken)])
+        self.weak = self.weak.take(~is_taken)
+
     @cached_property
     def boxes(self) -> "Tensor":
         """[N, 4] x1, y1, x2, y2 in the upright image's pixels."""

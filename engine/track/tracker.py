@@ -48,7 +48,7 @@ class Tracker:
         self._frames = self._numbers = 0
 
     def update(self, result: Result) -> None:
-        """Set the result's `tracks`, and its `counts` if there is a line."""
+        """Set the result's `tracks` and `counts`. Weak detections that carry a track on join it."""
         self._frames += 1
         usable = result.weak.take(result.weak.scores > WEAK * result.conf)
         found = Found.join([result.found, usable])
@@ -56,6 +56,10 @@ class Tracker:
         rows = suppress(found._replace(labels=np.ones_like(found.labels)), SAME_OBJECT)
         objects = found.take(rows)
         tracks = self._follow(objects, is_strong=rows < len(result))
+
+        # What can be counted must be seen. `usable` is the start of `weak`, which is sorted.
+        followed = rows[np.flatnonzero([track is not None for track in tracks])] - len(result)
+        result.accept(followed[followed >= 0])
 
         overlaps = overlap(result.found.boxes[:, None], objects.boxes)
         owners = [tracks[row.argmax()] for row in overlaps]

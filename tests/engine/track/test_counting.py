@@ -37,7 +37,8 @@ def test_an_id_outlasts_faint_frames_a_gap_and_a_change_of_class():
     looks = [(0, 1)] * 6 + [(0, 0.2)] * 3 + [(0, 0)] * 4 + [(1, 1)] * 3
     detector = Detector.load(count_line=(80, 0, 80, 112))
     results = detector([scene((10 + 4 * n, 40, 40, *look)) for n, look in enumerate(looks)])
-    assert results[5].tracks == results[-1].tracks == [1] and results[7].tracks == []
+    assert results[5].tracks == results[-1].tracks == [1] and results[10].tracks == []
+    assert results[7].tracks == [1] and results[7].scores.tolist() == pytest.approx([0.2])
     assert results[-1].counts == {"red": {"left": 0, "right": 1}}
     assert results[-1].to_supervision().tracker_id.tolist() == [1]
 
