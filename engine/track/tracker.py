@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from engine.predict.decoding import Found, overlap, suppress
+from engine.predict.decoding import Found, area, intersection, overlap
 from engine.predict.result import Result
 from engine.track.line_counter import LineCounter
 from utils.messages import InputError
 
 PATIENCE = 30  # frames for which an object may be hidden and keep its id
-SAME_OBJECT = 0.7  # the IoU from which boxes of different classes are guesses at one object
+INSIDE = 0.7  # of the smaller box: with this much in the other, two are guesses at one object,
+ALIKE = 0.25  # unless their IoU is under this, as a passenger's and a bus's is
 WEAK = 0.4  # of the threshold: a detection this strong can carry a track on, but not start one
 
 
@@ -52,8 +53,7 @@ class Tracker:
         self._frames += 1
         usable = result.weak.take(result.weak.scores > WEAK * result.conf)
         found = Found.join([result.found, usable])
-        # A kangaroo that is now a dog and now a sheep is one object, so classes are tracked as one.
-        rows = suppress(found._replace(labels=np.ones_like(found.labels)), SAME_OBJECT)
+        rows = _distinct(found.boxes)
         objects = found.take(rows)
         tracks = self._follow(objects, is_strong=rows < len(result))
 
@@ -97,3 +97,18 @@ class Tracker:
                 del self._tracks[key]
                 if self.counter:
                     self.counter.forget(track.number)
+
+
+def _distinct(boxes: np.ndarray) -> np.ndarray:
+    """One row for each object, from boxes that come best first.
+
+    Class is no guide: a kangaroo that is now a dog and now a sheep is one object.
+    """
+    smaller = np.minimum.outer(area(boxes), area(boxes))
+    is_inside = area(intersection(boxes[:, None], boxes)) > INSIDE * smaller
+    is_same = is_inside & (overlap(boxes[:, None], boxes) > ALIKE)
+    rows: list[int] = []
+    for row in range(len(boxes)):
+        if not is_same[row, rows].any():
+            rows.append(row)
+    return np.array(rows, dtype=int)

@@ -43,6 +43,16 @@ def test_an_id_outlasts_faint_frames_a_gap_and_a_change_of_class():
     assert results[-1].to_supervision().tracker_id.tolist() == [1]
 
 
+@pytest.mark.parametrize(
+    ("side", "objects"), [(40, 1), (16, 2)], ids=["a second box", "a passenger"]
+)
+def test_a_box_inside_another(side, objects):
+    detector = Detector.load(count_line=(112, 0, 112, 112))
+    for x in range(40, 140, 4):
+        result = detector(scene((x, 20, 64), (x, 20, side, 1, 0.8)))
+    assert len(result) == 2 and sum(own["right"] for own in result.counts.values()) == objects
+
+
 def test_tracks_that_have_left_are_forgotten():
     detector = Detector.load(count_line=(80, 0, 80, 112))
     for time in range(400):
