@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from engine.train.training import train
+from models.io.weights import load_weights
 from tests.helpers import STILL, TINY
 from tools.shapes import write_shapes
 
@@ -35,9 +36,16 @@ def shapes(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def trained(shapes, tmp_path_factory):
-    """A run that has learnt its training images by heart."""
-    keys = TINY | {"epochs": 35, "lr": 0.01, "batch_size": 3, "validate_every": 35}
-    return train(shapes, out=tmp_path_factory.mktemp("trained"), **keys, **STILL)
+    """A run that has learnt its training images by heart, whatever the seed and the rounding."""
+    keys = TINY | {"epochs": 80, "lr": 0.08, "batch_size": 12, "validate_every": 80}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("utils.plots.training_curves", lambda history: b"")  # slower than an epoch
+        run = train(shapes, out=tmp_path_factory.mktemp("trained"), **keys, **STILL)
+    # It knows nothing of its validation images, so the threshold that they gave is a random one.
+    weights = load_weights(run.best)
+    weights.conf = 0.25
+    weights.save(run.best)
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 from filelock import FileLock
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from configs.recipes import load_recipe
@@ -48,6 +49,17 @@ def test_a_voc_year_by_name_gives_the_run_folder(shapes, capsys):
     assert load_weights(run / "best.safetensors").classes == ["circle", "square", "triangle"]
 
 
+@pytest.fixture
+def familiar(shapes):
+    """`shapes`, validating on five training images saved anew, which `trained` knows well."""
+    data = shutil.copytree(shapes, Path("familiar"))
+    for number in range(5):
+        old, new = f"{number:04}", f"{number + 12:04}"
+        shutil.copy(data / f"Annotations/{old}.xml", data / f"Annotations/{new}.xml")
+        Image.open(data / f"JPEGImages/{old}.jpg").save(data / f"JPEGImages/{new}.jpg", quality=99)
+    return data
+
+
 @pytest.mark.parametrize(
     "keys",
     [
@@ -62,11 +74,11 @@ def test_a_voc_year_by_name_gives_the_run_folder(shapes, capsys):
     ],
     ids=str,
 )
-def test_it_trains_and_scores_as_evaluate_does(shapes, trained, keys):
+def test_it_trains_and_scores_as_evaluate_does(familiar, trained, keys):
     """From weights that find something, so that the two mAPs have something to agree on."""
-    run = train(shapes, "default", weights=trained, lr=1e-4, **TINY | STILL | keys)
+    run = train(familiar, "default", weights=trained, lr=1e-4, **TINY | STILL | keys)
     own = {key: keys[key] for key in keys if key in ("keep_classes", "precision")}
-    scores = evaluate(run.best, shapes, **{"precision": "float32"} | own)
+    scores = evaluate(run.best, familiar, **{"precision": "float32"} | own)
     assert run.map == pytest.approx(scores.map, abs=0.03) and run.map > 0
     assert 0 < run.history[0]["loss"] < 100 and 0 < run.history[0]["val_loss"] < 100
 
@@ -82,11 +94,11 @@ def test_a_run_of_a_few_steps_finds_things(shapes, trained):
     assert evaluate(run.best, shapes, "train").map > 0.8
 
 
-def test_the_threshold_travels_with_the_weights_unless_a_test_split_gave_it(shapes, trained):
-    assert 0 < load_weights(trained.best).conf == Detector.load(trained).conf != 0.25
-    data = shutil.copytree(shapes, Path("set"))
-    (data / "ImageSets/Main/val.txt").rename(data / "ImageSets/Main/test.txt")
-    run = train(data, weights=trained, val_split="test", **TINY | {"lr": 1e-5})
+def test_the_threshold_travels_with_the_weights_unless_a_test_split_gave_it(familiar, trained):
+    run = train(familiar, weights=trained, **TINY | {"lr": 1e-5})
+    assert 0 < load_weights(run.best).conf == Detector.load(run).conf != 0.25
+    (familiar / "ImageSets/Main/val.txt").rename(familiar / "ImageSets/Main/test.txt")
+    run = train(familiar, weights=trained, val_split="test", **TINY | {"lr": 1e-5})
     assert run.map > 0 and load_weights(run.best).conf is None
 
 
@@ -161,6 +173,7 @@ def test_the_backbone_has_a_learning_rate_of_its_own(shapes, trained):
 
 def test_features_are_computed_once_and_score_as_the_whole_network(shapes, trained, monkeypatch):
     keys = TINY | {"weights": trained, "cache_features": True, "val_data": [shapes], "mosaic": 0.5}
+    keys["lr"] = 1e-4  # so that it keeps what it knows
     first = train(shapes, **keys)
     calls, compute = [], FeatureCache._compute
     monkeypatch.setattr(FeatureCache, "_compute", lambda *a: calls.append(1) or compute(*a))
