@@ -8,11 +8,14 @@ import sys
 from configs.schema import choose
 from utils.cli import Parser, run, within
 from utils.files import output_folder, shown
-from utils.memory import garbage_collection_paused, reuse_freed_memory
+from utils.memory import garbage_collection_paused
 from utils.messages import InputError, say
 from utils.video.names import without_password
 
-DETECTOR_FLAGS = ("conf", "iou", "classes", "tile", "flip", "track", "count_line", "csv")
+DETECTOR_FLAGS = (
+    *("conf", "iou", "classes", "tile", "flip"),
+    *("track", "count_line", "csv", "cfg", "backbone"),
+)
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -78,8 +81,7 @@ def predict(args: argparse.Namespace) -> int:
 
         choose("--save-labels", args.save_labels, WRITERS)
 
-    reuse_freed_memory()
-    keywords = {flag: getattr(args, flag) for flag in (*DETECTOR_FLAGS, "cfg", "backbone")}
+    keywords = {flag: getattr(args, flag) for flag in DETECTOR_FLAGS}
     with garbage_collection_paused():  # importing torch makes many objects, and no garbage
         detector = Detector.load(args.weights, args.device, **keywords)
         gc.freeze()

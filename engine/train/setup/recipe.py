@@ -45,8 +45,13 @@ def new_recipe(config: PathLike | None, changes: dict[str, Any]) -> tuple[Recipe
     config = None if is_open else config
     asked = read_recipe(config) | changes
     if not asked.get("weights"):
-        recipe = (_for_a_cpu(changes) if picks else None) or load_recipe(config, changes)
+        config, why = _auto_config(changes) if picks else (config, None)
+        recipe = load_recipe(config, changes)
         refuse_unused(recipe, changes)
+        if why:
+            if not recipe.download:
+                with_data_found(recipe)  # so that a wrong --data gets its one line, and no other
+            say(f"recipe: {config}, {why}")
         return recipe, None
 
     path = find_weights(os.fspath(asked["weights"]))
@@ -132,24 +137,18 @@ def _batch_size(recipe: Recipe, images: int, device: torch.device, processes: in
     return max(parts, 2 ** max(1, size.bit_length() - 1))
 
 
-def _for_a_cpu(changes: dict[str, Any]) -> Recipe | None:
-    """With no GPU: the `cpu` recipe, if the user's keys all make sense in it."""
+def _auto_config(changes: dict[str, Any]) -> tuple[str, str | None]:
+    """`cpu` if there is no GPU and the user's keys all make sense in it; and why, without a GPU."""
     if choose_device(changes.get("device"), quiet=True).type != "cpu":
-        return None
+        return "default", None
+    slower = "though --config cpu is faster without a GPU"
+    if chosen := sorted(NETWORK_CHOICES & set(changes)):
+        return "default", f"{slower}; you set {chosen[0]}"
     try:
-        if chosen := sorted(NETWORK_CHOICES & set(changes)):
-            raise InputError(f"you set {chosen[0]}")
-        recipe = load_recipe("cpu", changes)
-        refuse_unused(recipe, changes)
-        choice = "cpu, as there is no GPU: a head on frozen DINOv2 (--config default fine-tunes)"
+        refuse_unused(load_recipe("cpu", changes), changes)
     except InputError as reason:
-        recipe = load_recipe(None, changes)
-        refuse_unused(recipe, changes)
-        choice = f"default, though --config cpu is faster without a GPU; {reason}"
-    if not recipe.download:
-        with_data_found(recipe)  # so that a wrong --data gets its one line, and no other
-    say(f"recipe: {choice}")
-    return recipe
+        return "default", f"{slower}; {reason}"
+    return "cpu", "as there is no GPU: a head on frozen DINOv2 (--config default fine-tunes)"
 
 
 def _recipe_of(start: Start, beside: Path) -> dict[str, Any]:

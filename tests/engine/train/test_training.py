@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import torch
 from filelock import FileLock
@@ -180,6 +181,21 @@ def test_features_are_computed_once_and_score_as_the_whole_network(shapes, train
     assert train(shapes, **keys).history[0]["loss"] == first.history[0]["loss"]
     assert len(calls) == 2  # a blank image for each of the two caches, to learn the shape
     assert len(Detector.load(first)(shapes / "JPEGImages/0000.jpg", conf=0.1))
+
+
+def test_features_do_not_depend_on_the_threads_which_are_left_as_they_were(shapes, monkeypatch):
+    before, made = torch.get_num_threads(), []
+    try:
+        for threads in (1, 2):
+            monkeypatch.setenv("YOLOV1_CACHE", f"cache-{threads}")
+            torch.set_num_threads(threads)
+            train(shapes, cache_features=True, **TINY)
+            assert torch.get_num_threads() == threads
+            files = Path(f"cache-{threads}").rglob("features/*/*.npz")
+            made.append({file.name: np.load(file)["features"].tobytes() for file in files})
+    finally:
+        torch.set_num_threads(before)
+    assert made[0] == made[1] and len(made[0]) == 17
 
 
 def test_tensorboard(shapes):

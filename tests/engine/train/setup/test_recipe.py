@@ -27,7 +27,9 @@ from yolov1 import train
 def test_a_cpu_gets_its_own_recipe_unless_a_key_needs_the_default(shapes, capsys, keys, backbone):
     recipe, _ = new_recipe("auto", keys | {"data": shapes, "device": "cpu"})
     assert recipe.backbone == backbone
-    assert ("recipe: cpu" in capsys.readouterr().err) == (backbone == "dinov2-small")
+    err = capsys.readouterr().err
+    assert ("recipe: cpu" in err) == (backbone == "dinov2-small")
+    assert "recipe: cpu" in err or ("recipe: default" in err and next(iter(keys)) in err)
 
 
 @pytest.mark.parametrize(
