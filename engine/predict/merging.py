@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from engine.predict.decoding import Found, area, intersection, overlap, suppress
+from utils.detections import Detections, area, intersection, nms, overlap
 
 SAME = 0.5  # the IoU from which two views show one object
 EDGE = 0.03  # of a tile: a side this near its edge was probably cut off there
@@ -17,9 +17,9 @@ SEEN_WELL = 1 / 7  # of a view's side: a smaller object is easily missed, so the
 OUTWARDS = np.array([-1, -1, 1, 1])
 
 
-def merge_views(views: Sequence[Found], windows: np.ndarray, iou: float) -> Found:
+def merge_views(views: Sequence[Detections], windows: np.ndarray, iou: float) -> Detections:
     """`views[i]` is what was found in `windows[i]`, in the photo's pixels. Window 0 is whole."""
-    found = Found.join(views)
+    found = Detections.join(views)
     owners = np.repeat(np.arange(len(views)), [len(view.labels) for view in views])
     merged = []
     for label in np.unique(found.labels).tolist():
@@ -27,14 +27,14 @@ def merge_views(views: Sequence[Found], windows: np.ndarray, iou: float) -> Foun
         group = _OneClass(found.take(rows), owners[rows], windows)
         merged += [(box, label, score) for box, score in group.objects()]
     if merged:
-        found = Found._make(map(np.array, zip(*merged, strict=True)))
-    return found.take(suppress(found, iou))
+        found = Detections._make(map(np.array, zip(*merged, strict=True)))
+    return nms(found, iou)
 
 
 class _OneClass:
     """The detections of one class in every view, which are gathered into objects."""
 
-    def __init__(self, found: Found, owners: np.ndarray, windows: np.ndarray) -> None:
+    def __init__(self, found: Detections, owners: np.ndarray, windows: np.ndarray) -> None:
         self.boxes, self.scores = found.boxes, found.scores
         self.owners, self.windows = owners, windows
         own = windows[owners]

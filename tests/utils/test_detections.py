@@ -1,0 +1,28 @@
+import pickle
+
+import numpy as np
+
+from utils.detections import Detections, nms
+
+BOXES = np.array([[0, 0, 10, 10], [1, 0, 11, 10], [0, 1, 10, 11], [20, 20, 30, 30]], float)
+FOUND = Detections(BOXES, np.array([1, 1, 2, 1]), np.array([0.6, 0.9, 0.7, 0.1]))
+
+
+def test_images_follow_their_rows_and_stay_out_of_unpacking():
+    found = FOUND._replace(images=np.array([5, 6, 7, 8]))
+    found = pickle.loads(pickle.dumps(found))._replace(scores=-found.scores)
+    joined = Detections.join([found.take([3]), FOUND.take([]), found.take(found.labels == 2)])
+    _, labels, scores = joined
+    assert joined.images.tolist() == [8, 7]
+    assert (labels.tolist(), scores.tolist()) == ([1, 2], [-0.1, -0.7])
+
+
+def test_nothing_joined_is_empty():
+    nothing = Detections.join([])
+    assert (nothing.boxes.shape, nothing.images.shape) == ((0, 4), (0,))
+
+
+def test_nms_keeps_a_box_of_another_class_unless_agnostic():
+    assert nms(FOUND, 0.5).scores.tolist() == [0.9, 0.7, 0.1]  # the IoUs are 9/11 and 81/119
+    assert nms(FOUND, 0.5, agnostic=True).scores.tolist() == [0.9, 0.1]
+    assert nms(FOUND, 0.85).scores.tolist() == [0.9, 0.7, 0.6, 0.1]
