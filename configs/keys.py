@@ -1,9 +1,10 @@
-"""The recipe keys that commands other than training use. Any other is refused, not ignored."""
+"""The recipe keys that commands other than training use. Any other gets a warning."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from configs.schema import AugmentOptions, LabelOptions, ModelOptions, OptimizerOptions, Recipe
-from utils.messages import InputError, first_few
+from utils.messages import first_few, say
 
 METRICS = ("voc07", "voc12", "coco")
 LABEL_KEYS = tuple(LabelOptions.model_fields)
@@ -34,8 +35,17 @@ def benchmark_keys() -> tuple[str, ...]:
     return (*machine, *network, *(k for k in step if k not in of_a_run + extras), *LABEL_KEYS)
 
 
-def refuse_others(given: Iterable[str], keys: Collection[str]) -> None:
-    """A key that no recipe has is left to `load_recipe`, which guesses the one meant."""
-    for key in given:
-        if key in Recipe.model_fields and key not in keys:
-            raise InputError(f"{key} has no effect here; keys that do: {first_few([*keys], 16)}")
+def only_used(given: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    """`given` without the recipe keys that are not among `keys`, and a warning for each.
+
+    A key that no recipe has is left to `load_recipe`, which guesses the one meant.
+    """
+    unused = [key for key in given if key in Recipe.model_fields and key not in keys]
+    for key in unused:
+        say(f"warning: {key} has no effect here, as only these are read: {first_few([*keys], 16)}")
+    return {key: value for key, value in given.items() if key not in unused}
+
+
+def refuse_others(given: dict[str, Any], keys: Collection[str]) -> None:  # TEMPORARY
+    for key in given.keys() - only_used(given, keys).keys():
+        del given[key]

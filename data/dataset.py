@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from configs.keys import LABEL_KEYS, only_used
 from configs.recipes import load_recipe
 from data import grid as grids
 from data.annotations import Annotations
@@ -50,7 +51,8 @@ class My_Dataset(Dataset[Item]):
     ) -> None:
         if not isinstance(root_file, Annotations):
             roots = [root_file] if isinstance(root_file, str | os.PathLike) else root_file
-            root_file = read_split(roots, txt_name, load_recipe(changes=label_keys))
+            options = load_recipe(changes=only_used(label_keys, LABEL_KEYS))
+            root_file = read_split(roots, txt_name, options)
             root_file = root_file.take(root_file.readable | ~root_file.has_image)
         self.annotations = root_file
         self.transforms = [transform] if callable(transform) else list(transform or [])

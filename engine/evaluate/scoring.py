@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from configs.keys import METRICS, evaluate_keys, refuse_others
+from configs.keys import METRICS, evaluate_keys, only_used
 from configs.recipes import load_recipe
 from configs.schema import Recipe
 from data.annotations import Annotations
@@ -51,7 +51,7 @@ def evaluate(
         raise InputError("give --weights or --detections, not both")
     if detections and keys.get("device") == "cpu":  # where result files are always scored
         del keys["device"]
-    refuse_others(keys, evaluate_keys(bool(detections)))
+    keys = only_used(keys, evaluate_keys(bool(detections)))
     recipe = load_recipe(config, keys | {"data": data})
     metric = metric or recipe.metric
     if metric not in METRICS:
@@ -133,7 +133,7 @@ def _load(
         backbone=backbone,
     )
     if detector.tile and (unused := sorted({"batch_size", "workers"} & set(given))):
-        raise InputError(f"{unused[0]} has no effect here: a batch is one photo's tiles")
+        say(f"warning: {unused[0]} has no effect here: a batch is one photo's tiles")
     tiles = f", tiles of {detector.tile} px" if detector.tile else ""
     say(f"weights: {shown(detector.path)}, device: {detector.network}{tiles}")
     return detector
@@ -168,7 +168,7 @@ def _detect_in_tiles(detector: Detector, images: Annotations) -> Detections:
             boxes, labels, scores = detector(dataset.read_image(row), conf=WEAKEST).found
         except InputError as error:
             path = images.image_files[row]
-            say(f"warning: {shown(path)}: {str(error).removeprefix(f'{path}: ')}")
+            say(f"warning: {shown(path)}: {error.reason}")
             continue
         parts.append(Detections(np.full(len(labels), row), boxes, labels, scores))
     return join_detections(parts)

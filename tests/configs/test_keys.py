@@ -1,14 +1,15 @@
-"""`evaluate.py` and `draw_boxes.py` act on every recipe key, or refuse it by name."""
+"""`evaluate.py` and `draw_boxes.py` act on every recipe key, or warn of it by name."""
 
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 from configs.schema import Recipe
+from data.dataset import My_Dataset
 from engine.evaluate import report, scoring
 from tests.helpers import DOG, FIXTURES, command, photo, voc_set, voc_xml, write
-from utils.messages import InputError
 
 # For each key that a command takes, settings that change its result. The last word is that key's.
 LABELS = [
@@ -56,11 +57,11 @@ def key_of(settings):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_a_key_without_effect_is_refused_by_name(capsys, name):
+def test_a_key_without_effect_gets_a_warning_and_changes_nothing(outcome, name):
     arguments, taken = COMMANDS[name]
-    for key in Recipe.model_fields.keys() - map(key_of, taken):
-        status, _, err = command(capsys, *arguments, "--data", "set", "--set", f"{key}=1")
-        assert status == 2 and err.startswith((f"error: {key} has no", f"error: --set {key}:"))
+    unused = Recipe.model_fields.keys() - map(key_of, taken) - {"data"}
+    warned = outcome(arguments, [f"{key}=1" for key in unused], unused)
+    assert warned[0] == 0 and warned == outcome(arguments, [])
 
 
 @pytest.mark.parametrize(
@@ -69,24 +70,23 @@ def test_a_key_without_effect_is_refused_by_name(capsys, name):
         ("evaluate --metric coco --set metric=voc12", "--metric is given too"),
         ("evaluate --split test --set val_split=val", "--split is given too"),
         ("evaluate --detections found --weights voc", "not both"),
-        ("evaluate --detections found --cfg a.cfg", "cfg has no effect"),
-        ("evaluate --detections found --device cuda", "device has no effect"),
         ("evaluate --set metric=f1", "metric must be one of voc07, voc12, coco"),
-        ("benchmark --set patience=3", "patience has no effect"),
-        ("benchmark --set cache_features=true", "cache_features has no effect"),
-        ("benchmark --weights voc --only grid", "--weights is only for"),
+        ("evaluate --set sead=1", "did you mean 'seed'"),
         ("train --batch-size 2 --set batch_size=4", "--batch-size is given too"),
         ("draw_boxes --split val --set train_split=train", "not both"),
     ],
 )
-def test_a_flag_that_would_be_ignored_is_refused(capsys, arguments, message):
+def test_flags_that_contradict_and_unknown_keys_are_refused(capsys, arguments, message):
     status, _, err = command(capsys, *arguments.split(), "--data", "set")
     assert status == 2 and message in err
 
 
-def test_python_refuses_them_too():
-    with pytest.raises(InputError, match="image_size has no effect"):
-        scoring.evaluate("voc", "set", image_size=64)
+def test_python_warns_too(capsys):
+    data = voc_set(splits={"val": "a"}, a=voc_xml(DOG))
+    write("found/a.txt", "dog 0.9 10 20 50 60")
+    assert scoring.evaluate(None, data, detections="found", device="cuda").map == 1
+    assert len(My_Dataset(data, txt_name="val", lr=1)) == 1
+    assert re.findall(r"(\w+) has no effect", capsys.readouterr().err) == ["device", "lr"]
 
 
 @pytest.fixture
@@ -115,13 +115,13 @@ def outcome(capsys, monkeypatch):
     monkeypatch.setattr(report, "cells_of", spy_on_the_grid)
     monkeypatch.setattr("utils.plots.precision_recall", lambda *_: b"")  # slow, and adds nothing
 
-    def run(arguments, settings):
+    def run(arguments, settings, unused=()):
         calls.clear()
         shutil.rmtree("out", ignore_errors=True)
         usual = ["precision=float32" if "--weights" in arguments else "image_size=128"]
         flags = ["--data", "set", "--out", "out", "--set", *usual, *settings]
         status, _, err = command(capsys, *arguments, *flags)
-        assert "has no effect" not in err
+        assert sorted(re.findall(r"warning: (\w+) has no effect", err)) == sorted(unused)
         drawn = [line for line in err.splitlines() if line.endswith(".png")]
         files = {path.name: path.read_bytes() for path in Path("out").glob("*")}
         return status, [*calls], drawn, files

@@ -69,6 +69,6 @@ def test_leaks_into_test_and_a_jpeg_without_its_end(capsys):
     ]
 
 
-def test_a_key_that_would_be_ignored_is_refused(capsys):
+def test_a_key_without_effect_gets_a_warning(capsys):
     status, _, err = command(capsys, "check", "--data", voc_set(a=voc_xml(DOG)), "--set", "lr=1")
-    assert status == 2 and "lr has no effect" in err
+    assert status == 0 and "warning: lr has no effect" in err

@@ -143,10 +143,10 @@ def test_crops_are_an_image_folder(capsys):
     assert (up.size, dog.getcolors()) == ((6, 9), [(40 * 40, (255, 0, 0))])
 
 
-def test_a_key_that_would_be_ignored_is_refused(capsys):
+def test_a_key_without_effect_gets_a_warning(capsys):
     arguments = "--data", voc_set(a=voc_xml(DOG)), "--to", "voc", "--set", "image_size=64"
     status, _, err = command(capsys, "convert", *arguments)
-    assert status == 2 and "image_size has no effect" in err
+    assert status == 0 and "image_size has no effect" in err
 
 
 def test_a_jpeg_without_its_last_bytes_is_written_so_that_others_open_it(capsys):
