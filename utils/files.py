@@ -6,6 +6,7 @@ import json
 import os
 import re
 import secrets
+import time
 from pathlib import Path
 from typing import Any
 
@@ -30,14 +31,14 @@ def decode_text(raw: bytes, path: PathLike) -> str:
     try:
         return raw.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise InputError(f"{path}: is not UTF-8 text; save it as UTF-8") from error
+        raise InputError("is not UTF-8 text; save it as UTF-8", path) from error
 
 
 def read_text(path: PathLike) -> str:
     try:
         return decode_text(Path(path).read_bytes(), path)
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
+        raise InputError(str(error.strerror), path) from error
 
 
 def read_json(path: PathLike) -> Any:
@@ -45,7 +46,7 @@ def read_json(path: PathLike) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: is not valid UTF-8 JSON: {error}") from error
+        raise InputError(f"is not valid UTF-8 JSON: {error}", path) from error
 
 
 def read_yaml(path: PathLike, loader: Any = yaml.SafeLoader) -> Any:
@@ -58,7 +59,7 @@ def parse_yaml(text: str, where: PathLike, loader: Any = yaml.SafeLoader) -> Any
             return yaml.load(text, loader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         reason = " ".join(str(error).replace('in "<unicode string>", ', "").split())
-        raise InputError(f"{where}: is not valid UTF-8 YAML: {reason}") from error
+        raise InputError(f"is not valid UTF-8 YAML: {reason}", where) from error
     raise InputError(
         f"{where}: is over the limit of {YAML_LIMIT:,} characters of YAML, "
         "counting each alias as what it stands for"
@@ -84,11 +85,21 @@ def write_whole(path: Path, content: bytes | memoryview | str) -> None:
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        replace_file(partial, path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def replace_file(source: Path, target: Path) -> None:
+    """Rename, with patience: Windows refuses while a virus scanner holds either file open."""
+    for seconds in (0.05, 0.1, 0.2, 0.4, 0.8):
+        try:
+            return os.replace(source, target)
+        except PermissionError:
+            time.sleep(seconds)
+    os.replace(source, target)
 
 
 def output_folder(out: PathLike | None, command: str) -> Path:

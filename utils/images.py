@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageSequence, TiffImagePlugin, UnidentifiedImageError
 from PIL.ImageFile import ImageFile as Opened
 
 from utils.files import PathLike
@@ -73,11 +73,28 @@ def decode_image(file: ImageFile) -> tuple[np.ndarray, str]:
             # Given its memory, a TIFF does not ask Pillow's limit either.
             image.im = Image.new(image.mode, _stored_size(image)).im
         try:
-            return to_array(_with_deep_colour(image, file)), ""
+            pixels = to_array(_with_deep_colour(image, file))
         except OSError:
             if image.format not in ("JPEG", "MPO") or not (ended := _ended(file.read_bytes())):
                 raise
             return to_array(ended), "lacks its last few bytes, and was read without them"
+        return pixels, "has several frames, and only the first is used" * _has_frames(image)
+
+
+def is_animated(path: PathLike) -> bool:
+    """Whether it is an image file with several frames. False for a video, or a damaged image."""
+    with suppress(InputError), _open(_as_file(path)) as image:
+        return _has_frames(image)
+    return False
+
+
+def read_frames(path: PathLike) -> Iterator[tuple[np.ndarray, float]]:
+    """Each frame of such a file, and the seconds for which it shows: 0.1 where none are stated."""
+    with _open(_as_file(path)) as image:
+        for frame in ImageSequence.Iterator(image):
+            if frame.width * frame.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield to_array(frame), (frame.info.get("duration") or 100) / 1000
 
 
 def read_header(source: PathLike | ImageFile) -> Header:
@@ -92,7 +109,10 @@ def to_array(image: Image.Image) -> np.ndarray:
     # Pillow turns a TIFF itself, as it decodes it.
     swap, mirror_x, mirror_y = TURNS[1 if image.format == "TIFF" else _orientation(image)]
     if image.mode[0] in "IF":  # deep grey, which Pillow would clip rather than scale
-        image = Image.fromarray(to_8_bits(np.asarray(image)))
+        values, clear = np.asarray(image), image.info.get("transparency", np.nan)
+        image = Image.fromarray(np.where(values == clear, np.uint8(255), to_8_bits(values)))
+    elif image.has_transparency_data:  # flattened on white, so that hidden pixels stay hidden
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     pixels = np.asarray(image.convert("RGB"))
     pixels = pixels.swapaxes(0, 1) if swap else pixels
     return pixels[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1].copy()
@@ -135,6 +155,18 @@ def _orientation(image: Image.Image) -> int:
     return value if isinstance(value, int) and value in TURNS else 1
 
 
+def _has_frames(image: Opened) -> bool:
+    """A phone's JPEG with a preview or depth map, or a TIFF with a thumbnail, is one picture."""
+    if image.format == "MPO":
+        return False
+    try:
+        size = image.size
+        image.seek(1)
+    except Exception:  # there is no second frame, or a damaged one, which spoils no other
+        return False
+    return image.size == size
+
+
 def _stored_size(image: Image.Image) -> tuple[int, int]:
     if isinstance(image, TiffImagePlugin.TiffImageFile):  # whose `size` is upright only for EXIF
         return image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength]
@@ -148,7 +180,12 @@ def _with_deep_colour(image: Opened, file: ImageFile) -> Image.Image:
         return image
     flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
     deep = cv2.imdecode(np.frombuffer(file.read_bytes(), np.uint8), flags)
-    return image if deep is None else Image.fromarray(to_8_bits(deep[..., ::-1]))
+    if deep is None:
+        return image
+    colour = Image.fromarray(to_8_bits(deep[..., ::-1]))
+    if image.mode == "RGBA":
+        colour.putalpha(image.getchannel("A"))
+    return colour
 
 
 def _ended(jpeg: bytes) -> Image.Image | None:
@@ -180,12 +217,12 @@ def _open(file: ImageFile) -> Iterator[Opened]:
                 raise Image.DecompressionBombError
             yield image
     except Image.DecompressionBombError as error:
-        raise InputError(f"{file.path}: is over the limit of 200 megapixels") from error
+        raise InputError("is over the limit of 200 megapixels", file.path) from error
     except UnidentifiedImageError as error:
-        raise InputError(f"{file.path}: {_what_it_is(file)}") from error
+        raise InputError(_what_it_is(file), file.path) from error
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         reason = getattr(error, "strerror", None) or f"is damaged ({first_line(error)})"
-        raise InputError(f"{file.path}: {reason}") from error
+        raise InputError(reason, file.path) from error
 
 
 def _identify(stream: BinaryIO) -> Opened:

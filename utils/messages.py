@@ -3,6 +3,8 @@
 import difflib
 import importlib
 import os
+import re
+import shlex
 import sys
 from collections.abc import Iterable
 from contextlib import nullcontext
@@ -13,7 +15,14 @@ from tqdm import tqdm
 
 
 class InputError(ValueError):
-    """A mistake in the user's files or flags. The message names the cause and the cure."""
+    """A mistake in the user's files or flags. The message names the cause and the cure.
+
+    With a `file`, it reads "file: reason", and a caller that lists files has the two apart.
+    """
+
+    def __init__(self, reason: str = "", file: object = None) -> None:
+        super().__init__(reason if file is None else f"{file}: {reason}")
+        self.reason, self.file = reason, file
 
 
 def is_main_process() -> bool:
@@ -58,6 +67,13 @@ def count(number: int, noun: str) -> str:
     """`count(1, "box")` is "1 box" and `count(1200, "box")` is "1,200 boxes"."""
     plural = "es" if noun.endswith(("s", "x")) else "s"
     return f"{number:,} {noun}{'' if number == 1 else plural}"
+
+
+def shell_quote(word: object) -> str:
+    """One word of a command to be pasted. Windows' cmd knows only double quotes."""
+    if sys.platform != "win32":
+        return shlex.quote(str(word))
+    return str(word) if re.fullmatch(r"[\w+=:./\\-]+", str(word)) else f'"{word}"'
 
 
 def first_line(error: BaseException) -> str:

@@ -87,6 +87,6 @@ def _fingerprint(file: ImageFile) -> tuple[Fingerprint | None, str]:
     try:
         pixels, flaw = decode_image(file)
     except InputError as error:
-        return None, str(error).removeprefix(f"{file.path}: ")
+        return None, error.reason
     thumbnail = cv2.resize(pixels, (16, 16), interpolation=cv2.INTER_AREA)
     return Fingerprint(hashlib.sha256(pixels.data).digest(), thumbnail), flaw

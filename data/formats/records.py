@@ -67,7 +67,7 @@ class Record:
         self.report(message if self.has_own_file else f"{self.id}: {message}")
 
     def fail(self, error: InputError) -> None:
-        self.report(str(error).removeprefix(f"{self.label_file}: "), fatal=True)
+        self.report(error.reason, fatal=True)
 
     def pair(self, images: Sequence[str]) -> None:
         """Take the one image that fits, or report that several do."""

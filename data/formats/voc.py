@@ -100,7 +100,7 @@ def read_xml(files: Files, path: str) -> etree._Element:
         return etree.fromstring(files.read(path), PARSER)
     except etree.XMLSyntaxError as error:
         reason = " ".join(error.msg.split())
-        raise InputError(f"{path}: is not valid XML ({reason}); mend it, saved as UTF-8") from error
+        raise InputError(f"is not valid XML ({reason}); mend it, saved as UTF-8", path) from error
 
 
 def _read_all(

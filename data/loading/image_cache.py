@@ -118,7 +118,7 @@ class ImageCache:
                     yield row, ahead.popleft().result()
                 except InputError as error:
                     path = self.dataset.annotations.image_files[row]
-                    problems.append(Problem(shown(path), str(error).removeprefix(f"{path}: ")))
+                    problems.append(Problem(shown(path), error.reason))
                     self.readable[row] = False
 
     def _gather(self, cache: Tensor, rows: np.ndarray) -> Tiles:

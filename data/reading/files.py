@@ -76,18 +76,18 @@ class Files:
         """A label file of up to 16 MiB, or the `first` bytes of a file of any size."""
         self.note(path)
         if first is None and self.stamps[path][0] > MAX_LABEL_BYTES:
-            raise InputError(f"{path}: is over the limit of 16 MiB for one label file")
+            raise InputError("is over the limit of 16 MiB for one label file", path)
         try:
             with open(path, "rb", buffering=0) as file:
                 return file.read(first or -1)
         except OSError as error:
-            raise InputError(f"{path}: {error.strerror}") from error
+            raise InputError(str(error.strerror), path) from error
 
     def lines(self, path: str) -> list[tuple[int, str]]:
         """A text file's lines that are not blank, stripped, each with its number."""
         text = decode_text(self.read(path), path)
         if "\0" in text:
-            raise InputError(f"{path}: is not UTF-8 text; save it as UTF-8")
+            raise InputError("is not UTF-8 text; save it as UTF-8", path)
         return [(n, line.strip()) for n, line in enumerate(text.splitlines(), 1) if line.strip()]
 
     def peek(self, path: str, first: int = PEEK) -> str:
@@ -117,7 +117,7 @@ class Files:
                 if any(cells := [cell.strip() for cell in row]):
                     yield rows.line_num, cells
         except csv.Error as error:
-            raise InputError(f"{path}: line {rows.line_num}: is not CSV: {error}") from error
+            raise InputError(f"line {rows.line_num}: is not CSV: {error}", path) from error
 
     def _walk(self, root: str) -> dict[str, list[str]]:
         if os.path.isfile(root):

@@ -1,7 +1,6 @@
 """Opening datasets of any format, with their classes joined by name."""
 
 import os
-import shlex
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +19,7 @@ from data.reading.parsed_dataset import ParsedDataset
 from data.reading.validate import validate
 from utils.files import PathLike, shown
 from utils.memory import garbage_collection_paused
-from utils.messages import InputError, count, nearest, say
+from utils.messages import InputError, count, nearest, say, shell_quote
 
 
 def read_split(data: Sequence[PathLike], split: str, options: LabelOptions) -> Annotations:
@@ -154,7 +153,7 @@ def _all_difficult(annotations: Annotations) -> list[str]:
 def _flags_for(place: Place, path: str) -> str:
     if place.path == path:
         return f"{READERS[place.format].TITLE} (--set format={place.format})"
-    return f"{READERS[place.format].TITLE} (--data {shlex.quote(shown(place.path))})"
+    return f"{READERS[place.format].TITLE} (--data {shell_quote(shown(place.path))})"
 
 
 def _with_classes(source: ParsedDataset, classes: list[str], class_file: str) -> ParsedDataset:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from data.annotations import Problem
 from data.formats.records import Record
 from data.reading.files import Files
 from data.reading.outlines import points_of
@@ -41,9 +42,8 @@ def header_of(record: Record, files: Files) -> Header | None:
         files.note(record.image_file)
         return read_header(ImageFile(record.image_file, *record.span))
     except InputError as error:
-        message = str(error).removeprefix(f"{record.image_file}: ")
-        record.report(f"{record.id}: {message}" if record.span[1] else message)
-        record.problems[-1] = record.problems[-1]._replace(file=record.image_file)
+        message = f"{record.id}: {error.reason}" if record.span[1] else error.reason
+        record.problems.append(Problem(record.image_file, message))
         return None
 
 

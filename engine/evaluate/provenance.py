@@ -16,6 +16,7 @@ from data.reading.parsed_dataset import ParsedDataset
 from data.reading.splits import Splits, byte_sizes
 from utils.images import ImageFile
 from utils.memory import cores
+from utils.messages import count, say
 
 LETTERS = 8  # of a fingerprint: 48 bits, so two sets of 100,000 images hardly ever share one
 
@@ -66,6 +67,15 @@ def seen_in_training(provenance: Record | None, prints: list[str]) -> int | None
     """How many of the images with these fingerprints trained the weights, if that is known."""
     trained = set(listed(provenance, "train"))
     return sum(fingerprint in trained for fingerprint in prints) if trained else None
+
+
+def warn_if_trained_on(provenance: Record | None, val: Annotations) -> None:
+    """For training that starts from weights with this `provenance`, and validates on `val`."""
+    if provenance and (seen := seen_in_training(provenance, fingerprints(val))):
+        say(
+            f"warning: --weights were trained on {seen:,} of the "
+            f"{count(len(val), 'validation image')}, so new photos will score lower"
+        )
 
 
 def listed(provenance: Record | None, part: str) -> list[str]:

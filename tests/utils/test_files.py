@@ -1,3 +1,5 @@
+import os
+from contextlib import nullcontext
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -44,3 +46,21 @@ def test_yaml_that_expands_without_end_is_refused(repeat):
         read_yaml(write("many.yaml", "\n".join(lines)))
     with pytest.raises(InputError, match=r"loop\.yaml"):
         read_yaml(write("loop.yaml", "&a [*a]"))
+
+
+@pytest.mark.parametrize(("refusals", "content"), [(2, "new"), (99, "old")])
+def test_a_file_that_a_scanner_holds_open_is_replaced_once_it_lets_go(
+    refusals, content, monkeypatch
+):
+    path, replace, waits = write("last.pt", "old"), os.replace, []
+
+    def held_open(source, target):
+        if len(waits) < refusals:
+            raise PermissionError(13, "Access is denied")
+        replace(source, target)
+
+    monkeypatch.setattr("os.replace", held_open)
+    monkeypatch.setattr("time.sleep", waits.append)
+    with pytest.raises(PermissionError, match="last") if content == "old" else nullcontext():
+        write_whole(path, "new")
+    assert (path.read_text(), os.listdir()) == (content, ["last.pt"]) and sum(waits) < 2

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageFile, ImageOps, PngImagePlugin
 
 from tests.helpers import photo, problems, read, voc_xml, write
-from utils.images import read_header, read_image
+from utils.images import is_animated, read_frames, read_header, read_image
 from utils.messages import InputError
 
 BOX = [10, 20, 40, 30]
@@ -165,3 +165,39 @@ def test_a_stereo_photo_is_its_first_picture():
     stored().save(write("set/a.mpo"), save_all=True, append_images=[Image.new("RGB", (100, 60))])
     write("set/a.xml", voc_xml(("dog", BOX), size=(100, 60)))
     assert white_extent(read_image(read().image(0))) == BOX
+
+
+@pytest.mark.parametrize("kind", ["RGBA", "LA", "P", "colour key", "16 bits", "16-bit grey"])
+def test_transparent_pixels_are_white(kind):
+    """Three black pixels: opaque, clear, and a fifth opaque where the format can say so."""
+    alpha = np.array([[255, 0, 51]], np.uint8)
+    rgba, expected = np.dstack([0 * alpha] * 3 + [alpha]), [0, 255, 204]
+    if kind == "16 bits":
+        cv2.imwrite("a.png", rgba.astype(np.uint16) * 257)
+    elif kind in ("colour key", "16-bit grey"):
+        keyed = np.array([[0, 9, 0]], np.uint8 if kind == "colour key" else np.uint16)
+        Image.fromarray(keyed).save("a.png", transparency=9)
+        expected = [0, 255, 0]
+    else:
+        Image.fromarray(rgba).convert(kind).save("a.png")
+    assert read_image("a.png").tolist() == [[[value] * 3 for value in expected]]
+
+
+@pytest.mark.parametrize("suffix", ["gif", "png", "webp", "tif"])
+def test_a_file_of_several_frames(suffix, capsys):
+    first, *others = (Image.new("RGB", (8, 6), (grey,) * 3) for grey in (0, 100, 200))
+    first.save(f"still.{suffix}")
+    first.save(path := f"a.{suffix}", save_all=True, append_images=others, duration=40, lossless=1)
+    assert is_animated(path) and not is_animated(f"still.{suffix}")
+    assert read_image(path).max() == 0 and "only the first is used" in capsys.readouterr().err
+    frames = [(pixels.mean(), seconds) for pixels, seconds in read_frames(path)]
+    assert frames == [(grey, 0.1 if suffix == "tif" else 0.04) for grey in (0, 100, 200)]
+
+
+def test_a_preview_or_thumbnail_makes_no_animation(capsys):
+    picture = Image.new("RGB", (8, 6))
+    picture.save("phone.jpg", "MPO", save_all=True, append_images=[picture])
+    picture.save("scan.tif", save_all=True, append_images=[picture.resize((4, 3))])
+    for path in ("phone.jpg", "scan.tif"):
+        assert not is_animated(path) and read_image(path).shape == (6, 8, 3)
+    assert not capsys.readouterr().err and not is_animated(write("clip.mp4", "no image"))

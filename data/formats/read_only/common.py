@@ -20,9 +20,9 @@ def reading(path: str, title: str) -> Iterator[None]:
     try:
         yield
     except KeyError as error:
-        raise InputError(f"{path}: is not {title}: an entry lacks {error}") from error
+        raise InputError(f"is not {title}: an entry lacks {error}", path) from error
     except (TypeError, AttributeError, IndexError) as error:
-        raise InputError(f"{path}: is not {title}: {first_line(error)}") from error
+        raise InputError(f"is not {title}: {first_line(error)}", path) from error
 
 
 def read_each(
