@@ -2,6 +2,9 @@
 
 import hashlib
 import io
+import os
+import shutil
+import time
 import zipfile
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +19,45 @@ from data.dataset import My_Dataset
 from data.loading.image_cache import ImageCache, send
 from utils.files import cache_folder, write_whole
 from utils.messages import InputError
+
+LIMIT = 20e9  # bytes of feature files, for all backbones and datasets together
+RESERVE = 2e9  # bytes of the disk that they leave free, for checkpoints
+STARTED = time.time() - 2  # some file systems round times down
+
+
+class FeatureFiles:
+    """Makes room in the cache folder by deleting the least recently used files.
+
+    Those used since this process started stay, so a dataset over the limit keeps its first part.
+    Otherwise each new file would push out one that the next run is about to need.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        found = []
+        for path in folder.glob("*/*.npz"):
+            with suppress(OSError):  # another run may be deleting too
+                found.append((path.stat().st_mtime, path.stat().st_size, path))
+        self.newest_first = sorted(found, reverse=True)
+        self.bytes = sum(size for _, size, _ in found)
+
+    def write(self, path: Path, content: memoryview) -> None:
+        with suppress(OSError):  # without the file, the next run is only slower
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if self.make_room(len(content)):
+                write_whole(path, content)
+                self.bytes += len(content)
+
+    def make_room(self, needed: int = 0) -> bool:
+        while self.bytes + needed > LIMIT or shutil.disk_usage(self.folder).free < RESERVE + needed:
+            if not self.newest_first:
+                return False
+            _, size, path = self.newest_first.pop()
+            with suppress(OSError):
+                if path.stat().st_mtime < STARTED:
+                    path.unlink()
+                    self.bytes -= size
+        return True
 
 
 class FeatureCache(ImageCache):
@@ -49,6 +91,7 @@ class FeatureCache(ImageCache):
     ) -> Iterator[tuple[int, np.ndarray]]:
         if self.place == "none":
             raise InputError(f"cache_features needs {self.bytes / 1e9:.1f} GB in a cache")
+        files = FeatureFiles(self.folder.parent)
         missing: dict[int, np.ndarray] = {}
         for row, image in images:
             if (features := self._read(image)) is not None:
@@ -56,29 +99,34 @@ class FeatureCache(ImageCache):
                 continue
             missing[row] = image
             if len(missing) == self.batch_size * self.side_by_side:
-                yield from self._made(missing)
+                yield from self._made(missing, files)
                 missing = {}
-        yield from self._made(missing) if missing else ()
+        yield from self._made(missing, files) if missing else ()
+        with suppress(OSError):
+            files.make_room()
 
-    def _made(self, images: dict[int, np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
+    def _made(
+        self, images: dict[int, np.ndarray], files: FeatureFiles
+    ) -> Iterator[tuple[int, np.ndarray]]:
         # Always full batches: another size might take another kernel, which rounds otherwise.
         shape = (-(-len(images) // self.batch_size), self.batch_size, *self.image_shape)
         computed = np.concatenate(self._compute_all(np.resize([*images.values()], shape)))
         for (row, image), features in zip(images.items(), computed, strict=False):
-            with suppress(OSError):  # without the file, the next run is only slower
-                self.folder.mkdir(parents=True, exist_ok=True)
-                buffer = io.BytesIO()
-                np.savez(buffer, features=features)
-                write_whole(self._file(image), buffer.getbuffer())
+            buffer = io.BytesIO()
+            np.savez(buffer, features=features)
+            files.write(self._file(image), buffer.getbuffer())
             yield row, features
 
     def _read(self, image: np.ndarray) -> np.ndarray | None:
         """None if there is no file, or its checksum shows that it is damaged."""
+        path = self._file(image)
         try:
-            with zipfile.ZipFile(self._file(image)) as archive:
+            with zipfile.ZipFile(path) as archive:
                 features = np.load(io.BytesIO(archive.read("features.npy")))
         except Exception:  # a damaged archive can raise nearly anything
             return None
+        with suppress(OSError):
+            os.utime(path)  # marks it as used
         return features if features.shape == self.shape[1:] and features.any() else None
 
     def _file(self, image: np.ndarray) -> Path:

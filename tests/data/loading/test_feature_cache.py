@@ -1,0 +1,47 @@
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch import nn
+
+from data.dataset import My_Dataset
+from data.loading import feature_cache
+from tests.helpers import DOG, read, voc_set, voc_xml
+
+
+def files():
+    return set(Path("cache/features").glob("*/*"))
+
+
+def held():
+    return sum(path.stat().st_size for path in files())
+
+
+def fill(rows):
+    """The files that caching these images adds."""
+    before, dataset = files(), My_Dataset(read().take(rows), images_size=16)
+    arguments = dataset, torch.device("cpu"), "ram", 0, nn.AvgPool2d(4), torch.float32
+    feature_cache.FeatureCache(*arguments).fill()
+    return files() - before
+
+
+@pytest.mark.parametrize("tight", ["the limit", "the disk"])
+def test_the_least_recently_used_features_make_room(tight, monkeypatch):
+    monkeypatch.setenv("YOLOV1_CACHE", "cache")
+    voc_set(**{f"p{n}": voc_xml(DOG) for n in range(6)})
+    (oldest,), (older,), (old,) = (fill([row]) for row in range(3))
+    for seconds, path in enumerate([oldest, older, old], 10**9):
+        os.utime(path, (seconds, seconds))
+    room = held()  # for three
+    if tight == "the limit":
+        monkeypatch.setattr(feature_cache, "LIMIT", room)
+    else:
+        disk = feature_cache.RESERVE + room
+        monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=disk - held()))
+
+    (new,) = fill([0, 3])  # which uses the oldest again
+    assert files() == {oldest, old, new}
+    (last,) = fill([4, 5])  # one finds no room, as this process has used all the others
+    assert files() == {oldest, new, last}
