@@ -4,7 +4,7 @@ import re
 from http.client import HTTPException
 from pathlib import Path
 
-from utils.files import PathLike
+from utils.files import PathLike, replace_file
 from utils.messages import InputError, first_line, say
 
 DOWNLOADS = Path("datasets")
@@ -42,18 +42,20 @@ def download(name: str) -> None:
     unpacked = DOWNLOADS / f".{name}.partial"
     archives = [voc.DATASET_YEAR_DICT[part] for part in PARTS[name]]
     for archive in archives:
-        say(f"downloading {archive['url']}")
+        # torchvision up to 0.26 names the old host, which refuses downloads.
+        url = archive["url"].replace("http://host.robots.", "https://thor.robots.")
+        say(f"downloading {url}")
         try:
             utils.download_and_extract_archive(
-                archive["url"], DOWNLOADS, unpacked, archive["filename"], archive["md5"]
+                url, DOWNLOADS, unpacked, archive["filename"], archive["md5"]
             )
         except (OSError, RuntimeError, HTTPException) as error:
             wanted = " and ".join(archive["filename"] for archive in archives)
             raise InputError(
-                f"{archive['url']}: {first_line(error)}\n"
+                f"{url}: {first_line(error)}\n"
                 f"Get {wanted} from any mirror, put it in {DOWNLOADS}/ and run this again."
             ) from error
     (DOWNLOADS / "VOCdevkit").mkdir(exist_ok=True)
-    (unpacked / "VOCdevkit" / name).rename(DOWNLOADS / "VOCdevkit" / name)
+    replace_file(unpacked / "VOCdevkit" / name, DOWNLOADS / "VOCdevkit" / name)
     (unpacked / "VOCdevkit").rmdir()
     unpacked.rmdir()

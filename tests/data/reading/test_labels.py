@@ -170,3 +170,15 @@ def test_a_failed_download_gives_the_manual_way_and_that_way_works(server):
 def test_an_unknown_format_is_refused_by_name():
     with pytest.raises(InputError, match=r"format: .*'pascal'; use auto, voc, yolo"):
         read(voc_set(a=voc_xml(DOG)), format="pascal")
+
+
+def test_an_old_torchvisions_blocked_host_is_not_asked(monkeypatch):
+    def refuse(url, *_):
+        raise OSError("no network")
+
+    path = "ox.ac.uk/pascal/VOC/voc2012/VOCtrainval_11-May-2012.tar"
+    old = torchvision_voc.DATASET_YEAR_DICT["2012"] | {"url": f"http://host.robots.{path}"}
+    monkeypatch.setitem(torchvision_voc.DATASET_YEAR_DICT, "2012", old)
+    monkeypatch.setattr("torchvision.datasets.utils.download_and_extract_archive", refuse)
+    with pytest.raises(InputError, match=f"^https://thor.robots.{path}: no network"):
+        download("VOC2012")
