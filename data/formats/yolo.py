@@ -11,7 +11,7 @@ from data.annotations import Annotations
 from data.classes import joined
 from data.formats.layouts.yolo_layout import Layout, describes_dataset, is_label, read_layout
 from data.formats.layouts.yolo_names import NAME_FILES, Names, class_of, read_names
-from data.formats.read_only.box_lists import is_box_list
+from data.formats.read_only.box_lists import is_box_list, read_lists
 from data.formats.read_only.named_rows import starts_with_name
 from data.formats.records import RawLabels, Record, number, sample, split_of_folder
 from data.formats.writing import DatasetWriter, decimal, write_lines
@@ -49,6 +49,11 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
     layout = read_layout(files, path)
     raw = RawLabels(problems=layout.problems, notes=layout.notes, convention=CENTRE_AND_SIZE)
     known = layout.names or dict(enumerate(names or map(str, range(layout.num_classes))))
+    if layout.box_lists:
+        listed = read_lists(files, path, layout.box_lists, known)
+        listed.notes.append("its lists hold the boxes, as corners in pixels")
+        listed.problems += layout.problems
+        return listed
     texts = Index(p for p in files.below(layout.root, ".txt") if is_label(p, layout.images))
 
     entries = {image: None for images in layout.splits.values() for image in images}

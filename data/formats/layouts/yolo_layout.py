@@ -19,6 +19,7 @@ from data.formats.layouts.yolo_names import (
     label_studio_names,
     read_names,
 )
+from data.formats.read_only.box_lists import is_box_list
 from data.formats.records import SPLIT, number, split_name, split_of_folder
 from data.reading.files import Files, stem
 from data.reading.match_images import Index, find_images, is_image, listed_pairs
@@ -37,6 +38,7 @@ class Layout:
     images: Index
     splits: dict[str, list[str]] = field(default_factory=dict)  # "" holds images of no split
     labels: dict[str, str] = field(default_factory=dict)  # image → the label that a CSV gives it
+    box_lists: dict[str, str | None] = field(default_factory=dict)  # file → split
     names: Names = field(default_factory=dict)
     num_classes: int = 0  # as `nc` states it
     keypoint_values: int = 0  # in each row of a pose dataset
@@ -105,6 +107,11 @@ def _read_description(files: Files, path: str, layout: Layout) -> None:
     if not isinstance(content, dict):
         raise InputError(f"{path}: should hold `train`, `val` and `names`")
 
+    if unindented := [key for key in content if key.isdecimal() and not content.get("names")]:
+        content["names"] = {key: content.pop(key) for key in unindented}
+        message = "the lines under `names:` are not indented; they were read as if they were"
+        layout.problems.append(Problem(path, message))
+
     bases = _bases(files, content.get("path"), layout)
     layout.names = _names(files, path, content.get("names") or [], bases)
     _read_counts(path, content, layout)
@@ -113,7 +120,9 @@ def _read_description(files: Files, path: str, layout: Layout) -> None:
         entries = [e for e in entries if isinstance(e, str) and e not in ("", "null", "~")]
         for entry in entries if key not in NOT_SPLITS else []:
             if place := _resolve(files, entry, bases):
-                if SPLIT.fullmatch(key) or "images" in entry or entry.endswith(".txt"):
+                if files.is_file(place) and is_box_list(files, place):
+                    layout.box_lists.setdefault(place, split_name(key))
+                elif SPLIT.fullmatch(key) or "images" in entry or entry.endswith(".txt"):
                     members = layout.splits.setdefault(split_name(key), [])
                     members[:] = dict.fromkeys([*members, *_images(files, place, layout)])
             elif SPLIT.fullmatch(key):
@@ -124,10 +133,11 @@ def _read_description(files: Files, path: str, layout: Layout) -> None:
 
 def _bases(files: Files, written: Any, layout: Layout) -> list[str]:
     """Where the splits may lie: under `path`, wherever it may start from, or beside the YAML."""
+    project, folder = os.path.split(layout.root)  # YOLOv5's paths start above `project/data/`
     if not isinstance(written, str) or written in ("", "null", "~"):
-        return [layout.root]
+        return [layout.root, project] if folder == "data" else [layout.root]
     # ultralytics starts from the working folder, then from its datasets folder.
-    starts = [layout.root, os.getcwd(), *_datasets_folders(files)]
+    starts = [layout.root, project, os.getcwd(), *_datasets_folders(files)]
     relative = os.path.expanduser(written.replace("\\", "/"))
     bases = [os.path.normpath(os.path.join(start, relative)) for start in starts]
     bases = [base for base in dict.fromkeys(bases) if files.is_folder(base)]

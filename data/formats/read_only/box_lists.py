@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Sequence
 
-from data.formats.layouts.yolo_names import class_of, find_names
-from data.formats.read_only.common import Collector
+from data.formats.layouts.yolo_names import Names, class_of, find_names
+from data.formats.read_only.common import Collector, folder_of
 from data.formats.records import RawLabels, Record, number, sample
 from data.reading.files import Files
 from utils.images import SUFFIXES
@@ -20,14 +20,19 @@ def find(files: Files, root: str) -> list[str]:
 
 
 def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -> RawLabels:
-    collector = Collector(files, path, _lists(files, path))
-    known = find_names(files, collector.root) or dict(enumerate(names))
+    known = find_names(files, folder_of(path)) or dict(enumerate(names))
+    return read_lists(files, path, dict.fromkeys(_lists(files, path)), known)
+
+
+def read_lists(files: Files, path: str, splits: dict[str, str | None], known: Names) -> RawLabels:
+    """`splits` gives each list file's split, or None to go by the file's name."""
+    collector = Collector(files, path, list(splits))
     for label in collector.labels:
         for line_number, line in files.lines(label):
             try:
                 if not (parts := LINE.fullmatch(line)):
                     raise ValueError("should start with the path of an image")
-                _read_boxes(parts[2] or "", collector.record(label, parts[1]), known)
+                _read_boxes(parts[2] or "", collector.record(label, parts[1], splits[label]), known)
             except ValueError as error:
                 raise InputError(f"{label}: line {line_number}: {error}") from error
     raw = collector.finish()

@@ -234,3 +234,35 @@ def test_labels_on_a_turned_photo_get_a_note(capsys):
     photo("set/a.jpg", (80, 100), exif=exif)
     assert contents(read()) == {"a": [DOG]}
     assert "EXIF rotation on 1 photo" in capsys.readouterr().err
+
+
+def test_names_without_their_indent_are_read_and_reported():
+    photo("set/images/a.jpg")
+    write("set/labels/a.txt", "1 0.3 0.5 0.4 0.5")
+    write("set/data.yaml", "train: images\nnames:\n0: part\n1: dog\n")
+    images = read()
+    assert images.classes == ("part", "dog") and contents(images) == {"a": [DOG]}
+    assert "data.yaml: the lines under `names:` are not indented" in problems(images)
+
+
+@pytest.mark.parametrize(
+    "paths", ["path: ../../sets/parts\ntrain: images", "train: ../../sets/parts/images"]
+)
+def test_yolov5s_paths_start_from_the_project(paths):
+    photo("sets/parts/images/a.jpg")
+    photo("code/project/data/images/bus.jpg")
+    write("sets/parts/labels/a.txt", "0 0.3 0.5 0.4 0.5")
+    described = write("code/project/data/parts.yaml", f"{paths}\nnames: [dog]")
+    assert contents(read(described)) == {"a": [DOG]}
+
+
+@pytest.mark.parametrize("data", ["set", "set/obj.data"])
+def test_a_data_file_whose_lists_hold_the_boxes(data):
+    for name in ("p0", "p1", "p2"):
+        photo(f"set/{name}.jpg")
+    write("set/first.txt", "p0.jpg 10,20,50,60,1\np1.jpg")
+    write("set/second.txt", "p2.jpg 1,2,30,40,0")
+    write("set/obj.names", "ant\ndog")
+    write("set/obj.data", "classes=2\ntrain=first.txt\nvalid=second.txt\nnames=obj.names")
+    assert contents(read(data, "train")) == {"p0": [DOG], "p1": []}
+    assert contents(read(data, "val")) == {"p2": [("ant", [1, 2, 30, 40])]}
