@@ -7,10 +7,11 @@ import numpy as np
 from configs.keys import GRID_KEYS, LABEL_KEYS
 from configs.schema import Recipe
 from data.analysis.crowding import advice, best_possible_map, lost_objects, lost_share
-from data.analysis.duplicates import decode_all, find_leaks
 from data.annotations import Annotations, Problem, join
+from data.reading.copies import decode_all, find_leaks
 from data.reading.labels import open_sources
 from data.reading.parsed_dataset import ParsedDataset
+from data.reading.splits import untrained_classes
 from data.resize import Resize
 from utils.cli import Parser, recipe_from
 from utils.files import output_folder, write_whole
@@ -33,10 +34,12 @@ def main(argv: list[str] | None = None) -> int:
     sources = open_sources(args.data, recipe, [args.split])
     images = join([source.select(args.split) for source in sources])
     splits = splits_of(sources) if args.split == "all" else {args.split: images}
-    prints, damaged = decode_all(images)
+    fingerprints, damaged = decode_all(images)
     problems = [*images.problems, *damaged]
-    problems += find_leaks(splits, prints)
-    if images.difficult.all() or (images.has_image.any() and not prints):
+    problems += find_leaks(splits, fingerprints)
+    if train := splits.get("train") or splits.get("trainval"):
+        problems += [Problem(sources[0].path, text) for text in untrained_classes(train, splits)]
+    if images.difficult.all() or (images.has_image.any() and not fingerprints):
         problems.append(Problem(sources[0].path, "has nothing to train on", fatal=True))
 
     say(count_table(splits if len(splits) == 1 else splits | {"all": images}))

@@ -10,6 +10,7 @@ from data.annotations import Problem
 from data.reading.conventions import CORNERS
 from data.reading.files import stem
 from data.reading.outlines import Box, Polygon, envelope
+from utils.images import ImageFile
 from utils.messages import InputError
 
 SPLIT = re.compile(r"(trainval|train|val|test)(?:ing|id|idation)?[-_]?(?:set|data)?\d*")
@@ -31,6 +32,10 @@ class Record:
     difficult: list[bool] = field(default_factory=list)
     outlines: dict[int, Sequence[Any]] = field(default_factory=dict)  # object → its polygons
     problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def image(self) -> ImageFile:
+        return ImageFile(self.image_file, *self.span)
 
     @property
     def has_labels(self) -> bool:

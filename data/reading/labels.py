@@ -13,6 +13,7 @@ from data.classes import CLASS_FILE, classes_for, distinct, joined, labels_in, r
 from data.formats.recognise import READERS, Place, read_places, recognise
 from data.formats.records import Record
 from data.reading import label_cache
+from data.reading.copies import report_copies
 from data.reading.files import Files
 from data.reading.locate import find_dataset
 from data.reading.parsed_dataset import ParsedDataset
@@ -107,6 +108,7 @@ def _read(
 ) -> ParsedDataset:
     raw, place, others = read_places(files, recognise(files, path, options.format), classes, wanted)
     raw.classes = raw.classes or classes
+    report_copies(raw)
     annotations = validate(raw, files, options.scale_boxes, _needs_masks(options))
     if not annotations.labelled.any():
         first = f": {raw.problems[0]}" if raw.problems else ""

@@ -8,7 +8,7 @@ from data.annotations import Problem
 from data.formats.records import Record
 from data.reading.files import Files
 from data.reading.outlines import points_of
-from utils.images import TURNS, Header, ImageFile, read_header, turn_boxes
+from utils.images import TURNS, Header, read_header, turn_boxes
 from utils.messages import InputError
 
 MAX_SIDE = 10**6
@@ -40,7 +40,7 @@ def header_of(record: Record, files: Files) -> Header | None:
         return None
     try:
         files.note(record.image_file)
-        return read_header(ImageFile(record.image_file, *record.span))
+        return read_header(record.image)
     except InputError as error:
         message = f"{record.id}: {error.reason}" if record.span[1] else error.reason
         record.problems.append(Problem(record.image_file, message))

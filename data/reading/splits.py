@@ -1,17 +1,16 @@
 """Which images train and which validate, with no image doing both."""
 
-import os
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from configs.schema import SplitOptions
-from data.annotations import Annotations, Problem, join
+from data.annotations import Annotations, join
+from data.reading.copies import copied_from, leak
 from data.reading.labels import announce, open_sources
 from data.reading.parsed_dataset import ParsedDataset, first_images, stable_tenth
-from utils.files import shown
-from utils.images import ImageFile
-from utils.messages import InputError, count, say
+from utils.messages import InputError, count, nearest, say
 
 
 class Splits(NamedTuple):
@@ -46,47 +45,39 @@ def training_splits(options: SplitOptions) -> Splits:
     is_test = "test" in options.val_split.lower()
     if is_test:
         say("a test split is only reported: the last epoch's weights are kept")
-    return Splits(first_images(train, options.limit), first_images(val, options.limit), not is_test)
+    train, val = first_images(train, options.limit), first_images(val, options.limit)
+    tests = [source.subset(source.splits["test"]) for source in own if "test" in source.splits]
+    untrained = untrained_classes(train, {options.val_split: val, "test": join([val, *tests])})
+    if untrained:
+        more = f" (and {count(len(untrained) - 1, 'other class')})" * (len(untrained) > 1)
+        say(f"warning: {untrained[0]}{more}")
+    return Splits(train, val, not is_test)
 
 
 def without_leaks(train: Annotations, val: Annotations) -> Annotations:
-    """`val` without the images that are also in `train`, as the same file or a same-named copy."""
-    namesakes: dict[str, list[int]] = {}
-    for row in np.flatnonzero(np.isin(train.ids.tolist(), val.ids.tolist())).tolist():
-        namesakes.setdefault(train.ids[row], []).append(row)
-    leaks = [
-        row
-        for row, name in enumerate(val.ids.tolist())
-        if any(_same_file(val.image(row), train.image(other)) for other in namesakes.get(name, []))
-    ]
+    """`val` without the images that are also in `train`, as the same file or a copy."""
+    leaks = np.flatnonzero(copied_from(train, val)).tolist()
     if len(leaks) == len(val):  # as when training on trainval: nothing to mend, file by file
         return val.take(slice(0))
     problems = [leak(val, row, "train") for row in leaks]
     return val.take(~np.isin(np.arange(len(val)), leaks)).with_problems(problems)
 
 
-def leak(val: Annotations, row: int, where: str, split: str = "val") -> Problem:
-    file = shown(val.image_files[row] or val.label_files[row])
-    return Problem(file, f"{val.ids[row]} is in {split} and also in {where}: a leak")
+def untrained_classes(train: Annotations, others: Mapping[str, Annotations]) -> list[str]:
+    """For each class with objects in one of the `others` and none in `train`, what to say."""
+    trained, messages = _classes_to_find(train), {}
+    for split, images in others.items():
+        for name in _classes_to_find(images) if trained else []:
+            if name not in trained and name not in messages:
+                messages[name] = (
+                    f"the class {name!r} has objects in {split} and none in train, so it is never "
+                    f"learnt; the nearest trained class is {nearest(name, trained)!r}"
+                )
+    return list(messages.values())
 
 
-def byte_sizes(images: Annotations) -> list[int]:
-    """Each image file's size, which rules out most copies without reading them."""
-    return [_byte_size(images.image(row)) for row in range(len(images))]
-
-
-def _byte_size(file: ImageFile) -> int:
-    try:
-        return file.length or os.path.getsize(file.path)
-    except OSError:
-        return 0
-
-
-def _same_file(a: ImageFile, b: ImageFile) -> bool:
-    try:
-        return a == b or (_byte_size(a) == _byte_size(b) and a.read_bytes() == b.read_bytes())
-    except OSError:
-        return False
+def _classes_to_find(images: Annotations) -> list[str]:
+    return [images.classes[label - 1] for label in np.unique(images.labels[~images.difficult])]
 
 
 def _validation(source: ParsedDataset, split: str) -> Annotations:
@@ -109,4 +100,6 @@ def _hold_out(images: Annotations, name: str) -> tuple[Annotations, Annotations]
         f"{name}: has no validation images apart from the training ones, so a stable tenth is "
         f"held out ({count(tenth.sum(), 'image')}; --set hold_out=false trains on all)"
     )
-    return images.take(~tenth), images.take(tenth)
+    train, val = images.take(~tenth), images.take(tenth)
+    copies = copied_from(val, train)  # of held-out images, which they would give away
+    return train if copies.all() else train.take(~copies), val

@@ -12,8 +12,9 @@ import numpy as np
 
 from configs.schema import SplitOptions
 from data.annotations import Annotations, join
+from data.reading.copies import byte_sizes
 from data.reading.parsed_dataset import ParsedDataset
-from data.reading.splits import Splits, byte_sizes
+from data.reading.splits import Splits
 from utils.images import ImageFile
 from utils.memory import cores
 from utils.messages import count, say

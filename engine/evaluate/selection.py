@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from data.annotations import Annotations, join
+from data.reading.copies import byte_sizes
 from data.reading.labels import announce
 from data.reading.parsed_dataset import ParsedDataset, first_images
-from data.reading.splits import byte_sizes
 from engine.evaluate.provenance import Record, find_again, fingerprints, listed, seen_in_training
 from utils.messages import InputError, count, first_few, say
 

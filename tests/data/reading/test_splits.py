@@ -4,7 +4,7 @@ import pytest
 
 from configs.recipes import load_recipe
 from data.reading.splits import training_splits
-from tests.helpers import DOG, photo, problems, read, voc_set, voc_xml, write
+from tests.helpers import DOG, command, photo, problems, read, voc_set, voc_xml, write
 from utils.messages import InputError
 
 IDS = [f"n{i:02}" for i in range(20)]
@@ -49,11 +49,12 @@ def test_a_leak_is_reported_and_kept_out_of_validation():
     assert val.ids.tolist() == IDS[11:] and "n10 is in val and also in train" in problems(val)
 
 
-def test_namesakes_are_leaks_only_if_they_are_copies():
-    for path in ("train/1", "train/2", "val/1", "val/2"):
+def test_copies_are_leaks_and_namesakes_are_not():
+    for path in ("train/1", "train/2", "val/1", "val/2", "val/3"):
         write(f"set/{path}.xml", voc_xml(DOG))
         photo(f"set/{path}.jpg")
     shutil.copy("set/train/2.jpg", "set/val/2.jpg")
+    shutil.copy("set/train/1.jpg", "set/val/3.jpg")
     assert split("set")[1] == ["1"]
 
 
@@ -70,3 +71,17 @@ def test_mistakes():
     shutil.rmtree("set/JPEGImages")
     with pytest.raises(InputError, match="has labels but no images"):
         split("set")
+
+
+@pytest.mark.parametrize("where", ["val", "test"])
+def test_a_class_that_is_never_trained_on_is_named(capsys, where):
+    labels = {name: voc_xml((name, DOG[1])) for name in ("raccoon", "ant", "coon")}
+    voc_set(splits={"train": "raccoon\nant", where: "coon"}, **labels)
+    expected = (
+        f"the class 'coon' has objects in {where} and none in train, so it is never learnt; "
+        "the nearest trained class is 'raccoon'"
+    )
+    split("set", hold_out=False)
+    assert f"warning: {expected}\n" in capsys.readouterr().err
+    status, _, err = command(capsys, "check", "--data", "set")
+    assert status == 0 and f"1 problem:\n  set: {expected}" in err
