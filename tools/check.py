@@ -6,9 +6,9 @@ import numpy as np
 
 from configs.keys import GRID_KEYS, LABEL_KEYS
 from configs.schema import Recipe
-from data.analysis.crowding import advice, best_possible_map, lost_objects, lost_share
 from data.annotations import Annotations, Problem, join
 from data.reading.copies import decode_all, find_leaks
+from data.reading.crowding import advice, best_possible_map, lost_objects, lost_share
 from data.reading.labels import open_sources
 from data.reading.parsed_dataset import ParsedDataset
 from data.reading.splits import untrained_classes

@@ -9,8 +9,8 @@ import numpy as np
 
 from configs.schema import LabelOptions
 from data.annotations import join
+from data.formats.common.writing import DatasetWriter
 from data.formats.recognise import WRITERS
-from data.formats.writing import DatasetWriter
 from data.reading.labels import announce, open_sources
 from data.reading.locate import find_dataset
 from utils.cli import Parser, recipe_from

@@ -1,10 +1,11 @@
 """Why detections are wrong: the best threshold, confusions, and the paper's Figure 4."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from utils.metrics import IGNORED, TRUE, Curve, Detections, Truth, best_overlap, match
+from utils.metrics import FALSE, IGNORED, TRUE, Curve, Detections, Truth, best_overlap, match
 
 KINDS = ("correct", "localisation", "similar", "other", "background")
 # Hoiem, Chodpathumwan and Dai (2012), whose method section 4.2 of the paper follows.
@@ -14,6 +15,7 @@ SIMILAR = (
     {"chair", "diningtable", "sofa"},
     {"aeroplane", "bird"},
 )
+APART = 0.3  # below this IoU with every label, a detection is no loose box around one of them
 
 
 def best_f1(detections: Detections, outcome: np.ndarray, truth: Truth) -> tuple[float, ...]:
@@ -101,3 +103,34 @@ def forced_misses(cells: np.ndarray, missed: np.ndarray) -> np.ndarray:
     forced = missed.copy()
     forced[order[first]] = False
     return forced
+
+
+class Mistake(NamedTuple):
+    """A detection that the labels deny."""
+
+    detection: int
+    labelled: int | None  # the object that it says is of another class; None if it has no label
+
+
+def likely_mistakes(detections: Detections, truth: Truth, conf: float) -> list[Mistake]:
+    """Surest first. A detection counts if it outscores a quarter of those that are right."""
+    outcome, aimed = match(detections, truth)
+    scores = detections.scores
+    right = scores[(outcome == TRUE) & (scores > conf)]
+    sure = scores > (np.quantile(right, 0.25) - 1e-9 if len(right) else conf)
+    rows = np.flatnonzero(sure & (outcome == FALSE) & (aimed < 0))
+    rows = rows[np.argsort(-scores[rows], kind="stable")]
+    nearest, overlap = best_overlap(
+        detections.boxes[rows], detections.images[rows], truth.boxes, truth.images
+    )
+
+    support = np.zeros(len(truth.labels))  # each object's best score as its own class
+    np.maximum.at(support, aimed[aimed >= 0], scores[aimed >= 0])
+    mistakes = []
+    for row, labelled, iou in zip(rows.tolist(), nearest.tolist(), overlap, strict=True):
+        if iou < APART:
+            mistakes.append(Mistake(row, None))
+        elif iou >= 0.5 and support[labelled] <= conf:
+            mistakes.append(Mistake(row, labelled))
+            support[labelled] = np.inf  # so that it is listed once
+    return mistakes

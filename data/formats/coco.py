@@ -11,12 +11,11 @@ import numpy as np
 
 from data.annotations import Annotations, Problem
 from data.classes import CLASS_FILE, class_key, joined
-from data.formats.records import RawLabels, Record, number, split_of_file
-from data.formats.writing import DatasetWriter, write_json
-from data.reading.conventions import CORNER_AND_SIZE
-from data.reading.files import PEEK, Files, stem
-from data.reading.match_images import Index, find_images, written_stem
-from data.reading.outlines import rectangle
+from data.formats.common.files import PEEK, Files, stem
+from data.formats.common.match_images import Index, find_images, written_stem
+from data.formats.common.records import RawLabels, Record, number, split_of_file
+from data.formats.common.shapes import CORNER_AND_SIZE, rectangle
+from data.formats.common.writing import DatasetWriter, write_json
 from utils.messages import InputError, first_line
 
 TITLE = "COCO JSON"

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from data.formats.writing import DatasetWriter
+from data.formats.common.writing import DatasetWriter
 from utils.files import safe_name, unused_name
 from utils.images import read_header, read_image
 from utils.messages import InputError, count, first_few

@@ -8,10 +8,10 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from data.classes import joined
 from data.formats import coco, crops, tfrecord, voc, yolo
+from data.formats.common.files import Files
+from data.formats.common.records import RawLabels
+from data.formats.common.writing import DatasetWriter
 from data.formats.read_only import box_lists, createml, csv_boxes, cvat, labelme, named_rows
-from data.formats.records import RawLabels
-from data.formats.writing import DatasetWriter
-from data.reading.files import Files
 from utils.images import SUFFIXES
 from utils.messages import InputError, count
 

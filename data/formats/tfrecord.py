@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from data.classes import distinct, joined
-from data.formats.records import RawLabels, Record, split_of_file
-from data.formats.writing import DatasetWriter, write_lines
-from data.reading.files import Files, stem
-from data.reading.match_images import find_images, written_stem
+from data.formats.common.files import Files, stem
+from data.formats.common.match_images import find_images, written_stem
+from data.formats.common.records import RawLabels, Record, split_of_file
+from data.formats.common.writing import DatasetWriter, write_lines
 from utils.files import decode_text
 from utils.messages import InputError, import_extra
 

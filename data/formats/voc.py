@@ -2,32 +2,31 @@
 
 import math
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from lxml import etree
 
-from data.annotations import Annotations, unescaped
+from data.annotations import Annotations, Problem, unescaped
 from data.classes import CLASS_FILE
-from data.formats.layouts.voc_lists import find_lists, listed_files
-from data.formats.records import RawLabels, Record, number, sample
-from data.formats.writing import DatasetWriter, decimal, write_json, write_lines
-from data.reading.files import Files, stem
-from data.reading.match_images import Index, closeness, find_images
-from data.reading.outlines import Polygon, centred, rectangle
+from data.formats.common.files import Files, read_xml, stem
+from data.formats.common.match_images import (
+    Index,
+    closeness,
+    find_images,
+    listed_pairs,
+    written_stem,
+)
+from data.formats.common.records import RawLabels, Record, number, sample, split_name
+from data.formats.common.shapes import Polygon, centred, rectangle
+from data.formats.common.writing import DatasetWriter, decimal, write_json, write_lines
 from utils.messages import InputError, count, progress
 
 TITLE = "VOC XML"
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
-PARSER = etree.XMLParser(
-    resolve_entities=False,
-    no_network=True,
-    remove_comments=True,
-    remove_pis=True,
-    remove_blank_text=True,
-)
 
 
 def parse_xml_to_dict(xml: etree._Element) -> dict[str, Any]:
@@ -93,14 +92,6 @@ def _is_label(files: Files, path: str) -> bool:
         return read_xml(files, path).tag == "annotation"
     except InputError:  # a damaged label is still to be named
         return True
-
-
-def read_xml(files: Files, path: str) -> etree._Element:
-    try:
-        return etree.fromstring(files.read(path), PARSER)
-    except etree.XMLSyntaxError as error:
-        reason = " ".join(error.msg.split())
-        raise InputError(f"is not valid XML ({reason}); mend it, saved as UTF-8", path) from error
 
 
 def _read_all(
@@ -245,3 +236,49 @@ def write(writer: DatasetWriter, out: Path) -> list[str]:
     write_json(out / CLASS_FILE, {n: i for i, n in enumerate(writer.annotations.classes, 1)})
     write_json(out / "dataset_meta.json", {"labels": writer.annotations.classes})  # for datumaro
     return []
+
+
+def find_lists(files: Files, root: str, wanted: Sequence[str]) -> dict[str, str]:
+    """Split name → list file. Per-class lists, such as `cat_train.txt`, only if `wanted`."""
+    homes = [root]
+    if os.path.basename(root).lower() == "annotations":
+        homes.append(os.path.dirname(root))
+    for home in homes:
+        for folder in (os.path.join(home, "ImageSets", "Main"), os.path.join(home, "ImageSets")):
+            stems = {stem(n): n for n in files.listing(folder).files if n.lower().endswith(".txt")}
+            lists: dict[str, str] = {}
+            for name in sorted(stems, key=len):
+                per_class = any(name.endswith(f"_{split}") for split in stems)
+                if name in wanted or not per_class:
+                    split = name if split_name(name) in lists else split_name(name)
+                    lists[split] = os.path.join(folder, stems[name])
+            if lists:
+                return lists
+    paths = [os.path.join(root, n) for n in files.listing(root).files if n[-4:] in (".txt", ".csv")]
+    paths = [p for p in paths if split_name(stem(p)) in ("train", "val", "trainval", "test")]
+    return {split_name(stem(p)): p for p in paths if p.endswith(".txt") or listed_pairs(files, p)}
+
+
+def listed_files(
+    files: Files, path: str, labels: Index, images: Index, raw: RawLabels
+) -> Iterator[str]:
+    """The label file of each id in a list; for an id with no label, its image."""
+    near = os.path.dirname(path)
+    pairs = listed_pairs(files, path) if path.endswith(".csv") else []
+    lines = [(n, label if label.lower().endswith(".xml") else image) for n, image, label in pairs]
+    for line_number, line in lines or files.lines(path):
+        found = labels.by_stem(line, near)
+        if not found:
+            *words, last = line.split()
+            name = line
+            if words and last in ("1", "0", "-1", "−1"):
+                if last not in ("1", "0"):
+                    continue
+                name = line.removesuffix(last).rstrip()
+            name = re.sub(r"\.xml$", "", name, flags=re.IGNORECASE)
+            found = labels.by_stem(written_stem(name), near, name) or images.by_name(name, near)
+        if len(found) == 1:
+            yield found[0]
+        else:
+            fault = f"could be {found[0]} or {found[1]}" if found else "has no label and no image"
+            raw.problems.append(Problem(path, f"line {line_number}: {line} {fault}; left out"))

@@ -9,16 +9,15 @@ import yaml
 
 from data.annotations import Annotations
 from data.classes import joined
-from data.formats.layouts.yolo_layout import Layout, describes_dataset, is_label, read_layout
-from data.formats.layouts.yolo_names import NAME_FILES, Names, class_of, read_names
+from data.formats.common.files import Files, stem
+from data.formats.common.match_images import Index, find_images, listed_pairs, written_stem
+from data.formats.common.records import RawLabels, Record, number, sample, split_of_folder
+from data.formats.common.shapes import CENTRE_AND_SIZE, NO_BOX, centred
+from data.formats.common.text_files import NAME_FILES, Names, class_of, is_label, read_names
+from data.formats.common.writing import DatasetWriter, decimal, write_lines
 from data.formats.read_only.box_lists import is_box_list, read_lists
 from data.formats.read_only.named_rows import starts_with_name
-from data.formats.records import RawLabels, Record, number, sample, split_of_folder
-from data.formats.writing import DatasetWriter, decimal, write_lines
-from data.reading.conventions import CENTRE_AND_SIZE
-from data.reading.files import Files, stem
-from data.reading.match_images import Index, find_images, listed_pairs, written_stem
-from data.reading.outlines import NO_BOX, centred
+from data.formats.yolo_layout import Layout, describes_dataset, read_layout
 from utils.messages import InputError, progress
 
 TITLE = "YOLO txt"

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from data.annotations import Annotations, Problem, printable
-from data.formats.records import RawLabels, Record
+from data.formats.common.records import RawLabels, Record
 from utils.files import shown
 from utils.images import ImageFile, decode_image
 from utils.memory import cores

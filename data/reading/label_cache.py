@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from data.annotations import PER_IMAGE, PER_OBJECT, TEXT, Annotations, Problem
-from data.reading.files import Files, digest, stamp
+from data.formats.common.files import Files, digest, stamp
 from data.reading.parsed_dataset import ParsedDataset
 from utils.files import cache_folder, write_whole
 

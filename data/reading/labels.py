@@ -10,11 +10,11 @@ import numpy as np
 from configs.schema import LabelOptions
 from data.annotations import Annotations, Problem, join, printable
 from data.classes import CLASS_FILE, classes_for, distinct, joined, labels_in, read_classes
+from data.formats.common.files import Files
+from data.formats.common.records import Record
 from data.formats.recognise import READERS, Place, read_places, recognise
-from data.formats.records import Record
 from data.reading import label_cache
 from data.reading.copies import report_copies
-from data.reading.files import Files
 from data.reading.locate import find_dataset
 from data.reading.parsed_dataset import ParsedDataset
 from data.reading.validate import validate

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from data.annotations import Annotations, Problem
-from data.formats.records import split_name
+from data.formats.common.records import split_name
 from utils.messages import InputError, count, say
 
 

@@ -2,20 +2,20 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 
 import numpy as np
 
 from data.annotations import MASK_SIDE, TEXT, Annotations, Problem, offsets_of, printable
 from data.classes import classes_for, distinct, joined, labels_in
-from data.formats.records import RawLabels, Record
-from data.reading.conventions import are_fractions, overshoot, why_outside
-from data.reading.files import Files
-from data.reading.measure import header_of, measure
-from data.reading.outlines import mask_in, points_of
-from utils.images import Header
-from utils.messages import count, progress
+from data.formats.common.files import Files
+from data.formats.common.records import RawLabels, Record
+from data.formats.common.shapes import TO_CORNERS, mask_in, points_of
+from utils.images import TURNS, Header, read_header, turn_boxes
+from utils.messages import InputError, count, progress
+
+MAX_SIDE = 10**6
 
 
 def validate(raw: RawLabels, files: Files, scale_boxes: bool, masks: bool = False) -> Annotations:
@@ -138,3 +138,102 @@ def _fault(box: Sequence[float] | np.ndarray) -> str:
     if x2 < x1 or y2 < y1:
         return "has a maximum below its minimum"
     return "has no area" if x1 == x2 or y1 == y2 else "lies outside the image"
+
+
+def overshoot(boxes: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """[M] how many pixels each box reaches past its image. `limits` are w, h, w, h."""
+    return np.maximum(-boxes, boxes - limits).max(axis=1)
+
+
+def are_fractions(boxes: np.ndarray) -> bool:
+    """Whether boxes that should be in pixels all lie within the image's first one or two."""
+    return bool((abs(boxes) <= 1.5).all() and (boxes % 1).any())
+
+
+def why_outside(boxes: np.ndarray, limits: np.ndarray, rounding: np.ndarray, own: str) -> str:
+    """The likely cause if many of `boxes`, read by the convention `own`, leave their images."""
+    outside = overshoot(boxes, limits) > rounding
+    fault = f"{outside.sum():,} of {count(len(boxes), 'box')} reach past the border"
+    numbers = boxes @ np.linalg.inv(TO_CORNERS[own])
+    for convention, matrix in TO_CORNERS.items() if outside.mean() > 0.2 else ():
+        other = numbers @ matrix
+        if (overshoot(other, limits) <= rounding).all() and (other[:, 2:] > other[:, :2]).all():
+            return f"{fault}; all would fit as {convention}, but this format holds {own}"
+    if outside.mean() > 0.5:
+        return f"{fault}; were they drawn on photos of another size or orientation?"
+    return ""
+
+
+def measure(record: Record, header: Header | None, scale_boxes: bool) -> tuple[int, int]:
+    """The image's upright size. Moves the boxes to match it."""
+    stated = None
+    if record.size and 1 <= record.size[0] < MAX_SIDE and 1 <= record.size[1] < MAX_SIDE:
+        stated = round(record.size[0]), round(record.size[1])
+    if header is None:
+        if stated is None and record.boxes and not record.relative:  # then clip nothing
+            ends = np.nan_to_num(np.array(record.boxes)[:, 2:], posinf=0).max(axis=0)
+            width, height = np.ceil(ends).clip(1, MAX_SIDE).astype(int)
+            stated = width, height
+        return stated or (1, 1)
+
+    real = f"{header.size[0]}×{header.size[1]}"
+    if stated is None:
+        if record.size and not any(problem.fatal for problem in record.problems):
+            record.report_image(f"the size is missing or 0; used the image's, {real}")
+    elif stated != header.size:
+        _reconcile(record, stated, header, scale_boxes)
+    return header.size
+
+
+def header_of(record: Record, files: Files) -> Header | None:
+    if not record.image_file:
+        return None
+    try:
+        files.note(record.image_file)
+        return read_header(record.image)
+    except InputError as error:
+        message = f"{record.id}: {error.reason}" if record.span[1] else error.reason
+        record.problems.append(Problem(record.image_file, message))
+        return None
+
+
+def _reconcile(record: Record, stated: tuple[int, int], header: Header, scale_boxes: bool) -> None:
+    """The labels state another size than the image has: it was turned, resized or mistyped."""
+    turned = (
+        TURNS[header.orientation][0]
+        and _same_shape(stated, header.size[::-1])
+        and (stated == header.size[::-1] or not _same_shape(stated, header.size))
+    )
+    frame = header.size[::-1] if turned else header.size
+    sizes = f"the labels say {stated[0]}×{stated[1]} but the image is {frame[0]}×{frame[1]}"
+    if stated != frame and not record.relative:
+        if scale_boxes:
+            _move(record, lambda boxes: boxes * np.tile(np.divide(frame, stated), 2))
+        elif _same_shape(stated, frame):
+            cure = "--set scale_boxes=true scales the boxes"
+            record.report_image(f"{sizes}, so it was resized after labelling; {cure}")
+        else:
+            record.report_image(f"{sizes}; used the image's size")
+    if turned and record.upright:
+        # Label Studio scales its polygons, but not its boxes, by the stored photo's size.
+        stretch = np.tile(np.divide(header.size, frame), 2)
+        _move(record, lambda boxes: boxes * stretch, only=list(record.outlines))
+    elif turned:
+        own = header._replace(size=(1, 1)) if record.relative else header
+        _move(record, lambda boxes: turn_boxes(boxes, own))
+
+
+def _move(
+    record: Record, move: Callable[[np.ndarray], np.ndarray], only: list[int] | slice = slice(None)
+) -> None:
+    """Apply a function of boxes [N, 4] to a record's boxes, and to its polygons' points."""
+    boxes = np.array(record.boxes, dtype=np.float64).reshape(-1, 4)
+    boxes[only] = move(boxes[only])
+    record.boxes = [(x1, y1, x2, y2) for x1, y1, x2, y2 in boxes.tolist()]
+    for index, polygons in record.outlines.items():
+        record.outlines[index] = [move(np.tile(p, 2))[:, :2] for p in points_of(polygons)]
+
+
+def _same_shape(a: tuple[int, int], b: tuple[int, int]) -> bool:
+    """Whether two sizes have one aspect ratio, but for rounding to whole pixels."""
+    return abs(a[0] * b[1] - a[1] * b[0]) <= max(*a, *b)

@@ -1,5 +1,7 @@
 """Detecting over a whole dataset, and scoring against its label files."""
 
+import contextlib
+import io
 from collections.abc import Callable
 
 import numpy as np
@@ -7,12 +9,13 @@ import torch
 from torch import Tensor
 
 from data.annotations import Annotations
+from data.formats.coco import to_coco
 from data.grid import decode_output
 from data.loading.image_cache import ImageCache
 from data.loading.workers import Request
 from engine.train.distributed import Distributed
 from utils.error_analysis import steady_threshold
-from utils.messages import progress
+from utils.messages import import_extra, progress
 from utils.metrics import Detections, Truth, curves, join_detections
 
 TEST_CONF, TEST_IOU = 0.001, 0.5
@@ -84,3 +87,23 @@ def gather_detections(own: Detections, distributed: Distributed) -> Detections:
     """Join the processes' detections, where each had every `distributed.size`-th image."""
     own = own._replace(images=own.images * distributed.size + distributed.rank)
     return by_image(join_detections(distributed.gather(own)))
+
+
+def coco_ap(detections: Detections, images: Annotations) -> list[float | None]:
+    """AP averaged over IoU 0.5 to 0.95, by pycocotools. Difficult objects count as crowds."""
+    coco = import_extra("pycocotools.coco", "--metric coco")
+    cocoeval = import_extra("pycocotools.cocoeval", "--metric coco")
+    if not len(detections.labels):
+        return voc_ap(detections, images, "voc12")  # all 0, which pycocotools can't work out
+    low, high = detections.boxes[:, :2], detections.boxes[:, 2:]
+    table = [detections.images + 1, low, high - low, detections.scores, detections.labels]
+    with contextlib.redirect_stdout(io.StringIO()):
+        truth = coco.COCO()
+        truth.dataset = to_coco(images, images.ids.tolist())
+        truth.createIndex()
+        scorer = cocoeval.COCOeval(truth, truth.loadRes(np.column_stack(table)), "bbox")
+        scorer.params.areaRng, scorer.params.maxDets = scorer.params.areaRng[:1], [100]
+        scorer.evaluate()
+        scorer.accumulate()
+    precision = scorer.eval["precision"][..., 0, 0]  # [IoU, recall, class]; −1 without objects
+    return [float(value) if value >= 0 else None for value in precision.mean(axis=(0, 1))]

@@ -1,21 +1,28 @@
 """The error report that `evaluate.py` writes."""
 
+import io
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageDraw
 
-from data.analysis.crowding import cells_of
 from data.annotations import Annotations
-from engine.evaluate import galleries
+from data.reading.crowding import cells_of
 from engine.evaluate.detections import truth_of
-from engine.evaluate.evaluation import Evaluation
+from engine.evaluate.scoring import Evaluation
 from utils import error_analysis, page, plots
-from utils.files import write_whole
-from utils.messages import count, say
-from utils.metrics import TRUE, Detections, curves, match
+from utils.draw_box import drawable, font_for
+from utils.error_analysis import Mistake, likely_mistakes
+from utils.files import shown, write_whole
+from utils.images import read_image
+from utils.messages import InputError, count, say
+from utils.metrics import FALSE, TRUE, Detections, curves, match
 
 MATRIX_CLASSES = 40
+WORST, MISTAKES, SIDE = 12, 100, 510
+Layers = dict[str, tuple[np.ndarray, np.ndarray]]  # colour → boxes and labels
 
 
 def write_report(scores: Evaluation, out: Path) -> None:
@@ -30,7 +37,7 @@ def write_report(scores: Evaluation, out: Path) -> None:
     by_class = curves(detections, truth, len(images.classes))
     chart = plots.precision_recall(images.classes, by_class, list(scores.ap.values()))
     write_whole(out / "precision_recall.png", chart)
-    mistakes, number = galleries.label_mistakes(detections, images, found.conf)
+    mistakes, number = label_mistakes(detections, images, found.conf)
     content = page.page(
         f"{found.origin} on {count(len(images), f'{scores.scored.split} image')}",
         *(page.paragraph(f"Warning: {text}.", "warning") for text in scores.warnings),
@@ -38,7 +45,7 @@ def write_report(scores: Evaluation, out: Path) -> None:
         page.section("Precision and recall", "At IoU 0.5.", page.picture(chart, "png", "curves")),
         _kinds_of_error(detections, outcome, images),
         _confusions(detections.take(sure), images),
-        galleries.worst_images(detections.take(sure), outcome[sure], missed, images),
+        worst_images(detections.take(sure), outcome[sure], missed, images),
         mistakes,
     )
     write_whole(out / "report.html", content)
@@ -104,3 +111,81 @@ def _confusions(detections: Detections, images: Annotations) -> Any:
         text += f" Only the {MATRIX_CLASSES} largest classes."
     counts = matrix[np.ix_(shown, shown)].tolist()
     return page.section("Confusion matrix", text, page.heat_table("", names, counts))
+
+
+def worst_images(
+    found: Detections, outcome: np.ndarray, missed: np.ndarray, images: Annotations
+) -> Any:
+    misses = np.bincount(images.owners[missed], minlength=len(images))
+    false = np.bincount(found.images[outcome == FALSE], minlength=len(images))
+    faults = (misses + false) * images.readable
+    figures = []
+    for row in np.argsort(-faults, kind="stable")[: min(WORST, np.count_nonzero(faults))]:
+        right = found.take((found.images == row) & (outcome == TRUE))
+        wrong = found.take((found.images == row) & (outcome == FALSE))
+        lost = missed & (images.owners == row)
+        layers = {
+            "lime": (right.boxes, right.labels),
+            "yellow": (images.boxes[lost], images.labels[lost]),
+            "red": (wrong.boxes, wrong.labels),
+        }
+        with suppress(InputError):  # it was named when detecting failed on it
+            caption = f"{images.ids[row]}: {misses[row]} missed, {false[row]} false"
+            figures.append(page.figure(_draw(images, row, layers), caption))
+    text = "Green is found, yellow is missed, red is false." if figures else "None to show."
+    return page.section("The worst images", text, *figures)
+
+
+def label_mistakes(detections: Detections, images: Annotations, conf: float) -> tuple[Any, int]:
+    """The section, and the number of mistakes."""
+    mistakes = likely_mistakes(detections, truth_of(images), conf)
+    text = (
+        f"{count(len(mistakes), 'confident detection')} with no label, or on a label of another "
+        "class; the surest first. Red is the detection, yellow the label in doubt, and blue the "
+        "other labels. Often it is the model that is wrong, so look before you edit."
+    )
+    if len(mistakes) > MISTAKES:
+        text += f" Only the first {MISTAKES} are shown."
+    figures = [_mistake(mistake, detections, images) for mistake in mistakes[:MISTAKES]]
+    section = page.section("Likely label mistakes", text if mistakes else "None.", *figures)
+    return section, len(mistakes)
+
+
+def _mistake(mistake: Mistake, detections: Detections, images: Annotations) -> Any:
+    row, box, label, score = (part[mistake.detection] for part in detections)
+    layers = {"deepskyblue": images.objects(row)[:2]}
+    fault = "has no label"
+    if mistake.labelled is not None:
+        doubted = [mistake.labelled]
+        layers["yellow"] = images.boxes[doubted], images.labels[doubted]
+        fault = f"is labelled {images.classes[images.labels[mistake.labelled] - 1]}"
+    layers["red"] = box[None], label[None]
+
+    corners = ", ".join(f"{value:.0f}" for value in box)
+    caption = (
+        f"{images.ids[row]}: {images.classes[label - 1]} ({score:.2f}) at {corners} {fault} "
+        f"in {shown(images.label_files[row])}"
+    )
+    try:
+        return page.figure(_draw(images, row, layers), caption)
+    except InputError:  # labels may be scored without their images
+        return page.paragraph(caption)
+
+
+def _draw(images: Annotations, row: int, layers: Layers) -> bytes:
+    picture = Image.fromarray(read_image(images.image(row)))
+    scale = SIDE / max(picture.size)
+    picture = picture.resize([max(1, round(side * scale)) for side in picture.size])
+    draw = ImageDraw.Draw(picture)
+    for colour, (boxes, labels) in layers.items():
+        corners = np.sort(boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4) * scale
+        for (x1, y1, x2, y2), label in zip(corners.clip(0, SIDE).tolist(), labels, strict=True):
+            draw.rectangle((x1, y1, x2, y2), outline=colour, width=2)
+            font = font_for(images.classes[label - 1], size=15)
+            name = drawable(images.classes[label - 1], label, font)
+            # A false box often lies on a label, so its name goes to the other corner.
+            top = max(y1, y2 - 20) if colour == "red" else y1
+            draw.text((x1 + 3, top + 1), name, colour, font, stroke_width=1, stroke_fill="black")
+    buffer = io.BytesIO()
+    picture.save(buffer, "JPEG", quality=85)
+    return buffer.getvalue()

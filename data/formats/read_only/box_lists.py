@@ -4,10 +4,9 @@ import os
 import re
 from collections.abc import Sequence
 
-from data.formats.layouts.yolo_names import Names, class_of, find_names
-from data.formats.read_only.common import Collector, folder_of
-from data.formats.records import RawLabels, Record, number, sample
-from data.reading.files import Files
+from data.formats.common.files import Files
+from data.formats.common.records import Collector, RawLabels, Record, folder_of, number, sample
+from data.formats.common.text_files import Names, class_of, find_names
 from utils.images import SUFFIXES
 from utils.messages import InputError
 

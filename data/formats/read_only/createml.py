@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from itertools import islice
 
-from data.formats.read_only.common import Collector, reading
-from data.formats.records import RawLabels, number, sample
-from data.reading.conventions import CENTRE_AND_SIZE
-from data.reading.files import Files
-from data.reading.outlines import centred
+from data.formats.common.files import Files
+from data.formats.common.records import Collector, RawLabels, number, reading, sample
+from data.formats.common.shapes import CENTRE_AND_SIZE, centred
 
 TITLE = "CreateML JSON"
 

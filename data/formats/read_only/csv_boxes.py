@@ -4,9 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from data.formats.read_only.common import Collector
-from data.formats.records import RawLabels, Record, number
-from data.reading.files import Files, stem
+from data.formats.common.files import Files, stem
+from data.formats.common.records import Collector, RawLabels, Record, number
 from utils.messages import InputError
 
 TITLE = "CSV"

@@ -4,11 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from data.formats.read_only.common import Collector
-from data.formats.records import RawLabels, Record, number, sample, split_name
-from data.formats.voc import read_xml
-from data.reading.files import Files
-from data.reading.outlines import Box, Polygon, centred, ellipse, rectangle
+from data.formats.common.files import Files, read_xml
+from data.formats.common.records import Collector, RawLabels, Record, number, sample, split_name
+from data.formats.common.shapes import Box, Polygon, centred, ellipse, rectangle
 from utils.messages import InputError, count
 
 TITLE = "CVAT XML"

@@ -4,11 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from data.formats.read_only.common import read_each, reading
-from data.formats.records import RawLabels, Record, number, sample
-from data.reading.files import Files, stem
-from data.reading.match_images import find_images
-from data.reading.outlines import Polygon, centred, ellipse, envelope, rectangle
+from data.formats.common.files import Files, stem
+from data.formats.common.match_images import find_images
+from data.formats.common.records import RawLabels, Record, number, read_each, reading, sample
+from data.formats.common.shapes import Polygon, centred, ellipse, envelope, rectangle
 from utils.messages import count
 
 TITLE = "LabelMe JSON"

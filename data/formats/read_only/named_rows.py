@@ -4,11 +4,10 @@ import math
 import re
 from collections.abc import Sequence
 
-from data.formats.layouts.yolo_layout import is_label
-from data.formats.read_only.common import read_each
-from data.formats.records import RawLabels, Record, number, sample
-from data.reading.files import Files, stem
-from data.reading.match_images import find_images, is_image
+from data.formats.common.files import Files, stem
+from data.formats.common.match_images import find_images, is_image
+from data.formats.common.records import RawLabels, Record, number, read_each, sample
+from data.formats.common.text_files import is_label
 from utils.messages import InputError
 
 TITLE = "rows by name"

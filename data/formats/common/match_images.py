@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from data.reading.files import Files, stem
+from data.formats.common.files import Files, stem
 from utils.images import SUFFIXES
 
 IMAGE_FOLDER = re.compile(r"(jpeg)?images?|imgs?|photos|(train|val|valid|test)\d*", re.IGNORECASE)

@@ -1,4 +1,4 @@
-"""Shapes that are not plain boxes: their envelopes, and their masks for `copy_paste`."""
+"""What a label's numbers mean: the conventions for boxes, and other shapes as boxes and masks."""
 
 import math
 from collections.abc import Sequence
@@ -14,6 +14,15 @@ Box = tuple[float, float, float, float]
 Polygon = Sequence[float]  # x1, y1, x2, y2, x3, …
 NO_BOX = (math.nan,) * 4  # is dropped and reported with the other faulty boxes
 FINER = 8  # polygons are drawn this much larger than the mask, as their edges count as inside
+CORNERS = "two corners (x1, y1, x2, y2)"
+CORNER_AND_SIZE = "the top-left corner and the size (x, y, w, h)"
+CENTRE_AND_SIZE = "the centre and the size (cx, cy, w, h)"
+# A row of four numbers times its convention's matrix is x1, y1, x2, y2.
+TO_CORNERS: dict[str, np.ndarray] = {
+    CORNER_AND_SIZE: np.kron([[1, 1], [0, 1]], np.eye(2)),
+    CORNERS: np.eye(4),
+    CENTRE_AND_SIZE: np.kron([[1, 1], [-0.5, 0.5]], np.eye(2)),
+}
 
 
 def envelope(polygon: Polygon) -> Box:

@@ -1,14 +1,27 @@
-"""The class names behind the ids in rows of text."""
+"""Formats with rows of text: which files are labels, and the class names behind their ids."""
 
 import os
 
-from data.formats.records import number
-from data.reading.files import Files
+from data.formats.common.files import Files, stem
+from data.formats.common.match_images import Index
+from data.formats.common.records import SPLIT, number
 from utils.messages import InputError
 
 NAME_FILES = ("classes.txt", "labels.txt", "_darknet.labels")
 MAX_UNNAMED = 10_000
 Names = dict[int, str]  # by the ids in the rows
+
+
+def is_label(path: str, images: Index) -> bool:
+    name = os.path.basename(path).lower()
+    stray = name in NAME_FILES or name.startswith("readme") or is_split_list(path, images)
+    return not stray and f"{os.sep}ImageSets{os.sep}" not in path
+
+
+def is_split_list(path: str, images: Index) -> bool:
+    """`train2017.txt` lists a split, but `train1.txt` beside `train1.jpg` labels a photo."""
+    named = path.endswith(".txt") and SPLIT.fullmatch(stem(path).lower())
+    return bool(named) and not images.by_stem(stem(path), os.path.dirname(path))
 
 
 def read_names(files: Files, path: str) -> Names:

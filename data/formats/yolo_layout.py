@@ -11,18 +11,18 @@ import yaml
 
 from data.annotations import Problem
 from data.classes import in_id_order
-from data.formats.layouts.yolo_names import (
+from data.formats.common.files import Files, stem
+from data.formats.common.match_images import Index, find_images, is_image, listed_pairs
+from data.formats.common.records import SPLIT, number, split_name, split_of_folder
+from data.formats.common.text_files import (
     MAX_UNNAMED,
-    NAME_FILES,
     Names,
     find_names,
+    is_split_list,
     label_studio_names,
     read_names,
 )
 from data.formats.read_only.box_lists import is_box_list
-from data.formats.records import SPLIT, number, split_name, split_of_folder
-from data.reading.files import Files, stem
-from data.reading.match_images import Index, find_images, is_image, listed_pairs
 from utils.files import read_yaml
 from utils.images import SUFFIXES
 from utils.messages import InputError, count
@@ -46,18 +46,6 @@ class Layout:
     listed: bool = False  # list files choose the images
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-
-
-def is_label(path: str, images: Index) -> bool:
-    name = os.path.basename(path).lower()
-    stray = name in NAME_FILES or name.startswith("readme") or is_split_list(path, images)
-    return not stray and f"{os.sep}ImageSets{os.sep}" not in path
-
-
-def is_split_list(path: str, images: Index) -> bool:
-    """`train2017.txt` lists a split, but `train1.txt` beside `train1.jpg` labels a photo."""
-    named = path.endswith(".txt") and SPLIT.fullmatch(stem(path).lower())
-    return bool(named) and not images.by_stem(stem(path), os.path.dirname(path))
 
 
 def describes_dataset(files: Files, path: str) -> bool:

@@ -1,0 +1,247 @@
+"""What a reader hands over: each image as its labels describe it, before any checking."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from data.annotations import Problem
+from data.formats.common.files import Files, stem
+from data.formats.common.match_images import find_images, written_stem
+from data.formats.common.shapes import CORNERS, Box, Polygon, envelope
+from utils.images import ImageFile
+from utils.messages import InputError, first_line, progress
+
+SPLIT = re.compile(r"(trainval|train|val|test)(?:ing|id|idation)?[-_]?(?:set|data)?\d*")
+
+
+@dataclass(slots=True)
+class Record:
+    """One image and its objects."""
+
+    id: str
+    label_file: str = ""  # empty for an image that has no labels
+    image_file: str = ""
+    span: tuple[int, int] = (0, 0)
+    size: tuple[float, float] | None = None  # as the labels state it; None if they never do
+    relative: bool = False  # the boxes are in 0..1, not pixels
+    upright: bool = False  # drawn on the upright photo, though `size` is that of the stored one
+    boxes: list[Box] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    difficult: list[bool] = field(default_factory=list)
+    outlines: dict[int, Sequence[Any]] = field(default_factory=dict)  # object → its polygons
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def image(self) -> ImageFile:
+        return ImageFile(self.image_file, *self.span)
+
+    @property
+    def has_labels(self) -> bool:
+        """False too for an image that YOLO's reader took as background for want of a file."""
+        return self.label_file not in ("", self.image_file)
+
+    @property
+    def has_own_file(self) -> bool:
+        """False if its label file describes other images too."""
+        return not self.label_file or stem(self.label_file) == self.id
+
+    def add(self, box: Box, name: str, difficult: bool = False) -> None:
+        self.boxes.append(box)
+        self.names.append(name)
+        self.difficult.append(difficult)
+
+    def add_named(self, box: Box, name: object, difficult: bool = False) -> None:
+        """For formats in which the name may be missing."""
+        if name is not None and str(name).strip():
+            self.add(box, str(name), difficult)
+        else:
+            self.report_image("a box has no class; dropped")
+
+    def add_shape(self, polygons: Sequence[Polygon], name: str, difficult: bool = False) -> None:
+        """An object that has no plain box gets its envelope."""
+        self.outlines[len(self.boxes)] = polygons
+        self.add(envelope([value for polygon in polygons for value in polygon]), name, difficult)
+
+    def report(self, message: str, fatal: bool = False) -> None:
+        self.problems.append(Problem(self.label_file or self.image_file, message, fatal))
+
+    def report_image(self, message: str) -> None:
+        """A file that describes many images needs the image named too."""
+        self.report(message if self.has_own_file else f"{self.id}: {message}")
+
+    def fail(self, error: InputError) -> None:
+        self.report(error.reason, fatal=True)
+
+    def pair(self, images: Sequence[str]) -> None:
+        """Take the one image that fits, or report that several do."""
+        if len(images) == 1:
+            self.image_file = images[0]
+        elif images:
+            self.report(f"{self.id} could be {images[0]} or {images[1]}; rename one of them")
+
+
+@dataclass
+class RawLabels:
+    """One dataset's records."""
+
+    records: list[Record] = field(default_factory=list)
+    splits: dict[str, list[int]] = field(default_factory=dict)  # name → indices of records
+    classes: list[str] | None = None  # in the dataset's own order, if it has one
+    unlisted: int = 0  # files that are in no split
+    convention: str = CORNERS  # what the four numbers of a box mean in the files
+    notes: list[str] = field(default_factory=list)  # worth saying, though nothing is wrong
+    problems: list[Problem] = field(default_factory=list)
+
+    def add(self, record: Record, split: str | None) -> None:
+        if split:
+            self.splits.setdefault(split, []).append(len(self.records))
+        self.records.append(record)
+
+    def add_by_folder(self, records: Iterable[Record], images: Sequence[str], root: str) -> None:
+        """For a label file per image: each record, and each image left over, by its folder."""
+        records = list(records)
+        paired = {record.image_file for record in records} - {""}
+        for image in images:
+            if image not in paired and (paired or image.startswith(root)):
+                records.append(Record(stem(image), image_file=image))
+        for record in records:
+            folder = os.path.dirname(record.label_file or record.image_file)
+            self.add(record, split_of_folder(folder, root))
+
+    def add_unlabelled(self, images: Sequence[str]) -> None:
+        """For files of many images: those that they leave out, in the same folders as the rest."""
+        paired = {record.image_file for record in self.records}
+        folders = {
+            os.path.dirname(self.records[row].image_file): split
+            for split, rows in (self.splits or {"": [*range(len(self.records))]}).items()
+            for row in rows
+        }
+        for image in images:
+            if image not in paired and os.path.dirname(image) in folders:
+                self.add(Record(stem(image), image_file=image), folders[os.path.dirname(image)])
+
+
+def split_name(name: str) -> str:
+    """`valid`, `val.txt` and `val2017` are all `val`. Other names only lose `.txt`."""
+    name = name.removesuffix(".txt")
+    match = SPLIT.fullmatch(name.lower())
+    return match[1] if match else name
+
+
+def split_of_folder(folder: str, root: str) -> str | None:
+    """The split that a folder between `root` and `folder` is named for."""
+    parts = folder[len(root) :].split(os.sep) if folder.startswith(root) else []
+    return next((split_name(part) for part in parts if SPLIT.fullmatch(part.lower())), None)
+
+
+def split_of_file(path: str, root: str) -> str | None:
+    """The split in a file's name, as in `instances_val2017.json`, or else in its folders'."""
+    words = re.split(r"[^a-z]+", os.path.basename(path).lower())
+    named = [split_name(word) for word in words if SPLIT.fullmatch(word)]
+    return split_of_folder(os.path.dirname(path), root) or next(iter(named), None)
+
+
+def sample(paths: Sequence[str]) -> Sequence[str]:
+    """Up to 20 files, evenly spread: enough to tell a folder's format."""
+    return paths[:: len(paths) // 20 + 1]
+
+
+def number(value: object) -> float:
+    """`nan` for what is not a number, so that the box is dropped and reported with the others."""
+    try:
+        return float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        return float("nan")
+
+
+def folder_of(path: str) -> str:
+    return path if os.path.isdir(path) else os.path.dirname(path)
+
+
+@contextmanager
+def reading(path: str, title: str) -> Iterator[None]:
+    """Names the file whose structure is not what its format promises."""
+    try:
+        yield
+    except KeyError as error:
+        raise InputError(f"is not {title}: an entry lacks {error}", path) from error
+    except (TypeError, AttributeError, IndexError) as error:
+        raise InputError(f"is not {title}: {first_line(error)}", path) from error
+
+
+def read_each(
+    files: Files, path: str, labels: Sequence[str], fill: Callable[[Record], str]
+) -> RawLabels:
+    """A label file for each image. `fill` reads one, and returns the image name in it, if any."""
+    root = folder_of(path)
+    images, records = find_images(files, root), []
+    for label in progress(labels, "reading labels"):
+        record, written, near = Record(stem(label), label), "", os.path.dirname(label)
+        try:
+            written = fill(record)
+        except InputError as error:
+            record.fail(error)
+        record.pair(images.by_stem(record.id, near, written) or images.by_name(written, near))
+        records.append(record)
+    raw = RawLabels()
+    raw.add_by_folder(records, images.paths if root == path else [], root)
+    return raw
+
+
+class Collector:
+    """For label files that name their images: one record for each image of each split."""
+
+    def __init__(self, files: Files, path: str, labels: Sequence[str]) -> None:
+        self.root = folder_of(path)
+        self.is_folder = self.root == path
+        self.images = find_images(files, self.root)
+        self.raw = RawLabels()
+        self._splits = {label: self._split_of(label) for label in labels}
+        # Splits first, so that a file of all the images together only adds those that they lack.
+        self.labels = sorted(labels, key=lambda label: not self._splits[label])
+        self._records: dict[tuple[str, str, str | None], Record] = {}
+        self._firsts: dict[str, dict[str | None, Record]] = {}  # image → split → its record
+
+    def record(self, label: str, written: str, split: str | None = None) -> Record:
+        """The record of the image that `label` calls `written`."""
+        key = label, written, split
+        if key not in self._records:
+            self._records[key] = self._new(label, written, split or self._splits[label])
+        return self._records[key]
+
+    def finish(self) -> RawLabels:
+        raw = self.raw
+        if raw.splits and not {"train", "trainval"} & set(raw.splits):  # as voc2007 to voc2007test
+            placed = {row for rows in raw.splits.values() for row in rows}
+            if rest := [row for row in range(len(raw.records)) if row not in placed]:
+                raw.splits["train"] = rest
+        raw.add_unlabelled(self.images.paths)
+        return raw
+
+    def _split_of(self, label: str) -> str | None:
+        if not self.is_folder:
+            return None
+        if self.images.by_stem(stem(label), self.root):  # `train1.json` beside `train1.jpg`
+            return split_of_folder(os.path.dirname(label), self.root)
+        return split_of_file(label, self.root)
+
+    def _new(self, label: str, written: str, split: str | None) -> Record:
+        record = Record(written_stem(written), label)
+        found = self.images.by_name(written, os.path.join(os.path.dirname(label), split or ""))
+        own = [path for path in found if split_of_folder(os.path.dirname(path), self.root) == split]
+        record.pair(own or found)
+        if self.is_folder and not split:
+            split = split_of_folder(os.path.dirname(record.image_file), self.root)
+        firsts = self._firsts.setdefault(record.image_file or written, {})
+        first = firsts.get(split) if split else next(iter(firsts.values()), None)
+        if first is None:
+            firsts[split] = record
+            self.raw.add(record, split)
+        elif first.label_file == label:  # one image under two spellings
+            return first
+        elif self._splits[label] == self._splits[first.label_file]:
+            first.report_image(f"is labelled in {label} too; those labels are left out")
+        return record

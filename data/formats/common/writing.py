@@ -1,0 +1,96 @@
+"""What the writers share: a name for each image, its bytes, and small text files."""
+
+import io
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from data.annotations import Annotations, unescaped
+from utils.files import safe_name, unused_name
+from utils.images import JPEG_END, ImageFile, decode_image, read_header, read_image
+from utils.messages import InputError, progress
+
+EXTENSIONS = {"JPEG": ".jpg", "MPO": ".jpg", "PNG": ".png"}
+
+
+class DatasetWriter:
+    """A dataset on its way out. `splits` maps names to rows, and is empty if it has none."""
+
+    def __init__(self, annotations: Annotations, splits: dict[str, np.ndarray]) -> None:
+        self.annotations = annotations
+        self.splits = {safe_name(name): rows for name, rows in splits.items()}
+        taken = {"classes"}  # YOLO txt reserves it
+        self.stems = [unused_name(_file_stem(name), taken) for name in annotations.ids.tolist()]
+        self.bar = progress(None, "writing", total=len(annotations))
+
+    def each_split(self) -> Iterator[tuple[str, np.ndarray]]:
+        """For formats that need a split's name: a dataset with none is `default`, as in CVAT."""
+        yield from (self.splits or {"default": np.arange(len(self.stems))}).items()
+
+    def image(self, index: int) -> tuple[str, bytes]:
+        """A file name and its content, which is empty for labels that have no image.
+
+        An upright JPEG or PNG is copied byte for byte. Other tools ignore EXIF and know few
+        formats, so any other image is stored upright, as PNG, which loses nothing.
+        """
+        self.bar.update()
+        name, file = self.stems[index], self.annotations.image(index)
+        if not file.path:
+            return f"{name}.jpg", b""
+        if not self.annotations.readable[index]:
+            suffix = ".jpg" if file.length else os.path.splitext(file.path)[1]
+            return name + suffix, file.read_bytes()
+        header = read_header(file)
+        if header.orientation == 1 and header.format in EXTENSIONS:
+            return name + EXTENSIONS[header.format], _with_its_end(file)
+        buffer = io.BytesIO()
+        Image.fromarray(read_image(file)).save(buffer, "PNG", compress_level=1)
+        return f"{name}.png", buffer.getvalue()
+
+    def save_image(self, index: int, folder: Path) -> str:
+        name, content = self.image(index)
+        if self.annotations.image_files[index]:
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+        return name
+
+    def lost_flags(self, title: str) -> list[str]:
+        number = int(self.annotations.difficult.sum())
+        return [f"{title} has no difficult or crowd flag: {number:,} became plain objects"][:number]
+
+
+def _with_its_end(file: ImageFile) -> bytes:
+    """Other tools refuse a JPEG that lacks its last few bytes, unless it has an end marker."""
+    content = file.read_bytes()
+    if content.startswith(b"\xff\xd8") and not content.endswith(JPEG_END):
+        with suppress(InputError):
+            _, fault = decode_image(file)
+            return content + JPEG_END if fault else content
+    return content
+
+
+def _file_stem(name: str) -> str:
+    """Nothing decodes these names, so a photo's own `%20` stays as it is."""
+    name = unescaped(name).lstrip(". ").strip()  # readers skip hidden files, and strip lists' lines
+    return safe_name(name).replace("%25", "%") or "image"
+
+
+def decimal(value: float, places: int = 4) -> str:
+    """Without trailing zeros, since many VOC readers call `int` on whole numbers."""
+    return f"{value:.{places}f}".rstrip("0").removesuffix(".")
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes("".join(f"{line}\n" for line in lines).encode())
+
+
+def write_json(path: Path, content: Any) -> None:
+    # Escaped to ASCII, since pycocotools opens files in the system's encoding.
+    write_lines(path, [json.dumps(content)])

@@ -1,1 +1,0 @@
-"""Where a format with a label file for each image keeps its splits and its class names."""
