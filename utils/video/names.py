@@ -3,17 +3,32 @@
 import re
 
 SUFFIXES = {".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".3gp"}
-SUFFIXES |= {".mts", ".m2ts", ".flv"}
+SUFFIXES |= {".mts", ".m2ts", ".flv", ".asf", ".ogv", ".vob", ".mxf", ".dav"}
+SUFFIXES |= {".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"}  # with no container
 SCHEMES = ("rtsp", "rtsps", "http", "https")
 ADDRESS = re.compile(r"([a-zA-Z][a-zA-Z0-9+]+)://(.*)", re.DOTALL)
-SECRET_VALUE = re.compile(r"(?i)(pass\w*|pwd?|token|key|secret|auth\w*)=[^&]*")
+
+SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://|(?i:rtsp|http)[sS]?(:/*|/+)")  # also mistyped
+HOST = re.compile(r"([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d+)?")
+PLAIN_PATH = re.compile(r"(/([\w.~-]|%20)*(?=[/?#]|\Z))*")
+
+
+def may_hold_password(text: str) -> bool:
+    """Whether `text` is an address, or looks like a mistyped one."""
+    return bool(SCHEME.match(text) or re.search(r"://|:[^\\/].*@|\?.*=", text, re.DOTALL))
 
 
 def without_password(address: str) -> str:
-    """Also without the user and the query, and with a password in the path starred out."""
-    scheme, _, rest = address.partition("://")
-    # A password may hold any of @ / ? #, so what comes before the last @ goes, whatever it is.
-    _, _, rest = SECRET_VALUE.sub(r"\1=***", rest).rpartition("@")
-    if "@" in address and re.search(r"\A[^/]*:(?!\d+(/|\Z))", rest):
-        rest = "***"  # the password itself looked like `key=…`, and took the @ with it
-    return f"{scheme}://{rest.partition('?')[0]}"
+    """The scheme, the host, and the path for as long as it is made of plain names.
+
+    Cameras take passwords before the host, in the path and in the query, under any key, so the
+    name is built from what is known to be safe.
+    """
+    scheme = match[0] if (match := SCHEME.match(address)) else ""
+    authority, *rest = re.split(r"(?=[/?#])", address[len(scheme) :], maxsplit=1)
+    host, path = authority.rpartition("@")[2], "".join(rest)
+    # In `me:12/34@camera`, what looks like a host and a path is a user and a password.
+    if not HOST.fullmatch(host) or (":" in authority and "@" in path):
+        return f"{scheme}***"
+    plain = PLAIN_PATH.match(path)
+    return scheme + host + (plain[0] if plain else "")

@@ -51,7 +51,7 @@ def test_a_varying_rate_keeps_each_frames_time(predict, suffix):
 def test_sound_is_kept_though_it_outlasts_the_picture(predict, name, codec):
     assert predict(write_clip(name, [FRAME] * 6, sound=(codec, 3))).status == 0
     with av.open(OUT) as file:
-        rate = file.streams.audio[0].rate
+        rate = file.streams.audio[0].codec_context.sample_rate
         samples = np.hstack([frame.to_ndarray()[0] for frame in file.decode(audio=0)])
     assert len(played()[0]) == 6 and len(samples) / rate == pytest.approx(3, abs=0.1)
     assert np.abs(np.fft.rfft(samples[rate : 2 * rate])).argmax() == 440
@@ -90,7 +90,9 @@ def test_a_phones_clip_comes_out_upright(predict):
 
 def test_odd_sides_and_colours_survive(predict):
     with av.open("clip.avi", "w") as file:
-        stream = file.add_stream("png", 5, width=51, height=33, pix_fmt="rgb24")
+        stream = file.add_stream("png", 5)
+        codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = 51, 33, "rgb24"
         blue = np.full((33, 51, 3), (10, 15, 200), np.uint8)
         file.mux(stream.encode(av.VideoFrame.from_ndarray(blue, "rgb24")) + stream.encode(None))
     assert predict("clip.avi").status == 0 and played()[1].shape == (34, 52, 3)

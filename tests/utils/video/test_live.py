@@ -1,8 +1,11 @@
 import base64
 import json
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
+from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 
 import av
 import cv2
@@ -11,8 +14,9 @@ import pytest
 
 from tests.helpers import command
 from tests.squares import scene, use_squares, write_clip
+from utils.messages import InputError
 from utils.video import live
-from utils.video.names import without_password
+from utils.video.names import may_hold_password, without_password
 
 
 class WebCamera(BaseHTTPRequestHandler):
@@ -116,17 +120,51 @@ def test_errors_hold_no_password(capsys, server, arguments, message):
     ("address", "shown"),
     [
         ("rtsp://camera:554/main", "rtsp://camera:554/main"),
-        ("rtsp://me:p@s/s?w#d@camera/main", "rtsp://camera/main"),
-        ("rtsp://me:pw=x@camera/main", "rtsp://***"),
-        ("http://camera/video?user=me&pwd=a@b", "http://camera/video"),
-        (
-            "rtsp://camera/user=me&password=x&channel=1",
-            "rtsp://camera/user=me&password=***&channel=1",
-        ),
+        ("rtsp://me:p@ss@[::1]:554/a/b.sdp", "rtsp://[::1]:554/a/b.sdp"),
+        ("rtsp://me:p@s/s?w#d@camera/main", "rtsp://***"),
+        ("rtsp://me:12/34@camera/main", "rtsp://***"),
+        ("rtsp://me:S3cr/main", "rtsp://***"),
+        ("rtsp://me:pw=x@camera/main", "rtsp://camera/main"),
+        ("http://host/cgi?user=a@b.c&p=S3cr", "http://host/cgi"),
+        ("http:/u:S3cr@host", "http:/host"),
+        ("u:S3cr@host/main", "host/main"),
+        ("rtsp://camera/live/user=me_p=S3cr_channel=1/a", "rtsp://camera/live"),
+        ("http://host/my%20clip.mp4#S3cr", "http://host/my%20clip.mp4"),
     ],
 )
 def test_an_address_as_it_is_shown(address, shown):
-    assert without_password(address) == shown
+    assert may_hold_password(address) and without_password(address) == shown
+
+
+def test_no_password_is_shown_whatever_its_letters():
+    random = np.random.default_rng(0)
+    forms = "rtsp://me:{}@host/a", "http:/me:{}@host", "http://host/a?q={}", "rtsp://host/a&p={}"
+    for form in forms:
+        for _ in range(500):
+            password = "".join(random.choice([*"Z9Z9@/?#:=&.% "], 6))
+            assert not {"Z", "9"} & set(without_password(form.format(password))), password
+
+
+@pytest.mark.parametrize("name", ["clip.mp4", "clip.ts"])
+def test_a_file_on_pythons_own_server_is_read_whole_and_once(monkeypatch, name):
+    """That server can't send part of a file, and this MP4's index comes after its frames."""
+    monkeypatch.setenv("no_proxy", "*")
+    write_clip(name, np.random.default_rng(0).integers(0, 256, (20, 96, 128, 3), dtype=np.uint8))
+    with ThreadingHTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}/{name}"
+        with closing(live.open_video(address)) as video:
+            assert [frame.number for frame in islice(video, 30)] == [*range(20)]
+        server.shutdown()
+    assert video.name == address and not video.is_live
+
+
+def test_on_macos_a_missing_camera_may_be_waiting_for_permission(monkeypatch):
+    capture = cv2.VideoCapture
+    monkeypatch.setattr(cv2, "VideoCapture", lambda number: capture())
+    monkeypatch.setattr(live, "sys", SimpleNamespace(platform="darwin"))
+    with pytest.raises(InputError, match=r"camera 0: .*permission.*Privacy & Security"):
+        live.open_video(0)
 
 
 def test_a_number_is_a_camera(capsys, monkeypatch):

@@ -1,0 +1,31 @@
+"""What every kind of video gives. This needs no PyAV, which is slow to import."""
+
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+USUAL_RATE = Fraction(30)  # frames a second, for a video that states none
+
+
+class Frame(NamedTuple):
+    """One picture of a video."""
+
+    pixels: np.ndarray  # uint8 [H, W, 3], upright
+    time: float  # seconds from the start
+    duration: float
+    number: int = 0  # from 0; frames that were skipped count too
+
+
+class Video(Protocol):
+    """A file, a stream or a camera."""
+
+    name: str  # for messages: it has no password
+    is_live: bool
+    rate: Fraction  # frames that it gives a second, on average
+    length: int | None  # frames, as far as that is known
+
+    def __iter__(self) -> Iterator[Frame]: ...
+
+    def close(self) -> None: ...
