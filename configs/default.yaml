@@ -58,6 +58,7 @@ warmup_steps: auto               # auto is 100, or a third of a shorter run
 clip_gradient: 10.0              # the largest gradient norm; 0 turns clipping off
 ema: 0.999                       # decay of the averaged weights that are scored and saved; 0 is off
 freeze_backbone: false
+freeze: []                       # patterns of the backbone's layers to freeze, e.g. [conv1, "layer1.*"]
 cache_features: false            # true freezes the backbone, runs it once an image, and augments its output
 freeze_batch_norm: false         # true keeps batch norm's statistics as they are
 validate_every: 1                # epochs; the first and the last are always validated

@@ -125,6 +125,7 @@ class OptimizerOptions(Section):
     clip_gradient: Amount
     ema: Annotated[float, Field(ge=0, lt=1)]
     freeze_backbone: bool
+    freeze: Names
     cache_features: bool
     freeze_batch_norm: bool
     validate_every: AtLeastOne

@@ -79,7 +79,7 @@ class YOLOv1(nn.Module):
                 own = user_code.load("backbone", name) if isinstance(backbone, str) else backbone
                 features = OwnBackbone(own, image_size, stride)
             else:
-                features = Backbone(name, pretrained, image_size, stride, blocks, cell_patches)
+                features = Backbone(name, pretrained, image_size, stride, blocks, cell_patches, head == "fpn")
             make_head, per_cell = choose("head", head, HEADS), stride // features.reduction
             layers = make_head(features.channels, per_cell, head_width, num_boxes, depth)
             self.network = Network(features, *layers)

@@ -1,6 +1,7 @@
 """The optimiser, and its learning rate over time."""
 
 import math
+from fnmatch import fnmatchcase
 
 import torch
 from torch import nn
@@ -57,6 +58,10 @@ def freeze(model: YOLOv1, options: OptimizerOptions) -> None:
     model.train()
     if options.freeze_backbone or options.cache_features:
         model.network.backbone.requires_grad_(False).eval()
+    for pattern in options.freeze:
+        for name, module in model.network.backbone.model.named_modules():
+            if fnmatchcase(name, pattern):
+                module.requires_grad_(False).eval()
     for module in model.modules() if options.freeze_batch_norm else []:
         if isinstance(module, nn.BatchNorm2d):
             module.eval()

@@ -1,6 +1,7 @@
 """Which cells answer for which object. Any loss works with any of these."""
 
 from collections.abc import Callable
+from functools import partial
 
 from torch import Tensor
 
@@ -18,4 +19,4 @@ def centre(
     return target, target.new_ones(target.shape[:3])
 
 
-ASSIGNMENTS: dict[str, Assignment] = {"centre": centre, "aligned": task_aligned}
+ASSIGNMENTS: dict[str, Assignment] = {"centre": centre, "aligned": task_aligned, "aligned10": partial(task_aligned, cells=10)}

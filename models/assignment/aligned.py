@@ -11,10 +11,11 @@ SCORE_POWER, IOU_POWER = 0.5, 6
 
 
 def task_aligned(
-    output: Tensor, target: Tensor, boxes: Tensor, labels: Tensor, num_boxes: int
+    output: Tensor, target: Tensor, boxes: Tensor, labels: Tensor, num_boxes: int, cells: int = CELLS
 ) -> tuple[Tensor, Tensor]:
     """Of the cells that it covers, each object takes those with the best score^0.5 × IoU^6."""
     _, rows, cols, depth = output.shape
+    boxes, labels = _with_less_padding(boxes, labels)
     place = torch.arange(rows * cols, device=output.device)
     corners = torch.stack([place % cols, place // cols], dim=-1)  # [cells, 2] in cells
     grid = corners[-1] + 1  # cols, rows
@@ -28,7 +29,7 @@ def task_aligned(
 
     covered = _covered(boxes * grid.repeat(2), corners) & (labels > 0)[..., None]
     merit = score.clamp(min=1e-9).log() * SCORE_POWER + overlap.clamp(min=1e-9).log() * IOU_POWER
-    best = merit.masked_fill(~covered, -torch.inf).topk(min(CELLS, rows * cols)).indices
+    best = merit.masked_fill(~covered, -torch.inf).topk(min(cells, rows * cols)).indices
     wanted = torch.zeros_like(overlap).scatter(-1, best, 1) * covered
 
     # A cell that several objects want goes to the one that its box fits best.
@@ -44,6 +45,15 @@ def task_aligned(
     one_hot = labels.gather(1, owner)[..., None] == ids
     entries = torch.cat([box.repeat(1, 1, num_boxes), one_hot], dim=-1) * occupied[..., None]
     return entries.view_as(target), weights.view(-1, rows, cols)
+
+
+def _with_less_padding(boxes: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """A mosaic's batch is mostly padding. A GPU keeps it: to count the objects, it would wait."""
+    if labels.device.type != "cpu" or torch.compiler.is_compiling():
+        return boxes, labels
+    is_object = labels > 0
+    order = is_object.argsort(dim=1, descending=True, stable=True)[:, : max(1, is_object.sum(1).max())]
+    return boxes.take_along_dim(order[..., None], 1), labels.gather(1, order)
 
 
 def _covered(boxes: Tensor, corners: Tensor) -> Tensor:

@@ -28,6 +28,7 @@ class Backbone(nn.Module):
         stride: int,
         blocks: Sequence[int] = (),
         cell_patches: int | None = None,
+        pyramid: bool = False,
     ) -> None:
         super().__init__()
         self.name, self.model = name, _create(name, pretrained, image_size, blocks)
@@ -46,6 +47,9 @@ class Backbone(nn.Module):
         self.merge = stride == 16 and reductions[-2:] == [16, 32]
         self.reduction = 16 if self.patch_14 or self.merge else reductions[-1]
         self.channels = sum(channels[-2:]) if self.merge else channels[-1]
+        self.pyramid = pyramid
+        if pyramid:
+            self.channels = channels[-2:]
         self.channels_last = str(getattr(self.model, "output_fmt", "")).endswith("NHWC")
         self.patches = None  # a side, whatever the input's size
         if cell_patches:
@@ -60,6 +64,8 @@ class Backbone(nn.Module):
         maps = self.model((images - self.mean) / self.std)
         if self.channels_last:
             maps = [features.permute(0, 3, 1, 2) for features in maps]
+        if self.pyramid:
+            return maps[-2:]
         features = maps[-1]
         if self.merge:  # the deepest features, beside finer ones that know where things are
             features = torch.cat([maps[-2], F.interpolate(features, maps[-2].shape[2:])], dim=1)

@@ -7,12 +7,13 @@ from torch import Tensor, nn
 
 from models.heads.attention import attention
 from models.heads.convolutional import convolutional
+from models.heads.fpn import fpn
 
 # (the backbone's channels, its features along a cell's side, width, B, 5·B + C)
 #   → the hidden layers, and an output layer that gives [n, rows, cols, 5·B + C]
 Head = Callable[[int, int, int, int, int], tuple[nn.Module, nn.Module]]
 
-HEADS: dict[str, Head] = {"convolutional": convolutional, "attention": attention}
+HEADS: dict[str, Head] = {"convolutional": convolutional, "attention": attention, "fpn": fpn}
 
 
 class Network(nn.Module):
