@@ -1,5 +1,7 @@
 """The random choices for one batch: a few numbers an image, drawn on the host."""
 
+import math
+import zlib
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +9,30 @@ import torch
 from torch import Tensor
 
 from configs.schema import AugmentOptions
-from data.augment.rng import BatchRng
+
+
+class BatchRng(NamedTuple):
+    """The random numbers of a run of places in one epoch."""
+
+    seed: int
+    epoch: int
+    start: int  # the first image's place
+    number: int  # of places
+    each: int = 1  # images a place, where a loader makes several out of one
+
+    def uniform(self, purpose: str, *shape: int) -> np.ndarray:
+        """[images, *shape] in 0..1. Each `purpose` is a stream of its own."""
+        stream = np.random.PCG64([self.seed, self.epoch, zlib.crc32(purpose.encode())])
+        stream.advance(self.start * self.each * math.prod(shape))
+        return np.random.Generator(stream).random((self.number * self.each, *shape))
+
+    def within(self, limit: float, purpose: str, *shape: int) -> np.ndarray:
+        """[images, *shape] in −limit..limit."""
+        return limit * (2 * self.uniform(purpose, *shape) - 1)
+
+    def integers(self, below: int, purpose: str, *shape: int) -> np.ndarray:
+        return (self.uniform(purpose, *shape) * below).astype(np.int64)
+
 
 PRIME = 2**31 - 1
 

@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 
 from configs.schema import Recipe
-from data.augment.params import AugmentParams, View, draw_params, is_mixed, is_mosaic
+from data.annotations import Annotations
+from data.augment.params import AugmentParams, BatchRng, View, draw_params, is_mixed, is_mosaic
 from data.augment.pipeline import Tiles, augment
-from data.augment.rng import BatchRng
 from data.grid import encode
 from data.loading.image_cache import ImageCache, send
-from data.loading.sampling import epoch_order, image_weights
 from data.loading.workers import Request
 
 
@@ -123,3 +122,38 @@ class TrainLoader:
         classes = len(self.annotations.classes)
         targets = encode(boxes, labels, grid, self.cache.dataset.num_boxes, classes)
         return Batch(images.contiguous(memory_format=torch.channels_last), targets, boxes, labels)
+
+
+def epoch_order(
+    rows: np.ndarray,
+    batch_size: int,
+    seed: int,
+    epoch: int,
+    weights: np.ndarray | None = None,
+    shapes: np.ndarray | None = None,
+) -> np.ndarray:
+    """[steps, batch_size] of `rows`. The last batch wraps around, so all have one size.
+
+    With `weights`, images are drawn with replacement. With `shapes` (widths and heights), images
+    of like aspect ratio share a batch. Both have an entry for each of `rows`.
+    """
+    random = np.random.default_rng([seed, epoch])
+    steps = -(-len(rows) // batch_size)
+    if weights is None:
+        order = np.resize(random.permutation(len(rows)), steps * batch_size)
+    else:
+        order = random.choice(len(rows), steps * batch_size, p=weights / weights.sum())
+    if shapes is not None:
+        order = order[np.argsort(shapes[order, 0] / shapes[order, 1], kind="stable")]
+        order = random.permutation(order.reshape(steps, batch_size))
+    return rows[order].reshape(steps, batch_size)
+
+
+def image_weights(annotations: Annotations, ap: Sequence[float | None]) -> np.ndarray:
+    """Each class gets 1.1 − AP, shared among the images that show it. Backgrounds get the mean."""
+    plain = ~annotations.difficult
+    images, labels = np.unique([annotations.owners[plain], annotations.labels[plain]], axis=1)
+    need = np.array([0, *(1.1 - (value or 0) for value in ap)])
+    shares = need[labels] / np.bincount(labels)[labels]
+    weights = np.bincount(images, shares, minlength=len(annotations)).astype(float)
+    return np.where(weights > 0, weights, weights[weights > 0].mean() if len(images) else 1)

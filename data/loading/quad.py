@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from data.augment.rng import BatchRng
+from data.augment.params import BatchRng
 from data.grid import encode
 from data.loading.image_cache import send
 from data.loading.loader import Batch

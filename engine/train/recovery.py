@@ -1,16 +1,20 @@
-"""When a step fails: trying it another way, keeping the last whole step, never a broken one."""
+"""When a step fails or is interrupted: retrying it, and saving the last whole step."""
 
 import shlex
+import signal
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from configs.schema import Recipe
 from data.loading.loader import Batch
+from engine.train.checkpoint import Run
 from engine.train.compiling import go_eager
-from engine.train.run import Run
 from engine.train.step import TrainStep
 from utils.memory import is_out_of_memory
 from utils.messages import InputError, say
@@ -156,3 +160,35 @@ def explaining_out_of_memory(recipe: Recipe) -> Iterator[None]:
 def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:
     if targets:
         torch._foreach_copy_(targets, sources)
+
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Interrupts:
+    """While it is entered, a first signal is only noted."""
+
+    def __init__(self) -> None:
+        self.received = 0  # a signal's number
+        self._when = 0.0
+        self._handlers: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            self._handlers = {number: signal.signal(number, self._note) for number in SIGNALS}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+
+    def _note(self, number: int, _: object) -> None:
+        if not self.received:
+            self.received, self._when = number, time.monotonic()
+        elif time.monotonic() - self._when > 1:  # asked again, not just passed on by a launcher
+            stop(number)
+
+
+def stop(number: int) -> None:
+    """Do what the signal would have done."""
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

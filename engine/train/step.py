@@ -10,8 +10,7 @@ from configs.schema import Recipe, choose
 from data.loading.loader import Batch
 from engine.device import autocast, choose_precision
 from engine.train.distributed import Distributed
-from engine.train.ema import ModelEMA
-from engine.train.optimizer import freeze, make_optimizer, start_momentum
+from engine.train.optim import ModelEMA, freeze, make_optimizer, start_momentum
 from models.assignment import ASSIGNMENTS
 from models.loss import GridLoss
 from models.yolo import YOLOv1

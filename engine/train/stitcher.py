@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from engine.train.checkpoint import TrainState
 from engine.train.distributed import Distributed
-from engine.train.state import TrainState
 from models.loss import GridLoss
 from utils.messages import InputError
 

@@ -9,13 +9,11 @@ import numpy as np
 import torch
 
 from data.loading.loader import Batch, TrainLoader
-from engine.train.interrupts import Interrupts, stop
-from engine.train.optimizer import learning_rate
-from engine.train.recovery import Recovery
-from engine.train.run import Run
-from engine.train.state import TrainState
+from engine.train.checkpoint import Run, TrainState
+from engine.train.optim import learning_rate
+from engine.train.recovery import Interrupts, Recovery, stop
 from engine.train.step import TrainStep
-from engine.train.validation import Scores, Validator
+from engine.train.validate import Scores, Validator
 from models.io.weights import Weights
 from utils.messages import progress, say
 

@@ -8,34 +8,32 @@ from typing import Any
 import torch
 
 from configs.schema import Recipe
+from data.analysis.crowding import advice, lost_share
 from data.augment.box_transform import BoxTransform
 from data.dataset import My_Dataset
 from data.loading.loader import TrainLoader
-from data.loading.scales import StitchingLoader
+from data.loading.loaders import StitchingLoader
 from data.loading.tiled import Tiled
 from data.reading.splits import Splits, training_splits
-from engine.device import choose_device
+from data.resize import Resize
+from engine.device import choose_device, choose_precision, describe
 from engine.evaluate import provenance
+from engine.train import parts as loading
+from engine.train import recipe as recipes
+from engine.train.checkpoint import Run, TrainState, run_to_resume
 from engine.train.compiling import compile_step
 from engine.train.distributed import Distributed
+from engine.train.parts import new_loss, new_model
 from engine.train.recovery import explaining_out_of_memory
-from engine.train.run import Run, run_to_resume
-from engine.train.setup import data as loading
-from engine.train.setup import recipe as recipes
-from engine.train.setup.introduce import introduce
-from engine.train.setup.model import new_loss, new_model
-from engine.train.setup.resuming import reconsider_best, restored_state
-from engine.train.setup.tiles import merge_tiles
-from engine.train.state import TrainState
 from engine.train.step import TrainStep, whole_network
 from engine.train.stitcher import Stitcher
 from engine.train.trainer import Trainer
-from engine.train.validation import Validator
-from models.io.weights import RESIZE_KEYS, described_weights, load_checkpoint
+from engine.train.validate import Validator, merge_tiles
+from models.io.weights import RESIZE_KEYS, described_weights, load_checkpoint, load_weights
 from models.loss import GridLoss
 from models.yolo import YOLOv1
 from utils.files import PathLike, output_folder
-from utils.messages import InputError, say
+from utils.messages import InputError, count, first_few, say
 from utils.user_code import GIVEN_IN_PYTHON
 
 
@@ -162,3 +160,72 @@ def _description(recipe: Recipe, splits: Splits, earlier: dict[str, Any] | None)
         "provenance": provenance.record(recipe, splits, earlier),
         "trained_by": recipe.model_dump(include=set(recipes.INHERITED)),
     }
+
+
+WORRY = 0.1  # the share of objects that the grid may lose without a warning
+
+
+def introduce(recipe: Recipe, splits: Splits, device: torch.device, processes: int) -> None:
+    train, val, (side, _) = splits.train, splits.val, recipe.grid
+    precision = str(choose_precision(recipe.precision, device)).removeprefix("torch.")
+    team = f", {processes} processes" if processes > 1 else ""
+    say(f"device: {describe(device)}, {precision}{team}")
+    classes = count(len(train.classes), "class")
+    say(f"data: {len(train):,} training and {len(val):,} validation images, {classes}")
+    say(
+        f"network: {recipe.backbone}, {recipe.image_size} px, {side}×{side} grid; "
+        f"{count(int(recipe.epochs), 'epoch')} at batch size {recipe.batch_size}"
+    )
+    if train.difficult.all():
+        say("warning: the training images have no objects to learn")
+    if not recipe.tile:
+        if (lost := lost_share(train, Resize.of(recipe))) > WORRY:
+            say(f"warning: {lost:.0%} of the objects share a cell and are lost to the grid")
+        for line in advice(train, Resize.of(recipe), recipe.backbone, WORRY):
+            say(f"grid: {line}")
+    scored = set(val.labels[~val.difficult].tolist())
+    unscored = [train.classes[k - 1] for k in sorted(set(train.labels.tolist()) - scored)]
+    if not scored:
+        say("validation has no objects, so there is no mAP; the last epoch's weights are kept")
+    elif unscored:
+        say(f"not scored, for lack of validation objects: {first_few(unscored)}")
+
+
+def restored_state(checkpoint: dict[str, Any], steps_per_epoch: int) -> TrainState:
+    state = TrainState(**checkpoint["position"])
+    if steps_per_epoch != checkpoint["steps_per_epoch"] and state.step:
+        say("the batch size or the images have changed, so the epoch in hand starts again")
+        state.step, state.loss_sums, state.seconds = 0, [], 0
+    say(f"resuming after {count(state.epoch, 'epoch')} and {count(state.step, 'step')}")
+    if not checkpoint.get("provenance"):
+        say("this run has no record of its images, so it is taken to have trained on these")
+    return state
+
+
+def reconsider_best(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
+    """If the best weights are gone, or were scored otherwise, choose again from what is left."""
+    at, run, validator = trainer.at, trainer.run, trainer.validator
+    kept = trainer.distributed.gather(run.best.is_file())
+    before = (checkpoint.get("provenance") or {}).get("val_labels"), checkpoint["recipe"]["metric"]
+    now = trainer.description["provenance"]["val_labels"], trainer.recipe.metric
+    is_chosen_alike = before == now and validator.decides == (at.best_map is not None)
+    if not at.epoch or (kept[0] and is_chosen_alike):
+        return
+
+    step, best_epoch = trainer.train_step, at.best_epoch
+    at.best_map, at.conf, best = None, None, None
+    if validator.decides and all(kept) and best_epoch != at.epoch:
+        best = load_weights(run.best)
+        model = step.ema.copy_with(best.state)
+        scores = validator(model)
+        at.best_map, best.conf = scores.map, scores.conf
+        say(f"the best weights, of epoch {best_epoch}, are scored again: mAP {at.best_map:.3f}")
+    scores = validator(step.ema.model)
+    at.conf = scores.conf if validator.decides else None
+    if at.is_best(scores.map if validator.decides else None):
+        best = trainer.weights()
+        at.history[-1]["map"] = scores.map
+        say(f"{run.best} is written again, with the latest weights")
+    assert best is not None
+    best.provenance = trainer.description["provenance"]
+    run.save_best(best)

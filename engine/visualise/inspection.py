@@ -13,10 +13,10 @@ from data.annotations import Annotations
 from data.augment.box_transform import BoxTransform
 from data.dataset import My_Dataset
 from data.loading.image_cache import ImageCache
-from data.loading.scales import StitchingLoader
+from data.loading.loaders import StitchingLoader
 from data.loading.tiled import Tiled
 from data.resize import Resize
-from engine.train.setup.data import new_loader
+from engine.train.parts import new_loader
 from engine.visualise.pictures import draw_labels, target_picture
 from utils.draw_grid import sheet
 from utils.files import percent_encode

@@ -3,7 +3,7 @@ import yaml
 
 from configs.recipes import FOLDER, dump_recipe, load_recipe, parse_settings
 from configs.schema import Recipe
-from engine.train.optimizer import learning_rate
+from engine.train.optim import learning_rate
 from tests.helpers import write
 from utils.messages import InputError
 

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from data.grid import decode_output, encode
-from models.activation import distances
-from models.assignment.aligned import task_aligned
+from models.assignment import task_aligned
 from models.heads.attention import Attention, Fold
+from models.yolo import distances
 
 BOX = [0.0, 0.0, 0.75, 0.5]  # on a 4×4 grid it covers three columns of two rows
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from models.losses.modern import ModernLoss
+from models.losses import ModernLoss
 from tests.helpers import FIXTURES
 from tools.benchmark import plain
 from yolov1 import YoloLoss, encode

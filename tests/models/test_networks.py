@@ -9,7 +9,7 @@ from torch import nn
 
 from engine.predict.folding import fold_batch_norm
 from models.io import hub
-from models.losses.modern import ModernLoss
+from models.losses import ModernLoss
 from utils.boxes import iou
 from utils.messages import InputError
 from yolov1 import YoloLoss, YOLOv1, decode_output, encode

@@ -32,13 +32,13 @@ from engine.export.exporting import export
 from engine.predict.detector import Detector
 from engine.train.compiling import compile_step
 from engine.train.distributed import Distributed
-from engine.train.setup.model import new_loss, new_model
-from engine.train.setup.recipe import with_sizes
+from engine.train.parts import new_loss, new_model
+from engine.train.recipe import with_sizes
 from engine.train.step import TrainStep
-from models.activation import sigmoid
 from models.io.exported import SUFFIXES
 from models.io.weights import save_weights
 from models.loss import YoloLoss
+from models.yolo import sigmoid
 from tools.benchmark import plain
 from tools.benchmark.timing import Row, Stopwatch
 from utils.memory import cores

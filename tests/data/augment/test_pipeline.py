@@ -7,10 +7,9 @@ import torch
 from torchvision.transforms.v2 import functional as reference
 
 from configs.recipes import load_recipe
-from data.augment import colour
-from data.augment.params import View, draw_params
+from data.augment import pipeline
+from data.augment.params import BatchRng, View, draw_params
 from data.augment.pipeline import Tiles, augment
-from data.augment.rng import BatchRng
 from data.resize import GREY
 from tests.helpers import STILL
 
@@ -179,7 +178,7 @@ def pixels():
 def test_saturation_and_value_agree_with_opencv_to_1e_4(pixels, saturation, value):
     hsv = cv2.cvtColor(pixels[0].permute(1, 2, 0).numpy(), cv2.COLOR_RGB2HSV)
     hsv[..., 1:] = (hsv[..., 1:] * [saturation, value]).clip(max=1)
-    ours = colour.scale_saturation_and_value(pixels, *torch.tensor([saturation, value]).float())
+    ours = pipeline.scale_saturation_and_value(pixels, *torch.tensor([saturation, value]).float())
     np.testing.assert_allclose(
         ours[0].permute(1, 2, 0), cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB), atol=1e-4
     )
@@ -187,12 +186,12 @@ def test_saturation_and_value_agree_with_opencv_to_1e_4(pixels, saturation, valu
 
 @pytest.mark.parametrize("turns", [-0.5, -0.1, 0, 0.3])
 def test_hue_agrees_with_torchvision_to_1e_4(pixels, turns):
-    ours = colour.shift_hue(pixels, torch.tensor(turns))
+    ours = pipeline.shift_hue(pixels, torch.tensor(turns))
     np.testing.assert_allclose(ours, reference.adjust_hue(pixels, turns), atol=1e-4)
 
 
 @pytest.mark.parametrize(("brightness", "contrast"), [(1.4, 0.6), (0.7, 1.5)])
 def test_brightness_and_contrast_agree_with_torchvision_to_1e_4(pixels, brightness, contrast):
     expected = reference.adjust_contrast(reference.adjust_brightness(pixels, brightness), contrast)
-    ours = colour.scale_brightness_and_contrast(pixels, *torch.tensor([brightness, contrast]))
+    ours = pipeline.scale_brightness_and_contrast(pixels, *torch.tensor([brightness, contrast]))
     np.testing.assert_allclose(ours, expected, atol=1e-4)

@@ -14,7 +14,7 @@ from data.loading.feature_cache import FeatureCache
 from data.loading.image_cache import ImageCache
 from data.loading.tiled import Tiled
 from data.resize import Resize
-from engine.train.setup.data import new_loader
+from engine.train.parts import new_loader
 from tests.helpers import STILL, read, voc_xml, write
 
 CPU = torch.device("cpu")

@@ -11,9 +11,9 @@ from configs.recipes import load_recipe
 from data.augment.box_transform import BoxTransform
 from data.dataset import My_Dataset
 from data.loading import image_cache
-from data.loading.sampling import epoch_order, image_weights
+from data.loading.loader import epoch_order, image_weights
 from data.resize import Resize
-from engine.train.setup.data import new_loader
+from engine.train.parts import new_loader
 from tests.helpers import DOG, read, voc_object, voc_set, voc_xml, write
 from utils.memory import free_memory
 from utils.messages import InputError

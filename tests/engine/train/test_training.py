@@ -18,7 +18,7 @@ from data.loading.image_cache import ImageCache
 from engine.predict.detector import Detector
 from engine.train.step import TrainStep
 from engine.train.training import train
-from engine.train.validation import Scores, Validator
+from engine.train.validate import Scores, Validator
 from models.io.weights import load_checkpoint, load_weights
 from tests.helpers import DOG, STILL, TINY, command, settings, voc_set, voc_xml, write
 from utils.messages import InputError

@@ -1,10 +1,10 @@
-"""The later YOLOs' loss on the paper's targets: GIoU for boxes, cross-entropy for the rest."""
+"""The later YOLOs' losses, and the table of all. The paper's is `models/loss.py`."""
 
 from torch import Tensor
 from torch.nn import functional as F
 
-from models.activation import ACTIVATIONS
-from models.loss import GridLoss, first_maximum, in_image_units
+from models.loss import GridLoss, YoloLoss, first_maximum, in_image_units
+from models.yolo import ACTIVATIONS
 from utils.boxes import cxcywh_to_xyxy, giou, iou
 
 
@@ -40,3 +40,10 @@ class DistanceLoss(ModernLoss):
 
     activation = "distances"
     box_weight = 6
+
+
+LOSSES: dict[str, type[GridLoss]] = {
+    "paper": YoloLoss,
+    "modern": ModernLoss,
+    "distances": DistanceLoss,
+}

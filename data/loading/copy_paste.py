@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from data.augment.params import BatchRng
 from data.augment.pipeline import Tiles
-from data.augment.rng import BatchRng
 from data.loading.image_cache import ImageCache, send
 from utils.boxes import area, intersection
 

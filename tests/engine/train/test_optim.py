@@ -5,11 +5,9 @@ import torch
 from torch import nn
 
 from configs.recipes import load_recipe
+from engine.train.checkpoint import TrainState
 from engine.train.distributed import Distributed
-from engine.train.ema import ModelEMA, measure_batch_norm
-from engine.train.muon import Muon
-from engine.train.optimizer import learning_rate
-from engine.train.state import TrainState
+from engine.train.optim import ModelEMA, Muon, learning_rate, measure_batch_norm
 from engine.train.stitcher import Stitcher
 from yolov1 import YoloLoss, encode
 

@@ -13,12 +13,22 @@ from data.annotations import Annotations
 from data.grid import encode
 from data.loading.image_cache import ImageCache
 from data.loading.loader import Batch, TrainLoader
+from data.loading.tiled import Tiled
 from engine.device import autocast
-from engine.evaluate.detections import best_threshold, detect_all, gather_detections, voc_ap
-from engine.train.ema import evaluating, measure_batch_norm
+from engine.evaluate.detections import (
+    TEST_IOU,
+    best_threshold,
+    detect_all,
+    gather_detections,
+    voc_ap,
+)
+from engine.predict.decoding import Found
+from engine.predict.detector import WEAKEST
+from engine.predict.merging import merge_views
+from engine.train.optim import evaluating, measure_batch_norm
 from engine.train.step import TrainStep
 from models.yolo import YOLOv1
-from utils.metrics import Detections, mean_ap
+from utils.metrics import Detections, join_detections, mean_ap
 
 SETTLED_AFTER = 300  # steps; from then on, batch norm's running statistics keep up
 IMAGES_TO_SETTLE = 48
@@ -89,3 +99,17 @@ class Validator:
         grid = output.shape[1], output.shape[2]
         targets = encode(boxes, labels, grid, dataset.num_boxes, len(dataset.class_dict))
         return Batch(output, targets, boxes, labels)
+
+
+def merge_tiles(tiled: Tiled, found: Detections) -> Detections:
+    """Detections in the tiles → those in the photos that they were cut from."""
+    found = found.take(found.scores > WEAKEST)
+    boxes = found.boxes + np.tile(tiled.windows[found.images, :2], 2)
+    everything, photos = Found(boxes, found.labels, found.scores), []
+    starts = np.searchsorted(found.images, np.arange(len(tiled) + 1))
+    for photo in range(len(tiled.source)):
+        rows = np.flatnonzero(tiled.photos == photo)
+        views = [everything.take(np.arange(starts[row], starts[row + 1])) for row in rows]
+        merged = merge_views(views, tiled.windows[rows], TEST_IOU) if len(rows) > 1 else views[0]
+        photos.append(Detections(np.full(len(merged.labels), photo), *merged))
+    return join_detections(photos)

@@ -1,12 +1,11 @@
-"""Loaders that choose each batch's scale: Stitcher's, and the one for several shortest sides."""
+"""The loader that a recipe asks for: plain, with Stitcher, or with several shortest sides."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from data.augment.params import View
+from data.augment.params import BatchRng, View
 from data.augment.pipeline import Tiles
-from data.augment.rng import BatchRng
 from data.loading.loader import Batch, TrainLoader
 
 

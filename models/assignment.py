@@ -1,4 +1,7 @@
-"""Task-aligned assignment (Feng et al., 2021): an object teaches the cells that see it best."""
+"""Label assignment: which cells answer for which object. Any loss works with any of these."""
+
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,7 +14,12 @@ SCORE_POWER, IOU_POWER = 0.5, 6
 
 
 def task_aligned(
-    output: Tensor, target: Tensor, boxes: Tensor, labels: Tensor, num_boxes: int, cells: int = CELLS
+    output: Tensor,
+    target: Tensor,
+    boxes: Tensor,
+    labels: Tensor,
+    num_boxes: int,
+    cells: int = CELLS,
 ) -> tuple[Tensor, Tensor]:
     """Of the cells that it covers, each object takes those with the best score^0.5 × IoU^6."""
     _, rows, cols, depth = output.shape
@@ -52,7 +60,9 @@ def _with_less_padding(boxes: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     if labels.device.type != "cpu" or torch.compiler.is_compiling():
         return boxes, labels
     is_object = labels > 0
-    order = is_object.argsort(dim=1, descending=True, stable=True)[:, : max(1, is_object.sum(1).max())]
+    order = is_object.argsort(dim=1, descending=True, stable=True)[
+        :, : max(1, is_object.sum(1).max())
+    ]
     return boxes.take_along_dim(order[..., None], 1), labels.gather(1, order)
 
 
@@ -61,3 +71,22 @@ def _covered(boxes: Tensor, corners: Tensor) -> Tensor:
     low, high = boxes[:, :, None, :2], boxes[:, :, None, 2:]
     holds_middle = ((low <= corners + 0.5) & (corners + 0.5 <= high)).all(-1)
     return holds_middle | (((low + high) / 2).floor() == corners).all(-1)
+
+
+# (activated output, encode's target, boxes [n, N, 4], labels [n, N], B)
+#   → the target to learn, and a weight [n, rows, cols] for each cell's loss
+Assignment = Callable[[Tensor, Tensor, Tensor, Tensor, int], tuple[Tensor, Tensor]]
+
+
+def centre(
+    output: Tensor, target: Tensor, boxes: Tensor, labels: Tensor, num_boxes: int
+) -> tuple[Tensor, Tensor]:
+    """The paper's: the cell that holds the object's centre, which `encode` has already found."""
+    return target, target.new_ones(target.shape[:3])
+
+
+ASSIGNMENTS: dict[str, Assignment] = {
+    "centre": centre,
+    "aligned": task_aligned,
+    "aligned10": partial(task_aligned, cells=10),
+}

@@ -8,7 +8,7 @@ import torch
 
 from configs.recipes import load_recipe
 from configs.schema import Recipe
-from engine.train.setup.recipe import new_recipe, with_sizes
+from engine.train.recipe import new_recipe, with_sizes
 from tests.helpers import FIXTURES, TINY, command, settings, write
 from utils.messages import InputError
 from yolov1 import train

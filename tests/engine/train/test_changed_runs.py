@@ -14,7 +14,7 @@ import torch
 from filelock import FileLock
 
 from engine.train.trainer import Trainer
-from engine.train.validation import Scores, Validator
+from engine.train.validate import Scores, Validator
 from models.io.weights import load_checkpoint, load_weights
 from tests.helpers import ROOT, TINY, command, settings, write
 from utils.messages import InputError

@@ -1,1 +1,0 @@
-"""What `training.py` puts a run together from: its recipe, its model and its data."""
