@@ -2,13 +2,18 @@
 
 import ast
 import json
+import os
 import shutil
+import subprocess
+import sys
 import zipfile
+from pathlib import Path
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
 
+import quickstart
 import yolov1
 from tests.helpers import FIXTURES, ROOT, python, write
 
@@ -59,3 +64,10 @@ def test_the_walkthrough_runs_and_finds_its_shapes(monkeypatch):
     notebook.cells.append(nbformat.v4.new_code_cell(check))
     NotebookClient(notebook, timeout=120).execute()
     assert "image/png" in notebook.cells[-3].outputs[-1]["data"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="runs a shell script")
+def test_the_quickstarts_command_runs_the_clone_from_any_folder(here):
+    quickstart.write_command(Path(sys.executable), here)
+    done = subprocess.run([here / "yolov1", "no such"], capture_output=True, text=True, cwd="/")
+    assert done.returncode == 2 and "unknown command 'no such'" in done.stderr
