@@ -65,7 +65,7 @@ def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
         key, equals, text = (part.strip() for part in setting.partition("="))
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, not {setting!r}")
-        if key in ("keep_classes", "blocks", "short_sides") and not text.startswith("["):
+        if key in ("keep_classes", "blocks", "short_sides", "freeze") and not text.startswith("["):
             text = f"[{text}]"
         changes[key] = parse_yaml(text, f"--set {setting}", _TextLoader)
     return changes

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from configs.backbones import TRANSFORMERS
 from utils.messages import InputError
 
 T = TypeVar("T")
@@ -66,7 +67,7 @@ class ModelOptions(Section):
     num_boxes: Annotated[int, Field(ge=1, le=32)]
     head: str
     head_width: Annotated[int, Field(ge=1, le=2048)]
-    blocks: Annotated[list[Annotated[int, Field(ge=1, le=12)]], BeforeValidator(_as_list)]
+    blocks: Annotated[list[AtLeastOne], BeforeValidator(_as_list)]
     cell_patches: AtLeastOne | None
     width: Annotated[float, Field(gt=0, le=4)]
     batch_norm: bool | None
@@ -83,15 +84,19 @@ class NetworkOptions(ModelOptions):
     @property
     def input(self) -> tuple[int, int, str, bool, int]:
         """`Resize`'s arguments: a photo goes straight to the size that the backbone sees."""
-        stride = 14 * self.cell_patches if self.cell_patches else self.stride
+        stride = self.stride
+        if self.cell_patches:
+            stride = TRANSFORMERS[self.backbone].patch * self.cell_patches
         size = self.image_size * stride // self.stride
         return size, stride, self.resize, self.enlarge, max(self.short_sides, default=0)
 
     @model_validator(mode="after")
     def _network_keys_agree(self) -> Self:
         check_shape(self.backbone, self.image_size, self.stride)
-        if (self.blocks or self.cell_patches) and self.backbone != "dinov2-small":
-            raise ValueError("blocks and cell_patches need backbone=dinov2-small")
+        if (self.blocks or self.cell_patches) and self.backbone not in TRANSFORMERS:
+            raise ValueError(f"blocks and cell_patches need backbone={' or '.join(TRANSFORMERS)}")
+        if self.blocks and max(self.blocks) > (most := TRANSFORMERS[self.backbone].blocks):
+            raise ValueError(f"blocks must be {most} at most, not {max(self.blocks)}")
         if self.blocks != sorted(set(self.blocks)):
             raise ValueError(f"blocks must be in rising order, not {self.blocks}")
         if self.cell_patches not in (None, 1, 2, 4):
@@ -204,6 +209,8 @@ class Recipe(AugmentOptions, OptimizerOptions, NetworkOptions, SplitOptions):
             raise ValueError(f"{self.varying[0]} varies the input's size; set cell_patches=null")
         if self.cache_features and (self.backbone in FULLY_CONNECTED or self.box_transform):
             raise ValueError("cache_features needs a timm backbone or DINOv2, and no box_transform")
+        if self.cache_features and self.head == "fpn":
+            raise ValueError("cache_features keeps one feature map, and head=fpn needs two")
         if self.copy_paste and self.box_transform:
             raise ValueError("copy_paste and box_transform can't be used together")
         if self.stitcher != "none" and self.resize == "shortest":

@@ -1,10 +1,10 @@
-"""Keys that do nothing unless another has a certain value. Setting one in vain is refused."""
+"""Keys that do nothing unless another has a certain value. Setting one in vain gets a warning."""
 
 from collections.abc import Iterable
 
 from configs.recipes import load_recipe
 from configs.schema import FULLY_CONNECTED, Recipe
-from utils.messages import InputError
+from utils.messages import say
 
 COLOURS = ("hue", "saturation", "exposure", "brightness", "contrast")
 
@@ -27,7 +27,7 @@ def unused_keys(recipe: Recipe) -> dict[str, str]:
             "no timm or DINOv2 backbone starts from its own weights",
         ),
         (("cfg",), not str(recipe.weights).endswith(".weights"), "--weights is no darknet file"),
-        (("backbone_lr",), is_frozen, "the backbone is frozen"),
+        (("backbone_lr", "freeze"), is_frozen, "the backbone is frozen"),
         (("muon_lr",), recipe.optimizer != "muon", "optimizer is not muon"),
         (COLOURS, recipe.cache_features, "cached features have no colours"),
         (("mosaic_off_epochs",), not recipe.mosaic, "mosaic is 0"),
@@ -39,10 +39,17 @@ def unused_keys(recipe: Recipe) -> dict[str, str]:
     return unused
 
 
-def refuse_unused(recipe: Recipe, given: Iterable[str]) -> None:
-    """A key that is only turned off, or left at its default, asks for nothing."""
+def without_effect(recipe: Recipe, given: Iterable[str]) -> list[str]:
+    """Why some `given` keys do nothing. One that is off, or at its default, asks for nothing."""
     unused, default = unused_keys(recipe), load_recipe()
-    for key in given:
-        value = getattr(recipe, key)
-        if key in unused and value and value != getattr(default, key):
-            raise InputError(f"{key}={value} would do nothing, since {unused[key]}")
+    values = {key: getattr(recipe, key) for key in given if key in unused}
+    return [
+        f"{key}={value} has no effect, since {unused[key]}"
+        for key, value in values.items()
+        if value and value != getattr(default, key)
+    ]
+
+
+def warn_unused(recipe: Recipe, given: Iterable[str]) -> None:
+    for reason in without_effect(recipe, given):
+        say(f"warning: {reason}")

@@ -9,21 +9,14 @@ where x, y are the box centre's offset inside the cell and w, h are fractions of
 A network's output has the same layout, with √w and √h in place of w and h.
 """
 
-from typing import NamedTuple
-
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
 from utils.boxes import area, cxcywh_to_xyxy, grouped_nms
+from utils.detections import Detections
 
-
-class Objects(NamedTuple):
-    """The objects of one image, or of a padded batch."""
-
-    boxes: Tensor  # [N, 4] x1, y1, x2, y2 in 0..1
-    labels: Tensor  # [N] class ids from 1; 0 is padding
-    scores: Tensor  # [N]
+Objects = Detections  # TEMPORARY
 
 
 def locate(boxes: Tensor, grid: tuple[int, int]) -> tuple[Tensor, Tensor]:
@@ -72,13 +65,13 @@ def encode(
     return entries.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, (n, *grid))
 
 
-def decode(grid: Tensor, num_boxes: int = 2) -> Objects:
+def decode(grid: Tensor, num_boxes: int = 2) -> Detections:
     """The inverse of `encode`: one object for each occupied cell, in reading order.
 
     A batch [n, rows, cols, 5·B + C] gives boxes [n, N, 4], labels and scores [n, N], padded with 0.
     """
     if grid.ndim == 3:
-        return Objects(*(part[0] for part in decode(grid[None], num_boxes)))
+        return Detections(*(part[0] for part in decode(grid[None], num_boxes)))
     boxes, confidence, classes = _unpack(grid, num_boxes, squared=False)
     confidence, best = confidence.max(dim=2)  # [n, cells]
     probability, labels = classes.max(dim=2)
@@ -86,7 +79,7 @@ def decode(grid: Tensor, num_boxes: int = 2) -> Objects:
 
     occupied = confidence > 0
     order = occupied.argsort(dim=1, descending=True, stable=True)[:, : occupied.sum(1).max()]
-    return Objects(
+    return Detections(
         (boxes * occupied[..., None]).take_along_dim(order[..., None], dim=1),
         ((labels + 1) * occupied).gather(1, order),
         (confidence * probability * occupied).gather(1, order),
@@ -95,7 +88,7 @@ def decode(grid: Tensor, num_boxes: int = 2) -> Objects:
 
 def decode_output(
     output: Tensor, conf: float = 0.25, iou: float = 0.5, num_boxes: int = 2
-) -> list[Objects]:
+) -> list[Detections]:
     """A network's output [n, rows, cols, 5·B + C] → each image's detections, best first.
 
     Every box is scored for every class, cut at `conf`, then thinned by
@@ -103,12 +96,12 @@ def decode_output(
     """
     boxes, scores = score_boxes(output.detach().float(), num_boxes)
     image, box, label = (scores > conf).nonzero(as_tuple=True)
-    found = Objects(boxes[image, box], label + 1, scores[image, box, label])
+    found = Detections(boxes[image, box], label + 1, scores[image, box, label])
 
     keep = grouped_nms(found.boxes, found.scores, image * scores.shape[2] + label, iou)
     keep = keep[image[keep].argsort(stable=True)]
     counts = image[keep].bincount(minlength=len(output)).tolist()
-    return list(map(Objects, *(part[keep].split(counts) for part in found)))
+    return list(map(Detections, *(part[keep].split(counts) for part in found)))
 
 
 def score_boxes(output: Tensor, num_boxes: int = 2) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """Choosing the device and the number format."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -9,6 +10,8 @@ import torch
 from utils.messages import InputError, count, first_line, say
 
 CURE = "install the torch build for your card and driver from pytorch.org/get-started"
+# Turing cards without tensor cores give NaN in float16 (ultralytics/ultralytics#17977).
+NO_FLOAT16 = re.compile(r"GTX 16\d\d|\bT(400|500|550|600|1000|1200|2000)\b|Tesla K40")
 
 
 def choose_device(name: str | torch.device | None = None, quiet: bool = False) -> torch.device:
@@ -45,9 +48,16 @@ def choose_precision(name: str, device: torch.device) -> torch.dtype:
     if name != "auto":
         return getattr(torch, name)
     if device.type == "cuda":
+        if NO_FLOAT16.search(torch.cuda.get_device_name(device)):
+            return torch.float32
         return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
-    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32
+    has_bfloat16 = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)  # private: it may go
+    return torch.bfloat16 if device.type == "cpu" and has_bfloat16() else torch.float32
+
+
+def memory_format(device: torch.device) -> torch.memory_format:
+    """Channels-last is faster, but on MPS batch norm's gradient is then wrong (pytorch#175189)."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:

@@ -68,7 +68,7 @@ def main() -> None:
     result = Detector.load(args.out)(photo)
     picture = Path(args.out).with_suffix(".jpg")
     result.draw().save(picture)
-    print(f"the first validation photo: {result} → {picture}")
+    print(f"the first validation photo: {result}; see {picture}")
 
     # Section 4.1: mean average precision, against the label files.
     print(f"mAP: {evaluate(args.out, args.data, split='val').map:.3f}")

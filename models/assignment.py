@@ -9,7 +9,6 @@ from torch.nn import functional as F
 
 from utils.boxes import cxcywh_to_xyxy, iou
 
-CELLS = 4  # for each object, at most
 SCORE_POWER, IOU_POWER = 0.5, 6
 
 
@@ -19,9 +18,12 @@ def task_aligned(
     boxes: Tensor,
     labels: Tensor,
     num_boxes: int,
-    cells: int = CELLS,
+    cells: int = 4,
 ) -> tuple[Tensor, Tensor]:
-    """Of the cells that it covers, each object takes those with the best score^0.5 × IoU^6."""
+    """Task-aligned assignment (Feng et al., 2021).
+
+    Of the cells that it covers, each object takes the `cells` with the best score^0.5 × IoU^6.
+    """
     _, rows, cols, depth = output.shape
     boxes, labels = _with_less_padding(boxes, labels)
     place = torch.arange(rows * cols, device=output.device)
@@ -88,5 +90,5 @@ def centre(
 ASSIGNMENTS: dict[str, Assignment] = {
     "centre": centre,
     "aligned": task_aligned,
-    "aligned10": partial(task_aligned, cells=10),
+    "aligned10": partial(task_aligned, cells=10),  # for fine grids
 }

@@ -1,9 +1,12 @@
 """The paper's loss: equation 3, with the details that only darknet's source gives."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from utils.boxes import cxcywh_to_xyxy, iou
+from utils.messages import InputError
 
 
 class GridLoss(nn.Module):
@@ -22,11 +25,21 @@ class GridLoss(nn.Module):
 
     def terms(self, output: Tensor, target: Tensor) -> dict[str, Tensor]:
         """The named, weighted parts that add up to the loss."""
+        if output.shape[1:3] != target.shape[1:3]:
+            grid, other = (tuple(tensor.shape[1:3]) for tensor in (output, target))
+            raise InputError(
+                f"the network's grid is {grid}, but the targets' is {other}; "
+                f"pass grid={grid} to My_Dataset or encode"
+            )
         return {name: term.sum() / len(output) for name, term in self.cells(output, target).items()}
 
     def cells(self, output: Tensor, target: Tensor) -> dict[str, Tensor]:
         """Each term for each cell, [n, rows, cols]."""
         raise NotImplementedError
+
+    def auxiliary(self, features: Any, batch: Any) -> dict[str, Tensor]:
+        """Further terms of `train`, as for distillation, each summed over the batch."""
+        return {}
 
     def split(self, grid: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Boxes [n, rows, cols, B, 4], confidences [..., B] and classes [..., C]."""

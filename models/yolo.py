@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from configs.schema import FULLY_CONNECTED, check_shape, choose
 from models.backbones import Backbone, OwnBackbone
-from models.heads import HEADS, Network
+from models.heads import HEADS, PYRAMIDS
 from models.io.darknet_cfg import DarknetNetwork
 from models.paper import PaperNetwork
 from utils import user_code
@@ -19,7 +19,7 @@ class YOLOv1(nn.Module):
     """Images [n, 3, H, W] in 0..1 → a grid [n, H/stride, W/stride, 5·B + C].
 
     `backbone` is "paper" (Figure 3) or "fast" (Fast YOLO), which are whole networks. Or it gets a
-    `head`, and is "dinov2-small" or a timm model's name, `pretrained` (True, False or a file); or
+    `head`, and is a DINOv2 or a timm model's name, `pretrained` (True, False or a file); or
     your own module, or its `file.py:name`. `activation` is by default "linear" for the paper's
     networks, and else "sigmoid". The backbone "darknet" is built from the text `darknet_cfg`.
     The other arguments are recipe keys.
@@ -76,10 +76,10 @@ class YOLOv1(nn.Module):
             features: Backbone | OwnBackbone
             if user_code.is_user_code(name):
                 own = user_code.load("backbone", name) if isinstance(backbone, str) else backbone
-                features = OwnBackbone(own, image_size, stride)
+                features = OwnBackbone(own, image_size, stride, head in PYRAMIDS)
             else:
                 features = Backbone(
-                    name, pretrained, image_size, stride, blocks, cell_patches, head == "fpn"
+                    name, pretrained, image_size, stride, blocks, cell_patches, head in PYRAMIDS
                 )
             make_head, per_cell = choose("head", head, HEADS), stride // features.reduction
             layers = make_head(features.channels, per_cell, head_width, num_boxes, depth)
@@ -109,6 +109,17 @@ class YOLOv1(nn.Module):
         for channel, value in enumerate(activation.start):
             if value is not None:
                 boxes[..., channel] = value
+
+
+class Network(nn.Module):
+    """A backbone, a head and an output layer: [n, 3, H, W] → [n, H/stride, W/stride, depth]."""
+
+    def __init__(self, backbone: Any, head: nn.Module, output: nn.Module) -> None:
+        super().__init__()
+        self.backbone, self.head, self.output = backbone, head, output
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.output(self.head(self.backbone(images)))
 
 
 class Activation(NamedTuple):

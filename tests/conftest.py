@@ -4,20 +4,32 @@ from pathlib import Path
 
 import pytest
 
+# Before anything imports the libraries that read these once. Subprocesses inherit them.
+os.environ.update(HF_HUB_OFFLINE="1", ORT_DISABLE_TELEMETRY="1", MPLBACKEND="agg")
+if "PYTEST_XDIST_WORKER" in os.environ:  # the other workers have the other cores
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 from engine.train.training import train
 from models.io.weights import load_weights
-from tests.helpers import STILL, TINY
+from tests.helpers import STILL, TINY, saving_only_at_the_end
 from tools.shapes import write_shapes
+from utils import plots
 
 
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("YOLOV1_CACHE", str(tmp_path_factory.mktemp("cache")))
-        patch.setenv("HF_HUB_OFFLINE", "1")
-        patch.setenv("ORT_DISABLE_TELEMETRY", "1")
-        patch.setenv("MPLBACKEND", "agg")
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def draw_curves():
+    """A run's chart takes longer than a small run, so it is blank. This gives the real function."""
+    real = plots.training_curves
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plots, "training_curves", lambda history: b"")
+        yield real
 
 
 @pytest.fixture(autouse=True)
@@ -38,8 +50,7 @@ def shapes(tmp_path_factory):
 def trained(shapes, tmp_path_factory):
     """A run that has learnt its training images by heart, whatever the seed and the rounding."""
     keys = TINY | {"epochs": 80, "lr": 0.08, "batch_size": 12, "validate_every": 80}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("utils.plots.training_curves", lambda history: b"")  # slower than an epoch
+    with saving_only_at_the_end():
         run = train(shapes, out=tmp_path_factory.mktemp("trained"), **keys, **STILL)
     # It knows nothing of its validation images, so the threshold that they gave is a random one.
     weights = load_weights(run.best)

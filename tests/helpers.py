@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from PIL import Image
 import yolov1
 from configs.recipes import load_recipe
 from data.reading.labels import open_sources
+from engine.train.trainer import Trainer
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -83,6 +85,15 @@ def problems(images):
 
 def settings(keys):
     return ["--set", *(f"{key}={value}" for key, value in keys.items())]
+
+
+@contextmanager
+def saving_only_at_the_end():
+    """An epoch of one step takes less time than its checkpoint."""
+    save = Trainer.save
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Trainer, "save", lambda t: t.state.epoch == t.epochs and save(t))
+        yield
 
 
 class Outcome(NamedTuple):

@@ -31,7 +31,8 @@ def free_memory(cgroups: Path = CGROUPS, membership: Path = Path("/proc/self/cgr
 
 def is_out_of_memory(error: BaseException) -> bool:
     """torch, cuBLAS and cuDNN each have words of their own for it."""
-    phrases = ("out of memory", "can't allocate memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
+    phrases = ["out of memory", "can't allocate memory", "not enough memory"]  # the last on Windows
+    phrases += ["ALLOC_FAILED", "ALLOCATION_FAILED"]
     in_words = isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in phrases)
     return in_words or isinstance(error, MemoryError)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -27,11 +27,22 @@ class Batch(NamedTuple):
 
 
 class TrainLoader:
-    """One process's share of each batch. `share` is its rank and the number of processes."""
+    """One process's share of each batch. `share` is its rank and the number of processes.
+
+    `before` are further steps on the images' pieces and rows, and `after` on the augmented batch.
+    `compile` wraps the tensor code.
+    """
 
     def __init__(
-        self, cache: ImageCache, recipe: Recipe, batch_size: int, share: tuple[int, int] = (0, 1)
+        self,
+        cache: ImageCache,
+        recipe: Recipe,
+        share: tuple[int, int] = (0, 1),
+        before: Sequence[Callable[[Tiles, np.ndarray, BatchRng], Tiles]] = (),
+        after: Sequence[Callable[[Batch, BatchRng], Batch]] = (),
+        compile: Callable[[Any], Any] | None = None,
     ) -> None:
+        batch_size = int(recipe.batch_size)
         self.cache, self.recipe, self.batch_size = cache, recipe, batch_size
         self.annotations, self.fit = cache.dataset.annotations, cache.dataset.fit
         self.rows = np.flatnonzero(cache.readable)
@@ -40,10 +51,8 @@ class TrainLoader:
         self.own = range(batch_size * rank // processes, batch_size * (rank + 1) // processes)
         self.reduction = self.fit.size // cache.shape[1]
         self.canvases = self.fit.canvas(self.annotations.sizes)
-        self.prepare: Callable[..., Batch] = self._prepare  # torch.compile may replace it
-        # Further steps, before the augmentation (given the images' rows) and after it.
-        self.before: list[Callable[[Tiles, np.ndarray, BatchRng], Tiles]] = []
-        self.after: list[Callable[[Batch, BatchRng], Batch]] = []
+        self.before, self.after = before, after
+        self.prepare = compile(self._prepare) if compile else self._prepare
 
     def epoch(
         self, epoch: int, first_step: int = 0, ap: Sequence[float | None] = ()

@@ -1,18 +1,42 @@
 """The loader that a recipe asks for: plain, with Stitcher, or with several shortest sides."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from configs.schema import Recipe
 from data.augment.params import BatchRng, View
 from data.augment.pipeline import Tiles
+from data.loading.copy_paste import CopyPaste
+from data.loading.image_cache import ImageCache
 from data.loading.loader import Batch, TrainLoader
+from data.loading.quad import quad
+
+
+def new_loader(
+    cache: ImageCache,
+    recipe: Recipe,
+    share: tuple[int, int] = (0, 1),
+    stitch: Callable[[], bool] = bool,
+    compile: Callable[[Any], Any] | None = None,
+) -> TrainLoader:
+    """`stitch` says whether Stitcher wants the next batch stitched."""
+    before = [CopyPaste(cache, recipe.copy_paste)] if recipe.copy_paste else []
+    after = [partial(quad, num_boxes=recipe.num_boxes)] if recipe.quad else []
+    arguments = cache, recipe, share, before, after, compile
+    if recipe.stitcher != "none":
+        return StitchingLoader(stitch, *arguments)
+    return (ShortestSideLoader if recipe.resize == "shortest" else TrainLoader)(*arguments)
 
 
 class StitchingLoader(TrainLoader):
     """When `stitch()` says so, four times as many images at half the size (Chen et al., 2020)."""
 
-    stitch: Callable[[], bool]
+    def __init__(self, stitch: Callable[[], bool], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.stitch = stitch
 
     def _shown(self, rng: BatchRng) -> np.ndarray:
         """Any batch may turn out to be stitched, so all partners are loaded."""

@@ -2,8 +2,6 @@
 
 import copy
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -12,6 +10,9 @@ from torch import Tensor, nn
 
 from configs.schema import OptimizerOptions
 from models.yolo import YOLOv1
+from utils.messages import say
+
+MOMENTUM = 0.95  # Muon's
 
 
 def make_optimizer(
@@ -61,20 +62,25 @@ def freeze(model: YOLOv1, options: OptimizerOptions) -> None:
     model.train()
     if options.freeze_backbone or options.cache_features:
         model.network.backbone.requires_grad_(False).eval()
+    backbone = model.network.backbone
+    layers = dict(getattr(backbone, "model", backbone).named_modules())
     for pattern in options.freeze:
-        for name, module in model.network.backbone.model.named_modules():
-            if fnmatchcase(name, pattern):
-                module.requires_grad_(False).eval()
+        names = [name for name in layers if fnmatchcase(name, pattern)]
+        if not names:
+            say(f"warning: freeze: the backbone has no layer {pattern}")
+        for name in names:
+            layers[name].requires_grad_(False).eval()
     for module in model.modules() if options.freeze_batch_norm else []:
         if isinstance(module, nn.BatchNorm2d):
             module.eval()
 
 
-MOMENTUM = 0.95
-
-
 class Muon(torch.optim.AdamW):
-    """Muon for the matrices of `hidden`, at `lr_scale` times the rate, and AdamW for the rest."""
+    """Muon (Jordan et al., 2024): momentum whose singular values are all brought near 1.
+
+    It trains the matrices of `hidden`, at `lr_scale` times the rate; AdamW trains the rest.
+    torch's own takes no convolutions, and works in bfloat16 even where a CPU has to emulate it.
+    """
 
     def __init__(
         self,
@@ -125,7 +131,7 @@ def orthogonalised(matrix: Tensor) -> Tensor:
 
 
 class ModelEMA:
-    """An exponential moving average of a model's weights. At decay 0 it is that model itself."""
+    """An exponential moving average (EMA) of a model's weights. Decay 0 gives the model itself."""
 
     def __init__(self, model: YOLOv1, decay: float) -> None:
         frozen = {id(p): p for p in model.parameters() if not p.requires_grad}  # need no copy
@@ -142,42 +148,9 @@ class ModelEMA:
     @torch.no_grad()
     def update(self, step: int) -> None:
         if self.decay:
-            # The average spans about a ninth of the steps so far, so it suits a run of any length.
+            # Warm-up: the EMA spans about a ninth of the steps so far, to suit a run of any length.
             decay = min(self.decay, (1 + step) / (10 + step))
             torch._foreach_lerp_(self._averages, self._sources, 1 - decay)
-
-
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        yield
-    finally:
-        for module, was_training in modes.items():
-            module.training = was_training
-
-
-@torch.no_grad()
-def measure_batch_norm(
-    network: nn.Module, batches: Iterable[Tensor], autocast: torch.autocast
-) -> None:
-    """Give each batch norm that trains the statistics of these images, under the present weights.
-
-    Its running ones start from 0 and 1 and trail the weights, so a short run would find nothing.
-    """
-    norms = [m for m in network.modules() if isinstance(m, nn.BatchNorm2d) and m.training]
-    momenta = [norm.momentum for norm in norms]
-    try:
-        with evaluating(network):
-            for seen, images in enumerate(batches if norms else [], 1):
-                for norm in norms:
-                    norm.training, norm.momentum = True, 1 / seen
-                with autocast:
-                    network(images)
-    finally:
-        for norm, momentum in zip(norms, momenta, strict=True):
-            norm.momentum = momentum
 
 
 def _changing(model: nn.Module) -> list[Tensor]:

@@ -1,29 +1,29 @@
 """The parts of a run, each built from its recipe: the loss, the model, the datasets and caches."""
 
+import copy
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from configs.schema import ModelOptions, Recipe, choose
 from data.annotations import Annotations
 from data.augment.box_transform import BoxTransform
 from data.classes import labels_in
 from data.dataset import My_Dataset
-from data.loading.copy_paste import CopyPaste
 from data.loading.feature_cache import FeatureCache
 from data.loading.image_cache import ImageCache
-from data.loading.loader import Batch, TrainLoader
-from data.loading.loaders import ShortestSideLoader, StitchingLoader
-from data.loading.quad import quad
+from data.loading.loader import Batch
 from data.loading.tiled import Tiled
 from data.resize import Resize
+from engine.train.compiler import Compiler
+from engine.train.distributed import Distributed
 from engine.train.recipe import Start
-from engine.train.recovery import Gradient
-from engine.train.step import TrainStep
+from engine.train.recovery import Diverged, Recovery
+from engine.train.trainer import TrainStep
 from models.io.darknet_files import Classifier
 from models.io.transfer import copy_into
 from models.io.weights import Weights
@@ -51,6 +51,8 @@ def new_loss(recipe: Recipe, given: Any = None) -> GridLoss:
         raise InputError(
             f"loss: is made for {loss.num_boxes} boxes, not num_boxes={recipe.num_boxes}"
         )
+    if any(parameter.requires_grad for parameter in loss.parameters()):
+        say("warning: loss: its own parameters are not trained")
     return loss
 
 
@@ -84,11 +86,6 @@ def new_model(
     return model
 
 
-def after_the_backbone(model: YOLOv1) -> nn.Module:
-    """The layers that cached features still have to go through."""
-    return nn.Sequential(model.network.head, model.network.output)
-
-
 def dataset_of(images: Annotations, recipe: Recipe) -> My_Dataset:
     dataset = My_Dataset.fitted(images, Resize(*recipe.input), recipe.num_boxes)
     return Tiled(dataset, recipe.tile, recipe.min_visible) if recipe.tile else dataset
@@ -105,21 +102,10 @@ def filled_cache(
     else:
         cache = ImageCache(*arguments, transform)
     if first and step.device.type == "cuda":
-        Gradient(step).rehearse(_largest_batch(cache, step))
+        _rehearse(step, _largest_batch(cache, step))
     for problem in dict.fromkeys(cache.fill()):
         say(f"warning: {problem}; skipped")
     return cache
-
-
-def new_loader(cache: ImageCache, recipe: Recipe, share: tuple[int, int] = (0, 1)) -> TrainLoader:
-    kind = ShortestSideLoader if recipe.resize == "shortest" else TrainLoader
-    kind = kind if recipe.stitcher == "none" else StitchingLoader
-    loader = kind(cache, recipe, int(recipe.batch_size), share)
-    if recipe.copy_paste:
-        loader.before.append(CopyPaste(cache, recipe.copy_paste))
-    if recipe.quad:
-        loader.after.append(partial(quad, num_boxes=recipe.num_boxes))
-    return loader
 
 
 def refuse_dropping_every_box(dataset: My_Dataset, recipe: Recipe) -> None:
@@ -135,6 +121,14 @@ def refuse_dropping_every_box(dataset: My_Dataset, recipe: Recipe) -> None:
             f"{key}={getattr(recipe, key):g} drops every box: at the input's size, the largest "
             f"short side is {short.max():.0f} pixels and the least aspect {min(long / short):.2f}"
         )
+
+
+def _rehearse(step: TrainStep, batch: Batch) -> None:
+    """A step on a copy. torch keeps the memory that it took, so the driver counts that as used."""
+    model, loss = copy.deepcopy((step.model, step.loss))
+    trial = TrainStep(model, loss, step.recipe, step.device, Distributed(), Compiler())
+    with suppress(Diverged):  # blank images prove nothing
+        Recovery(trial).attempt(batch, lr=0, step=1)
 
 
 def _largest_batch(cache: ImageCache, step: TrainStep) -> Batch:

@@ -7,9 +7,11 @@ from typing import Any
 
 import torch
 
+from configs.backbones import TRANSFORMERS
 from configs.recipes import load_recipe, read_recipe
 from configs.schema import AugmentOptions, NetworkOptions, OptimizerOptions, Recipe
-from configs.unused import refuse_unused
+from configs.unused import COLOURS, warn_unused, without_effect
+from data.loading.image_cache import choose_place
 from data.reading.locate import download, find_dataset
 from engine.device import choose_device
 from models.io.darknet_files import Classifier, open_weights
@@ -23,14 +25,14 @@ from utils.messages import InputError, count, say
 USER_CODE = ("backbone", "loss", "box_transform")  # may be objects, or name a file
 FIXED_ON_RESUME = (
     *(key for key in NetworkOptions.model_fields if key not in ("resize", "enlarge")),
-    *("loss", "optimizer", "freeze_backbone", "cache_features", "pretrained", "weights", "cfg"),
+    *("loss", "optimizer", "freeze_backbone", "freeze", "cache_features"),
+    *("pretrained", "weights", "cfg"),
 )
 # How a model was trained, apart from on what and where. A run that starts from it does the same.
 INHERITED = (
     *OptimizerOptions.model_fields,
     *AugmentOptions.model_fields,
     *("image_weights", "stitcher", "stitcher_threshold"),
-    *("keep_classes", "single_class"),
 )
 # Whoever sets one of these has a network in mind, and gets the default recipe around it.
 NETWORK_CHOICES = {"backbone", "pretrained", "head", "loss", "optimizer", "cache_features"}
@@ -45,9 +47,9 @@ def new_recipe(config: PathLike | None, changes: dict[str, Any]) -> tuple[Recipe
     config = None if is_open else config
     asked = read_recipe(config) | changes
     if not asked.get("weights"):
-        config, why = _auto_config(changes) if picks else (config, None)
+        config, why = _auto_config(changes) if picks else (config, "")
         recipe = load_recipe(config, changes)
-        refuse_unused(recipe, changes)
+        warn_unused(recipe, changes)
         if why:
             if not recipe.download:
                 with_data_found(recipe)  # so that a wrong --data gets its one line, and no other
@@ -69,8 +71,9 @@ def new_recipe(config: PathLike | None, changes: dict[str, Any]) -> tuple[Recipe
         own["backbone"] = asked["backbone"]
     if isinstance(start, Weights) and asked.get("backbone", own["backbone"]) != own["backbone"]:
         raise InputError(f"{path}: has the backbone {own['backbone']}, not {asked['backbone']}")
-    recipe = load_recipe(config, changes, beneath=own | inherited)
-    refuse_unused(recipe, changes)
+    beneath = own | inherited
+    recipe = load_recipe(config, changes, beneath | _making_way(beneath, asked))
+    warn_unused(recipe, changes)
     return recipe, start
 
 
@@ -89,7 +92,7 @@ def resumed_recipe(checkpoint: dict[str, Any], changes: dict[str, Any]) -> Recip
             f"--epochs {recipe.epochs}: this run is {count(begun, 'epoch')} in, and --epochs "
             f"counts them all; for 10 more, give --epochs {begun + 10}"
         )
-    refuse_unused(recipe, changes)
+    warn_unused(recipe, changes)
     return recipe
 
 
@@ -119,6 +122,18 @@ def with_sizes(recipe: Recipe, images: int, device: torch.device, processes: int
     return recipe.model_copy(update={"batch_size": size, "epochs": epochs})
 
 
+def with_room_for_features(recipe: Recipe, images: int, device: torch.device) -> Recipe:
+    """Where a transformer's features fit no cache, the frozen backbone runs in each step."""
+    if not (recipe.cache_features and recipe.cell_patches and recipe.cache == "auto"):
+        return recipe
+    channels = TRANSFORMERS[recipe.backbone].channels * max(1, len(recipe.blocks))
+    size = 2 * images * channels * (recipe.grid[0] * recipe.cell_patches) ** 2  # float16
+    if choose_place("auto", size, device) != "none":
+        return recipe
+    say(f"{size / 1e9:.0f} GB of features fit no cache, so they are computed in each step")
+    return recipe.model_copy(update={"cache_features": False, "freeze_backbone": True})
+
+
 def _batch_size(recipe: Recipe, images: int, device: torch.device, processes: int) -> int:
     """`auto` keeps 20 steps in an epoch, from 8 images up to what the device works best with."""
     parts = processes * recipe.accumulate
@@ -137,18 +152,45 @@ def _batch_size(recipe: Recipe, images: int, device: torch.device, processes: in
     return max(parts, 2 ** max(1, size.bit_length() - 1))
 
 
-def _auto_config(changes: dict[str, Any]) -> tuple[str, str | None]:
-    """`cpu` if there is no GPU and the user's keys all make sense in it; and why, without a GPU."""
-    if choose_device(changes.get("device"), quiet=True).type != "cpu":
-        return "default", None
-    slower = "though --config cpu is faster without a GPU"
-    if chosen := sorted(NETWORK_CHOICES & set(changes)):
-        return "default", f"{slower}; you set {chosen[0]}"
+def _auto_config(changes: dict[str, Any]) -> tuple[str, str]:
+    """The best recipe with a measured mAP for the device, if the user's keys make sense in it."""
+    on_gpu = choose_device(changes.get("device"), quiet=True).type != "cpu"
+    # With more cells, voc's four patches along each would outgrow most GPUs.
+    name = "voc" if on_gpu and not {"stride", "image_size"} & set(changes) else "cpu"
+    reasons = [f"you set {key}" for key in sorted(NETWORK_CHOICES & set(changes))]
+    reasons += ["cache=none leaves no room for features"] * (changes.get("cache") == "none")
     try:
-        refuse_unused(load_recipe("cpu", changes), changes)
+        reasons = reasons or without_effect(load_recipe(name, changes), changes)
     except InputError as reason:
-        return "default", f"{slower}; {reason}"
-    return "cpu", "as there is no GPU: a head on frozen DINOv2 (--config default fine-tunes)"
+        reasons = [str(reason)]
+    if reasons:
+        return "default", f"whose mAP is not measured, in place of {name}: {reasons[0]}"
+    device = "for a GPU" if on_gpu else "as there is no GPU"
+    return name, f"{device}: a head on frozen DINOv2 (--config tiny trains a whole network)"
+
+
+def _making_way(inherited: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
+    """What to change in the recipe of weights, where it would keep an `asked` key from working."""
+    changed: dict[str, Any] = {}
+    if inherited.get("cache_features") and "cache_features" not in asked:
+        needs_pixels = any(_is_on(asked.get(key)) for key in (*COLOURS, "box_transform"))
+        if "backbone_lr" in asked:
+            changed = {"cache_features": False, "freeze_backbone": False}
+            say("backbone_lr is set, so the backbone is fine-tuned too")
+        elif needs_pixels or asked.get("cache") == "none":
+            changed = {"cache_features": False, "freeze_backbone": True}
+            say("your keys need pixels, so the frozen backbone runs in each step")
+    # A fixed size is only a shortcut, where the backbone sees as many patches without it.
+    varies = any(_is_on(asked.get(key)) for key in ("multi_scale", "quad"))
+    varies |= asked.get("resize") in ("rectangle", "shortest") or asked.get("stitcher") == "batch"
+    if varies and 16 * (inherited.get("cell_patches") or 0) == inherited.get("stride"):
+        changed["cell_patches"] = None
+    return changed
+
+
+def _is_on(value: Any) -> bool:
+    """For a value that the schema has not yet read, which may be text."""
+    return str(value).lower() not in ("none", "false", "0", "0.0")
 
 
 def _recipe_of(start: Start, beside: Path) -> dict[str, Any]:

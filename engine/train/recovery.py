@@ -1,12 +1,10 @@
 """When a step fails or is interrupted: retrying it, and saving the last whole step."""
 
-import shlex
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -14,53 +12,55 @@ from torch import Tensor
 from configs.schema import Recipe
 from data.loading.loader import Batch
 from engine.train.checkpoint import Run
-from engine.train.compiling import go_eager
-from engine.train.step import TrainStep
+from engine.train.trainer import TrainStep
 from utils.memory import is_out_of_memory
-from utils.messages import InputError, say
+from utils.messages import InputError, say, shell_quote
 
 CHECK_EVERY = 50  # steps; on a GPU, looking at the loss means waiting for it
+SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Diverged(InputError):
     """The loss or the weights are no longer finite."""
 
 
-class Gradient:
-    """A step's gradient, tried again in smaller parts or without the compiler if that can help."""
+class Recovery:
+    """Wraps a step: retries it if that can help, watches its loss, and never saves half of one."""
 
     def __init__(self, train_step: TrainStep) -> None:
         self.train_step = train_step
-        self.is_whole = True  # the state in memory is that of a whole step
+        self._is_whole = True  # the state in memory is that of a whole step
         self._buffers = list(train_step.model.buffers())
         self._before = [buffer.clone() for buffer in self._buffers]
+        self._first_bad_step = torch.zeros((), dtype=torch.int64, device=train_step.device)
+        self._step = 0
+        self._signal, self._signalled_at = 0, 0.0
 
-    def gradient(self, batch: Batch, share: float = 1) -> Tensor:
-        """A forward pass changes batch norm's statistics; if its step fails, they are put back."""
+    def attempt(self, batch: Batch, lr: float, step: int, share: float = 1) -> Tensor:
+        """The step, again in smaller parts or without the compiler if it fails."""
         _copy(self._before, self._buffers)
         while True:
+            self._is_whole = False
             try:
-                return self.train_step.gradient(batch, share)
+                losses = self.train_step(batch, lr, step, share)
+                break
             except BaseException as error:
-                self._undo()
-                if not (isinstance(error, Exception) and self._mend(error, len(batch.images))):
+                if self.train_step.is_updating:
+                    raise
+                self.train_step.optimizer.zero_grad()
+                _copy(self._buffers, self._before)  # a forward pass moves batch norm's statistics
+                self._is_whole = True
+                if not (isinstance(error, Exception) and self._prepare_retry(error, batch)):
                     raise
 
-    def rehearse(self, batch: Batch) -> None:
-        """Take the device memory that steps will need, and change nothing."""
-        trained = [p for p in self.train_step.model.parameters() if p.requires_grad]
-        moments = [torch.empty_like(weight) for weight in 2 * trained]  # the optimiser's
-        self.gradient(batch)
-        self._undo()
-        del moments  # torch keeps what was freed, so the driver no longer counts it as free
+        self._step = step + 1
+        is_first = (self._first_bad_step == 0) & ~losses.isfinite().all()
+        self._first_bad_step += is_first * self._step
+        if losses.device.type == "cpu" or step % CHECK_EVERY == 0:
+            self._refuse_bad_loss()
+        return losses
 
-    def _undo(self) -> None:
-        self.is_whole = False
-        self.train_step.optimizer.zero_grad()
-        _copy(self._buffers, self._before)
-        self.is_whole = True
-
-    def _mend(self, error: Exception, images: int) -> bool:
+    def _prepare_retry(self, error: Exception, batch: Batch) -> bool:
         step = self.train_step
         if "more than 1 value per channel" in str(error):
             raise InputError(
@@ -68,37 +68,20 @@ class Gradient:
                 "raise --batch-size or image_size, or --set freeze_batch_norm=true"
             ) from error
         if not is_out_of_memory(error):
-            return go_eager(step, error)
+            return step.compiler.give_up(error)
         # The other processes may be waiting for this one's gradient.
-        if 2 * step.accumulate > images or step.distributed.size > 1:
+        if 2 * step.accumulate > len(batch.images) or step.distributed.size > 1:
             return False
-        step.accumulate *= 2
+        step.halve_parts()
         say(f"out of memory; going on with accumulate={step.accumulate}, the same batch in parts")
         return True
-
-
-class Recovery(Gradient):
-    """Also watches the loss, and saves the last whole step when training stops early."""
-
-    def __init__(self, train_step: TrainStep, run: Run, save: Callable[[], None]) -> None:
-        super().__init__(train_step)
-        self.run, self.save = run, save
-        self._first_bad_step = torch.zeros((), dtype=torch.int64, device=train_step.device)
-        self._step = 0
 
     @contextmanager
     def indivisible(self) -> Iterator[None]:
         """A failure in here leaves a mixed state, so the earlier checkpoint stays."""
-        self.is_whole = False
+        self._is_whole = False
         yield
-        self.is_whole = True
-
-    def watch(self, losses: Tensor, step: int) -> None:
-        self._step = step + 1
-        is_first = (self._first_bad_step == 0) & ~losses.isfinite().all()
-        self._first_bad_step += is_first * self._step
-        if losses.device.type == "cpu" or step % CHECK_EVERY == 0:
-            self._refuse_bad_loss()
+        self._is_whole = True
 
     def check(self) -> None:
         """Raise `Diverged` unless every loss so far was finite, and the weights are."""
@@ -107,40 +90,53 @@ class Recovery(Gradient):
         if not torch.stack([tensor.isfinite().all() for tensor in tensors]).all():
             self._diverged(self._step)
 
-    @contextmanager
-    def saving_on_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except Diverged:
-            raise
-        except BaseException:
-            self._save_what_is_whole()
-            raise
-
-    def _save_what_is_whole(self) -> None:
-        try:
-            if self.is_whole:
-                self.check()
-                self.save()
-        except (OSError, RuntimeError, Diverged) as error:  # the first failure is the one to raise
-            say(f"warning: the last steps were not saved: {error}")
-        if self.run.last.exists():
-            command = f"{self.run.command} --resume {shlex.quote(str(self.run.folder))}"
-            device = self.train_step.recipe.device
-            say(f"stopped; resume with: {command}{f' --device {device}' if device else ''}")
-
     def _refuse_bad_loss(self) -> None:
         if step := int(self._first_bad_step):
             self._diverged(step)
 
     def _diverged(self, step: int) -> None:
-        recipe = self.train_step.recipe
-        cure = f"--lr {recipe.lr / 10:g}"
+        cure = f"--lr {self.train_step.recipe.lr / 10:g}"
         cure += " or --set precision=float32" if self.train_step.precision == torch.float16 else ""
-        raise Diverged(
-            f"the loss turned nan at step {step}; try {cure}. "
-            f"{self.run.last} is the last good checkpoint"
-        )
+        raise Diverged(f"the loss turned nan at step {step}; try {cure}")
+
+    @contextmanager
+    def saving_on_failure(self, run: Run, save: Callable[[], None]) -> Iterator[None]:
+        """In here, Ctrl-C and SIGTERM also wait for `stop_if_asked`."""
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        handlers = {n: signal.signal(n, self._note) for n in (SIGNALS if in_main_thread else ())}
+        try:
+            yield
+        except Diverged as error:
+            raise Diverged(f"{error}. {run.last} is the last good checkpoint") from None
+        except BaseException:
+            self._save_what_is_whole(run, save)
+            raise
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+
+    def _save_what_is_whole(self, run: Run, save: Callable[[], None]) -> None:
+        try:
+            if self._is_whole:
+                self.check()
+                save()
+        except (OSError, RuntimeError, Diverged) as error:  # the first failure is the one to raise
+            say(f"warning: the last steps were not saved: {error}")
+        if run.last.exists():
+            command = f"{run.command} --resume {shell_quote(str(run.folder))}"
+            device = self.train_step.recipe.device
+            say(f"stopped; resume with: {command}{f' --device {device}' if device else ''}")
+
+    def stop_if_asked(self) -> None:
+        """Between two steps, all processes stop if any got a signal."""
+        if number := self.train_step.distributed.max(self._signal):
+            _stop(number)
+
+    def _note(self, number: int, _: object) -> None:
+        if not self._signal:
+            self._signal, self._signalled_at = number, time.monotonic()
+        elif time.monotonic() - self._signalled_at > 1:  # asked again, not passed on by a launcher
+            _stop(number)
 
 
 @contextmanager
@@ -157,38 +153,11 @@ def explaining_out_of_memory(recipe: Recipe) -> Iterator[None]:
         ) from error
 
 
+def _stop(number: int) -> None:
+    """Do what the signal would have done."""
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+
 def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:
     if targets:
         torch._foreach_copy_(targets, sources)
-
-
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
-
-class Interrupts:
-    """While it is entered, a first signal is only noted."""
-
-    def __init__(self) -> None:
-        self.received = 0  # a signal's number
-        self._when = 0.0
-        self._handlers: dict[int, Any] = {}
-
-    def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():
-            self._handlers = {number: signal.signal(number, self._note) for number in SIGNALS}
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
-
-    def _note(self, number: int, _: object) -> None:
-        if not self.received:
-            self.received, self._when = number, time.monotonic()
-        elif time.monotonic() - self._when > 1:  # asked again, not just passed on by a launcher
-            stop(number)
-
-
-def stop(number: int) -> None:
-    """Do what the signal would have done."""
-    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

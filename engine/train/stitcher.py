@@ -1,5 +1,7 @@
 """Stitcher's feedback (Chen et al., 2020): stitch when small objects gave little of the loss."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -33,6 +35,9 @@ class Stitcher(GridLoss):
         if torch.is_grad_enabled():  # validation has no say
             self.by_size += torch.stack([(boxes * (pixels < SMALL)).sum(), boxes.sum()])
         return cells
+
+    def auxiliary(self, features: Any, batch: Any) -> dict[str, Tensor]:
+        return self.loss.auxiliary(features, batch)
 
     def decide(self, state: TrainState, distributed: Distributed) -> None:
         """After each step. This waits for the device, which is Stitcher's price."""

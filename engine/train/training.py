@@ -8,33 +8,37 @@ from typing import Any
 import torch
 
 from configs.schema import Recipe
-from data.analysis.crowding import advice, lost_share
 from data.augment.box_transform import BoxTransform
 from data.dataset import My_Dataset
 from data.loading.loader import TrainLoader
-from data.loading.loaders import StitchingLoader
+from data.loading.loaders import new_loader
 from data.loading.tiled import Tiled
+from data.reading.crowding import advice, lost_share
 from data.reading.splits import Splits, training_splits
 from data.resize import Resize
 from engine.device import choose_device, choose_precision, describe
 from engine.evaluate import provenance
-from engine.train import parts as loading
 from engine.train import recipe as recipes
 from engine.train.checkpoint import Run, TrainState, run_to_resume
-from engine.train.compiling import compile_step
+from engine.train.compiler import Compiler
 from engine.train.distributed import Distributed
-from engine.train.parts import new_loss, new_model
-from engine.train.recovery import explaining_out_of_memory
-from engine.train.step import TrainStep, whole_network
+from engine.train.parts import (
+    dataset_of,
+    filled_cache,
+    new_loss,
+    new_model,
+    refuse_dropping_every_box,
+)
+from engine.train.recovery import Recovery, explaining_out_of_memory
 from engine.train.stitcher import Stitcher
-from engine.train.trainer import Trainer
+from engine.train.trainer import Trainer, TrainStep
 from engine.train.validate import Validator, merge_tiles
 from models.io.weights import RESIZE_KEYS, described_weights, load_checkpoint, load_weights
-from models.loss import GridLoss
-from models.yolo import YOLOv1
 from utils.files import PathLike, output_folder
 from utils.messages import InputError, count, first_few, say
 from utils.user_code import GIVEN_IN_PYTHON
+
+WORRY = 0.1  # the share of objects that the grid may lose without a warning
 
 
 def train(
@@ -48,7 +52,7 @@ def train(
     """Train on `data` by the recipe `config`, with any recipe key changed by keyword.
 
     Without `config`, the recipe is that of the `weights` to start from, or else "default"; "auto"
-    takes "cpu" in its place where there is no GPU. `backbone`, `loss` and `box_transform` may be
+    takes "voc" on a GPU and "cpu" without one. `backbone`, `loss` and `box_transform` may be
     objects. `resume` is a run's folder, or True for the newest. The result has `.folder`, `.best`,
     `.last`, `.map` and `.history`.
     """
@@ -81,21 +85,32 @@ def train(
         splits = training_splits(recipe)
         if checkpoint and list(splits.train.classes) != checkpoint["classes"]:
             raise InputError("the data's classes have changed; start a new run with --weights")
-        dataset = loading.dataset_of(splits.train, recipe)
-        loading.refuse_dropping_every_box(dataset, recipe)
+        earlier = getattr(start, "provenance", None)
+        if not resume:
+            provenance.warn_if_trained_on(earlier, splits.val)
+        dataset = dataset_of(splits.train, recipe)
+        refuse_dropping_every_box(dataset, recipe)
+        if not resume:
+            recipe = recipes.with_room_for_features(recipe, len(dataset), device)
+            recipe = distributed.gather(recipe)[0]  # all follow the first process
         recipe = recipes.with_sizes(recipe, len(dataset), device, distributed.size)
-        introduce(recipe, splits, device, distributed.size)
+        _print_summary(recipe, splits, device, distributed.size)
 
         held.enter_context(explaining_out_of_memory(recipe))
         model = new_model(
             recipe, splits.train.classes, start, loss.activation, given.get("backbone")
         )
-        step = _train_step(model, loss, recipe, device, distributed)
+        if recipe.stitcher != "none":
+            loss = Stitcher(loss, recipe.stride, recipe.stitcher_threshold)
+        compiler = Compiler.for_run(recipe, device, len(dataset), distributed.size)
+        step = TrainStep(model, loss, recipe, device, distributed, compiler)
         if checkpoint:
-            step.restore(checkpoint)
-        loader = _loader(dataset, step, transform)
+            step.load_state_dict(checkpoint)
+        state = TrainState(**checkpoint.get("position", {}))
+        loader = _loader(dataset, step, state, transform)
         validator = _validator(splits, step)
-        state = restored_state(checkpoint, loader.steps) if checkpoint else TrainState()
+        if checkpoint:
+            _resume_at(state, checkpoint, loader.steps)
 
         if not resume:
             run = Run(
@@ -105,14 +120,14 @@ def train(
             run.refuse_if_taken()
         held.enter_context(run.opened(recipe))
         say(f"run: {run.folder}")
-        description = _description(asked, splits, getattr(start, "provenance", None))
-        trainer = Trainer(step, loader, validator, run, state, description)
-        if isinstance(loader, StitchingLoader) and isinstance(stitcher := step.loss, Stitcher):
-            loader.stitch = lambda: state.stitch
-            trainer.after_step.append(lambda: stitcher.decide(state, distributed))
+        description = _description(asked, splits, earlier)
+        after_step = (
+            [partial(loss.decide, state, distributed)] if isinstance(loss, Stitcher) else []
+        )
+        trainer = Trainer(Recovery(step), loader, validator, run, state, description, after_step)
         if checkpoint:
-            reconsider_best(trainer, checkpoint)
-        trainer.fit()
+            _reconsider_best(trainer, checkpoint)
+        trainer.train()
         run.write_history(state.history)
 
     run.history = state.history
@@ -122,31 +137,22 @@ def train(
     return run
 
 
-def _train_step(
-    model: YOLOv1, loss: GridLoss, recipe: Recipe, device: torch.device, distributed: Distributed
-) -> TrainStep:
-    model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    if recipe.stitcher != "none":
-        loss = Stitcher(loss, recipe.stride, recipe.stitcher_threshold)
-    part = loading.after_the_backbone if recipe.cache_features else whole_network
-    return TrainStep(model, loss, recipe, device, distributed, part)
-
-
-def _loader(dataset: My_Dataset, step: TrainStep, transform: BoxTransform | None) -> TrainLoader:
-    cache = loading.filled_cache(dataset, step, transform, first=True)
+def _loader(
+    dataset: My_Dataset, step: TrainStep, state: TrainState, transform: BoxTransform | None
+) -> TrainLoader:
+    cache = filled_cache(dataset, step, transform, first=True)
     if not cache.readable.any():
         raise InputError(f"{step.recipe.data[0]}: none of the training images can be read")
     say(f"cache: {cache.describe()}")
-    loader = loading.new_loader(cache, step.recipe, (step.distributed.rank, step.distributed.size))
-    compile_step(step, loader)
-    return loader
+    share = step.distributed.rank, step.distributed.size
+    return new_loader(cache, step.recipe, share, lambda: state.stitch, step.compiler.function)
 
 
 def _validator(splits: Splits, step: TrainStep) -> Validator:
     """Each process validates on its share of the images."""
     own = splits.val.take(slice(step.distributed.rank, None, step.distributed.size))
-    dataset = loading.dataset_of(own, step.recipe)
-    cache = None if splits.val.difficult.all() else loading.filled_cache(dataset, step)
+    dataset = dataset_of(own, step.recipe)
+    cache = None if splits.val.difficult.all() else filled_cache(dataset, step)
     validator = Validator(splits.val, cache, step, splits.val_decides)
     if isinstance(dataset, Tiled):
         validator.to_photos = partial(merge_tiles, dataset)
@@ -162,10 +168,7 @@ def _description(recipe: Recipe, splits: Splits, earlier: dict[str, Any] | None)
     }
 
 
-WORRY = 0.1  # the share of objects that the grid may lose without a warning
-
-
-def introduce(recipe: Recipe, splits: Splits, device: torch.device, processes: int) -> None:
+def _print_summary(recipe: Recipe, splits: Splits, device: torch.device, processes: int) -> None:
     train, val, (side, _) = splits.train, splits.val, recipe.grid
     precision = str(choose_precision(recipe.precision, device)).removeprefix("torch.")
     team = f", {processes} processes" if processes > 1 else ""
@@ -191,40 +194,38 @@ def introduce(recipe: Recipe, splits: Splits, device: torch.device, processes: i
         say(f"not scored, for lack of validation objects: {first_few(unscored)}")
 
 
-def restored_state(checkpoint: dict[str, Any], steps_per_epoch: int) -> TrainState:
-    state = TrainState(**checkpoint["position"])
+def _resume_at(state: TrainState, checkpoint: dict[str, Any], steps_per_epoch: int) -> None:
     if steps_per_epoch != checkpoint["steps_per_epoch"] and state.step:
         say("the batch size or the images have changed, so the epoch in hand starts again")
         state.step, state.loss_sums, state.seconds = 0, [], 0
     say(f"resuming after {count(state.epoch, 'epoch')} and {count(state.step, 'step')}")
     if not checkpoint.get("provenance"):
         say("this run has no record of its images, so it is taken to have trained on these")
-    return state
 
 
-def reconsider_best(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
+def _reconsider_best(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
     """If the best weights are gone, or were scored otherwise, choose again from what is left."""
-    at, run, validator = trainer.at, trainer.run, trainer.validator
+    state, run, validator = trainer.state, trainer.run, trainer.validator
     kept = trainer.distributed.gather(run.best.is_file())
     before = (checkpoint.get("provenance") or {}).get("val_labels"), checkpoint["recipe"]["metric"]
     now = trainer.description["provenance"]["val_labels"], trainer.recipe.metric
-    is_chosen_alike = before == now and validator.decides == (at.best_map is not None)
-    if not at.epoch or (kept[0] and is_chosen_alike):
+    is_chosen_alike = before == now and validator.decides == (state.best_map is not None)
+    if not state.epoch or (kept[0] and is_chosen_alike):
         return
 
-    step, best_epoch = trainer.train_step, at.best_epoch
-    at.best_map, at.conf, best = None, None, None
-    if validator.decides and all(kept) and best_epoch != at.epoch:
+    step, best_epoch = trainer.train_step, state.best_epoch
+    state.best_map, state.conf, best = None, None, None
+    if validator.decides and all(kept) and best_epoch != state.epoch:
         best = load_weights(run.best)
         model = step.ema.copy_with(best.state)
         scores = validator(model)
-        at.best_map, best.conf = scores.map, scores.conf
-        say(f"the best weights, of epoch {best_epoch}, are scored again: mAP {at.best_map:.3f}")
+        state.best_map, best.conf = scores.map, scores.conf
+        say(f"the best weights, of epoch {best_epoch}, are scored again: mAP {state.best_map:.3f}")
     scores = validator(step.ema.model)
-    at.conf = scores.conf if validator.decides else None
-    if at.is_best(scores.map if validator.decides else None):
+    state.conf = scores.conf if validator.decides else None
+    if state.is_best(scores.map if validator.decides else None):
         best = trainer.weights()
-        at.history[-1]["map"] = scores.map
+        state.history[-1]["map"] = scores.map
         say(f"{run.best} is written again, with the latest weights")
     assert best is not None
     best.provenance = trainer.description["provenance"]

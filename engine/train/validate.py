@@ -1,20 +1,19 @@
 """Scoring a model on the validation images while it trains."""
 
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from data.annotations import Annotations
 from data.grid import encode
 from data.loading.image_cache import ImageCache
 from data.loading.loader import Batch, TrainLoader
 from data.loading.tiled import Tiled
-from engine.device import autocast
 from engine.evaluate.detections import (
     TEST_IOU,
     best_threshold,
@@ -25,13 +24,12 @@ from engine.evaluate.detections import (
 from engine.predict.decoding import Found
 from engine.predict.detector import WEAKEST
 from engine.predict.merging import merge_views
-from engine.train.optim import evaluating, measure_batch_norm
-from engine.train.step import TrainStep
+from engine.train.trainer import TrainStep
 from models.yolo import YOLOv1
 from utils.metrics import Detections, join_detections, mean_ap
 
-SETTLED_AFTER = 300  # steps; from then on, batch norm's running statistics keep up
-IMAGES_TO_SETTLE = 48
+RECALIBRATE_UNTIL = 300  # steps; from then on, batch norm's running statistics keep up
+IMAGES_TO_RECALIBRATE = 48
 
 
 class Scores(NamedTuple):
@@ -53,31 +51,30 @@ class Validator:
         self.to_photos: Callable[[Detections], Detections] = lambda found: found  # from its rows
         self.decides = decides and cache is not None  # which weights are best, and their threshold
 
-    def settle(self, loader: TrainLoader, epoch: int, steps_done: int) -> None:
-        """Early in a run, measure the averaged model's batch norm on training images."""
+    def recalibrate_batch_norm(self, loader: TrainLoader, epoch: int, steps_done: int) -> None:
+        """Early in a run, measure the EMA model's batch norm on training images."""
         step, model = self.train_step, self.train_step.ema.model
-        if steps_done < SETTLED_AFTER:
+        if steps_done < RECALIBRATE_UNTIL:
             with closing(loader.epoch(epoch)) as batches:
-                first = islice(batches, -(-IMAGES_TO_SETTLE // len(loader.own)))
+                first = islice(batches, -(-IMAGES_TO_RECALIBRATE // len(loader.own)))
                 parts = (p for b in first for p in b.images.chunk(step.accumulate))
-                network = step.part(model)
-                measure_batch_norm(network, parts, autocast(step.device, step.precision))
+                recalibrate_batch_norm(step.forward_of(model), parts, step.autocast)
         step.distributed.copy_leaders_buffers(model)
 
     def __call__(self, model: YOLOv1) -> Scores:
         if self.cache is None:
             return Scores()
         step, distributed = self.train_step, self.train_step.distributed
-        network, outputs, losses = step.part(model), [], []
+        network, outputs, losses = step.forward_of(model), [], []
 
         def run(images: Tensor) -> Tensor:
-            with autocast(step.device, step.precision):
-                outputs.append(network(images))
-            return model.activate(outputs[-1])
+            with step.autocast:
+                outputs.append((images, *network(images)))
+            return model.activate(outputs[-1][1])
 
         def observe(rows: np.ndarray) -> None:
-            output = outputs.pop()
-            losses.append(step.terms(output, self._batch(rows, output)).sum())
+            images, output, features = outputs.pop()
+            losses.append(step.terms(output, features, self._batch(rows, images, output)).sum())
 
         size = max(1, int(step.recipe.batch_size) // distributed.size // step.accumulate)
         with evaluating(model):
@@ -88,7 +85,7 @@ class Validator:
         loss, images = np.sum(shares, axis=0).tolist()
         return Scores(ap, mean_ap(ap), loss / max(1, images), best_threshold(found, self.images))
 
-    def _batch(self, rows: np.ndarray, output: Tensor) -> Batch:
+    def _batch(self, rows: np.ndarray, images: Tensor, output: Tensor) -> Batch:
         """The targets for a batch of validation images, which share one canvas."""
         assert self.cache is not None
         dataset = self.cache.dataset
@@ -98,7 +95,7 @@ class Validator:
         boxes, labels = boxes.to(output.device), labels.to(output.device)
         grid = output.shape[1], output.shape[2]
         targets = encode(boxes, labels, grid, dataset.num_boxes, len(dataset.class_dict))
-        return Batch(output, targets, boxes, labels)
+        return Batch(images, targets, boxes, labels)
 
 
 def merge_tiles(tiled: Tiled, found: Detections) -> Detections:
@@ -113,3 +110,36 @@ def merge_tiles(tiled: Tiled, found: Detections) -> Detections:
         merged = merge_views(views, tiled.windows[rows], TEST_IOU) if len(rows) > 1 else views[0]
         photos.append(Detections(np.full(len(merged.labels), photo), *merged))
     return join_detections(photos)
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, was_training in modes.items():
+            module.training = was_training
+
+
+@torch.no_grad()
+def recalibrate_batch_norm(
+    network: nn.Module, batches: Iterable[Tensor], autocast: torch.autocast
+) -> None:
+    """Give each batch norm that trains the statistics of these images, under the present weights.
+
+    Its running ones start from 0 and 1 and trail the weights, so a short run would find nothing.
+    """
+    norms = [m for m in network.modules() if isinstance(m, nn.BatchNorm2d) and m.training]
+    momenta = [norm.momentum for norm in norms]
+    try:
+        with evaluating(network):
+            for seen, images in enumerate(batches if norms else [], 1):
+                for norm in norms:
+                    norm.training, norm.momentum = True, 1 / seen
+                with autocast:
+                    network(images)
+    finally:
+        for norm, momentum in zip(norms, momenta, strict=True):
+            norm.momentum = momentum

@@ -13,10 +13,9 @@ from data.annotations import Annotations
 from data.augment.box_transform import BoxTransform
 from data.dataset import My_Dataset
 from data.loading.image_cache import ImageCache
-from data.loading.loaders import StitchingLoader
+from data.loading.loaders import new_loader
 from data.loading.tiled import Tiled
 from data.resize import Resize
-from engine.train.parts import new_loader
 from engine.visualise.pictures import draw_labels, target_picture
 from utils.draw_grid import sheet
 from utils.files import percent_encode
@@ -86,8 +85,7 @@ def _augmented(dataset: My_Dataset, recipe: Recipe) -> Iterator[Sample]:
     transform = BoxTransform(recipe.box_transform) if recipe.box_transform else None
     cache = ImageCache(dataset, torch.device("cpu"), workers=0, transform=transform)
     size = 4 if recipe.quad else 2 if recipe.copy_paste else 1  # these need batch mates
-    loader = new_loader(cache, recipe.model_copy(update={"batch_size": size, "epochs": 1}))
-    if isinstance(loader, StitchingLoader):
-        loader.stitch = itertools.cycle([True, False]).__next__
+    recipe = recipe.model_copy(update={"batch_size": size, "epochs": 1})
+    loader = new_loader(cache, recipe, stitch=itertools.cycle([True, False]).__next__)
     for rows, batch in zip(loader.order(0), loader.epoch(0), strict=True):
         yield from zip(rows[:1] if recipe.quad else rows, *batch, strict=False)

@@ -1,6 +1,6 @@
-"""DINOv2-small (Oquab et al., 2023), from Meta's own checkpoint.
+"""DINOv2 (Oquab et al., 2023), from Meta's own checkpoint.
 
-It is timm's `vit_small_patch14_dinov2` under the same names, and is tested against that. Importing
+It is timm's `vit_*_patch14_dinov2` under the same names, and is tested against that. Importing
 timm would take longer than all the rest of predicting on a photo.
 """
 
@@ -14,11 +14,10 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from configs.backbones import TRANSFORMERS, Transformer
 from utils.messages import InputError
 
-NAME = "dinov2-small"
-REPOSITORY = "facebook/dinov2-small"
-PATCH, WIDTH, HEADS, DEPTH = 14, 384, 6, 12
+NAME, WIDTH, HEADS = "dinov2-small", 384, 6  # TEMPORARY
 PATCHES = 28  # a side, for which positions are stored
 RENAMES = {
     r"^embeddings\.patch_embeddings\.projection": "patch_embed.proj",
@@ -32,18 +31,32 @@ RENAMES = {
 }
 
 
+def create(
+    name: str, pretrained: bool | str, image_size: int, blocks: Sequence[int]
+) -> tuple[nn.Module, list[int], list[int]]:
+    sizes, file = TRANSFORMERS[name], pretrained if isinstance(pretrained, str) else None
+    if pretrained is True:
+        from models.io import hub  # its client is slow to import
+
+        file = hub.fetch(sizes.repository)
+    model = Dinov2(sizes, file, blocks)
+    return model, [sizes.patch], [sizes.channels * len(model.blocks)]
+
+
 class Dinov2(nn.Module):
     """Images → a list of one map: the outputs of `blocks`, from 1. Untrained without `file`."""
 
-    def __init__(self, file: str | None, blocks: Sequence[int] = ()) -> None:
+    def __init__(self, sizes: Transformer, file: str | None, blocks: Sequence[int] = ()) -> None:
         super().__init__()
-        self.blocks = list(blocks or [DEPTH])
-        self.vit = VisionTransformer()
+        self.blocks = list(blocks or [sizes.blocks])
+        self.vit = VisionTransformer(sizes)
         if file:
             try:
                 self.vit.load_state_dict(to_timm(load_file(file)))
             except (SafetensorError, KeyError, RuntimeError) as error:
-                raise InputError(f"{file}: is not the model.safetensors of {REPOSITORY}") from error
+                raise InputError(
+                    f"is not the model.safetensors of {sizes.repository}", file
+                ) from error
 
     def extra_repr(self) -> str:
         return f"blocks={self.blocks}"
@@ -51,24 +64,28 @@ class Dinov2(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         return [self.vit(images, self.blocks)]
 
+    def fix_patches(self, side: int) -> None:
+        """Resize the positions once: ONNX has no antialiased bicubic resize."""
+        self.vit.pos_embed.data = self.vit.positions(side, side).detach()
+
 
 class VisionTransformer(nn.Module):
-    """[n, 3, H, W] → [n, 384 for each block asked for, H/14, W/14]."""
+    """[n, 3, H, W] → [n, channels for each block asked for, H/14, W/14]."""
 
-    def __init__(self) -> None:
+    def __init__(self, sizes: Transformer) -> None:
         super().__init__()
-        self.cls_token = nn.Parameter(torch.zeros(1, 1, WIDTH))
-        self.pos_embed = nn.Parameter(0.02 * torch.randn(1, 1 + PATCHES**2, WIDTH))
-        self.patch_embed = nn.ModuleDict({"proj": nn.Conv2d(3, WIDTH, PATCH, PATCH)})
-        self.blocks = nn.ModuleList(Block() for _ in range(DEPTH))
-        self.norm = nn.LayerNorm(WIDTH, eps=1e-6)
+        width, patch = sizes.channels, sizes.patch
+        self.cls_token = nn.Parameter(torch.zeros(1, 1, width))
+        self.pos_embed = nn.Parameter(0.02 * torch.randn(1, 1 + PATCHES**2, width))
+        self.patch_embed = nn.ModuleDict({"proj": nn.Conv2d(3, width, patch, patch)})
+        self.blocks = nn.ModuleList(Block(width, sizes.heads) for _ in range(sizes.blocks))
+        self.norm = nn.LayerNorm(width, eps=1e-6)
 
     def forward(self, images: Tensor, wanted: Sequence[int]) -> Tensor:
-        patches = self.patch_embed["proj"](images)  # [n, 384, h, w]
+        patches = self.patch_embed["proj"](images)  # [n, width, h, w]
         n, _, rows, cols = patches.shape
         tokens = torch.cat([self.cls_token.expand(n, -1, -1), patches.flatten(2).mT], dim=1)
-        side = math.isqrt(self.pos_embed.shape[1] - 1)
-        tokens = tokens + resized(self.pos_embed, side, (rows, cols), antialias=True)
+        tokens = tokens + self.positions(rows, cols)
         outputs = []
         for number, block in enumerate(self.blocks[: max(wanted)], 1):
             tokens = block(tokens)
@@ -76,25 +93,30 @@ class VisionTransformer(nn.Module):
                 outputs.append(self.norm(tokens[:, 1:]))
         return torch.cat(outputs, dim=-1).unflatten(1, (rows, cols)).permute(0, 3, 1, 2)
 
+    def positions(self, rows: int, cols: int) -> Tensor:
+        side = math.isqrt(self.pos_embed.shape[1] - 1)
+        return resized(self.pos_embed, side, (rows, cols), antialias=True)
+
 
 class Block(nn.Module):
-    """Attention, then a two-layer perceptron, each added to the tokens [n, T, 384]."""
+    """Attention, then a two-layer perceptron, each added to the tokens [n, T, width]."""
 
-    def __init__(self) -> None:
+    def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.norm1 = nn.LayerNorm(WIDTH, eps=1e-6)
+        self.heads = heads
+        self.norm1 = nn.LayerNorm(width, eps=1e-6)
         self.attn = nn.ModuleDict(
-            {"qkv": nn.Linear(WIDTH, 3 * WIDTH), "proj": nn.Linear(WIDTH, WIDTH)}
+            {"qkv": nn.Linear(width, 3 * width), "proj": nn.Linear(width, width)}
         )
-        self.ls1 = nn.ParameterDict({"gamma": torch.full([WIDTH], 1e-5)})
-        self.norm2 = nn.LayerNorm(WIDTH, eps=1e-6)
+        self.ls1 = nn.ParameterDict({"gamma": torch.full([width], 1e-5)})
+        self.norm2 = nn.LayerNorm(width, eps=1e-6)
         self.mlp = nn.ModuleDict(
-            {"fc1": nn.Linear(WIDTH, 4 * WIDTH), "fc2": nn.Linear(4 * WIDTH, WIDTH)}
+            {"fc1": nn.Linear(width, 4 * width), "fc2": nn.Linear(4 * width, width)}
         )
-        self.ls2 = nn.ParameterDict({"gamma": torch.full([WIDTH], 1e-5)})
+        self.ls2 = nn.ParameterDict({"gamma": torch.full([width], 1e-5)})
 
     def forward(self, tokens: Tensor) -> Tensor:
-        heads = self.attn["qkv"](self.norm1(tokens)).unflatten(-1, (3, HEADS, -1))
+        heads = self.attn["qkv"](self.norm1(tokens)).unflatten(-1, (3, self.heads, -1))
         mixed = F.scaled_dot_product_attention(*heads.permute(2, 0, 3, 1, 4).unbind(0))
         tokens = tokens + self.ls1["gamma"] * self.attn["proj"](mixed.transpose(1, 2).flatten(2))
         hidden = F.gelu(self.mlp["fc1"](self.norm2(tokens)))

@@ -1,22 +1,34 @@
 """Any timm model, as a function from normalised images to a list of feature maps."""
 
+import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import timm
 import torch
 from torch import nn
 
-from models.backbones import dinov2
+from configs.backbones import TRANSFORMERS
 from models.io import hub
 from utils.messages import InputError, first_line, nearest
 
 
-def create(name: str, pretrained: bool | str, image_size: int) -> nn.Module:
+def create(
+    name: str, pretrained: bool | str, image_size: int, blocks: Sequence[int]
+) -> tuple[nn.Module, list[int], list[int]]:
+    # Features need no classifier, so timm's warning that it passed over one's weights is noise.
+    logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
+    model: Any = _load(name, pretrained, image_size)
+    return model, model.feature_info.reduction(), model.feature_info.channels()
+
+
+def _load(name: str, pretrained: bool | str, image_size: int) -> nn.Module:
     file = pretrained if isinstance(pretrained, str) else None
     name = name.removeprefix("timm/")
     if ":" in name or not timm.is_model(name):
-        known = ["paper", "fast", dinov2.NAME, *timm.list_models()]
+        known = ["paper", "fast", *TRANSFORMERS, *timm.list_models()]
         raise InputError(f"unknown backbone {name!r}; did you mean {nearest(name, known)!r}?")
     try:
         config = timm.get_pretrained_cfg(name)

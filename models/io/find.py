@@ -6,7 +6,10 @@ from utils.files import RUNS, PathLike
 from utils.messages import InputError
 
 BEST, LAST = "best.safetensors", "last.pt"
-BUNDLED = {name: Path(__file__).parents[1] / f"{name}.safetensors" for name in ("voc", "voc-fast")}
+BUNDLED = {
+    name: Path(__file__).parents[1] / f"{name}.safetensors"
+    for name in ("voc", "voc-fast", "voc-tiny")
+}
 
 
 def find_weights(name: PathLike | None) -> Path:

@@ -6,10 +6,9 @@ import pytest
 import torch
 
 from data.grid import encode
-from engine.device import choose_device
+from engine.device import choose_device, choose_precision
 from engine.predict.detector import Detector
-from engine.train.step import TrainStep
-from engine.train.trainer import Trainer
+from engine.train.trainer import Trainer, TrainStep
 from engine.train.training import train
 from tests.helpers import TINY, command, settings
 from tests.simulated import accelerator, simulated
@@ -22,7 +21,6 @@ ON_CUDA = TINY | {"device": "cuda", "precision": "auto"}
 @pytest.fixture(autouse=True)
 def no_charts(monkeypatch):
     """They take longer than these small trainings, and never touch the device."""
-    monkeypatch.setattr("utils.plots.training_curves", lambda history: b"")
     monkeypatch.setattr("utils.plots.precision_recall", lambda *curves: b"")
 
 
@@ -80,7 +78,7 @@ def test_a_step_never_waits_for_the_device(shapes, cuda, keys, capsys, monkeypat
         step(trainer, batch)
         watched.append(torch.cuda.get_sync_debug_mode() == 2)
         # The first epoch allocates and compiles, and an epoch's end reads the loss.
-        more_follow = trainer.at.epoch > 0 and trainer.at.step < trainer.loader.steps
+        more_follow = trainer.state.epoch > 0 and trainer.state.step < trainer.loader.steps
         torch.cuda.set_sync_debug_mode("error" if more_follow else "default")
 
     monkeypatch.setattr(Trainer, "step", watching)
@@ -105,6 +103,33 @@ def test_the_papers_recipe_trains_in_float16(shapes, cuda):
     assert all(0 < row["loss"] < 1000 for row in run.history)
 
 
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    [
+        ("NVIDIA GeForce GTX 1660 SUPER", torch.float32),
+        ("Quadro T1000", torch.float32),
+        ("NVIDIA T400 4GB", torch.float32),
+        ("Tesla T4", torch.float16),
+        ("NVIDIA GeForce RTX 2060", torch.float16),
+    ],
+)
+def test_cards_that_give_nan_in_float16_get_float32(name, precision):
+    with simulated(capability=(7, 5)), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.cuda, "get_device_name", lambda _: name)
+        assert choose_precision("auto", torch.device("cuda")) == precision
+
+
+def test_a_cpu_gets_float32_if_torch_drops_its_private_check(monkeypatch):
+    monkeypatch.delattr(torch.cpu, "_is_avx512_bf16_supported", raising=False)
+    assert choose_precision("auto", torch.device("cpu")) == torch.float32
+
+
+def test_the_simulated_mps_refuses_batch_norms_gradient_in_channels_last():
+    with simulated("mps"), pytest.raises(RuntimeError, match="wrong gradient"):
+        images = torch.rand(2, 3, 4, 4, device="mps").contiguous(memory_format=torch.channels_last)
+        torch.nn.BatchNorm2d(3).to("mps")(images).sum().backward()
+
+
 def test_the_second_card_leaves_the_first_alone(shapes):
     with simulated() as machine:
         train(shapes, **ON_CUDA | {"device": "cuda:1", "cache": "ram"})
@@ -119,8 +144,8 @@ def test_a_rank_and_the_stopwatch_keep_to_their_own_card(monkeypatch):
 
 
 def test_the_network_takes_its_memory_before_the_cache_is_sized(shapes, monkeypatch):
-    events, gradient = [], TrainStep.gradient
-    monkeypatch.setattr(TrainStep, "gradient", lambda *a: events.append("step") or gradient(*a))
+    events, terms = [], TrainStep.terms
+    monkeypatch.setattr(TrainStep, "terms", lambda *a: events.append("step") or terms(*a))
     with simulated(), monkeypatch.context() as patch:
         patch.setattr(torch.cuda, "mem_get_info", lambda _: events.append("free?") or (2**33,) * 2)
         train(shapes, **ON_CUDA)

@@ -1,9 +1,12 @@
+import math
+
 import pytest
 import torch
 
 from data.grid import decode_output, encode
-from models.assignment import task_aligned
+from models.assignment import ASSIGNMENTS, task_aligned
 from models.heads.attention import Attention, Fold
+from models.heads.fpn import Distances
 from models.yolo import distances
 
 BOX = [0.0, 0.0, 0.75, 0.5]  # on a 4×4 grid it covers three columns of two rows
@@ -30,6 +33,23 @@ def test_an_object_teaches_the_four_covered_cells_that_fit_it_best():
     assert target[..., 4].nonzero().tolist() == [[0, 0], [0, 2], [1, 1], [1, 2]]
     assert target[1, 2].tolist() == [-0.5, 0, 0.75, 0.5, 1, 0, 1]  # its centre is in another cell
     assert weights.equal(1 - target[..., 4] / 2)  # 1 / √4
+
+
+@pytest.mark.parametrize(("confidence", "winner"), [(0.5, [0, 0]), (0.9, [1, 1])])
+def test_a_cell_is_ranked_by_the_root_of_its_score_and_the_sixth_power_of_its_iou(
+    confidence, winner
+):
+    """0.9⁶ is 0.53, which a score of 1 / 0.53² = 3.5 times the other's makes up for."""
+    output = output_with(r0c0=BOX, r1c1=[0, 0, 0.75, 0.45])
+    output[0, 0, 0, 4], output[0, 1, 1, 4] = 0.2, confidence
+    target, _ = task_aligned(output, output, torch.tensor([[BOX]]), torch.tensor([[1]]), 1, cells=1)
+    assert target[0, ..., 4].nonzero().tolist() == [winner]
+
+
+def test_aligned10_takes_ten_cells():
+    output, whole = output_with(), torch.tensor([[[0.0, 0, 1, 1]]])
+    target, weights = ASSIGNMENTS["aligned10"](output, output, whole, torch.tensor([[1]]), 1)
+    assert target[..., 4].sum() == 10 and weights.min() == pytest.approx(10**-0.5)
 
 
 def test_a_contested_cell_goes_to_the_better_fit_and_a_speck_keeps_its_own_cell():
@@ -75,6 +95,25 @@ def test_a_cell_reports_its_most_confident_points_box():
     points = torch.zeros(1, 2, 2, 7)
     points[0, 0, 1] = torch.tensor([30.0, 30, 30, 30, 40, 1, 2])  # a quarter cell right and up
     assert fold(points).flatten().tolist() == pytest.approx([29.75, 30.25, 30.25, 29.75, 40, 1, 2])
+
+
+def test_the_fold_by_hand():
+    """Confidences of ln 3, 0, 0 and 0 give the top left point half the say, and the others 1/6."""
+    fold = Fold(7, 7, num_boxes=1, points=2)
+    fold.load_state_dict({"weight": torch.eye(7), "bias": torch.zeros(7)})
+    points = torch.zeros(1, 2, 2, 7)
+    points[0, 0, 0, 4:] = torch.tensor([math.log(3), 2, 4])
+    side, shift = math.log(2), 0.25 * (1 / 2 + 1 / 6 - 2 / 6)  # softplus(0); towards the top left
+    expected = [side + shift, side + shift, side - shift, side - shift, math.log(3) / 2, 1, 2]
+    assert fold(points).flatten().tolist() == pytest.approx(expected)
+
+
+def test_the_fpn_predicts_the_logs_of_its_distances():
+    output = Distances(1, 7, num_boxes=1)
+    bias = torch.tensor([0, math.log(2), math.log(30), 1000, -3, 1, 2])
+    output.load_state_dict({"weight": torch.zeros(7, 1, 1, 1), "bias": bias})
+    expected = [1, 2, 30, math.exp(8), -3, 1, 2]
+    assert output(torch.ones(1, 1, 1, 1)).flatten().tolist() == pytest.approx(expected)
 
 
 def test_attention_measures_the_attended_points():

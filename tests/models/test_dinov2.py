@@ -2,9 +2,9 @@ import pytest
 import timm
 import torch
 
+from configs.backbones import TRANSFORMERS
 from models.backbones import dinov2
 from models.io import hub
-from models.io.find import BUNDLED
 from tests.helpers import ROOT
 from utils.messages import InputError
 from yolov1 import Detector, YOLOv1
@@ -17,11 +17,20 @@ def test_it_is_timms_network():
     theirs.apply(lambda layer: isinstance(layer, torch.nn.Linear) and layer.reset_parameters())
     for table in (theirs.pos_embed, theirs.cls_token):
         torch.nn.init.normal_(table)
-    ours = dinov2.Dinov2(None, [6, 12])
+    ours = dinov2.Dinov2(TRANSFORMERS["dinov2-small"], None, [6, 12])
     ours.vit.load_state_dict(theirs.state_dict())
     images = torch.randn(1, 3, 42, 56)
     maps = theirs.forward_intermediates(images, [5, 11], norm=True, intermediates_only=True)
     torch.testing.assert_close(ours(images)[0], torch.cat(maps, dim=1), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("size", ["small", "base"])
+def test_the_table_has_timms_sizes(size):
+    with torch.device("meta"):
+        theirs = timm.create_model(f"vit_{size}_patch14_dinov2", img_size=392, weight_init="skip")
+        ours = dinov2.VisionTransformer(TRANSFORMERS[f"dinov2-{size}"])
+    shapes = [{key: t.shape for key, t in model.state_dict().items()} for model in (ours, theirs)]
+    assert shapes[0] == shapes[1] and ours.blocks[0].heads == theirs.blocks[0].attn.num_heads
 
 
 def test_the_published_names_become_timms():
@@ -61,10 +70,10 @@ def test_the_network_takes_448_pixels_or_the_size_that_its_backbone_sees():
     torch.testing.assert_close(large, small, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("name", BUNDLED)
+@pytest.mark.parametrize("name", ["voc", "voc-fast"])
 def test_a_bundled_model_finds_the_person_and_the_cat(name):
     try:
-        hub.fetch(dinov2.REPOSITORY)
+        hub.fetch("facebook/dinov2-small")
     except InputError:
         pytest.skip("needs DINOv2 from the model hub")
     result = Detector.load(name, "cpu")(ROOT / "docs/photo.jpg")

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from models.losses import ModernLoss
+from models.losses import DistanceLoss, ModernLoss
 from tests.helpers import FIXTURES
 from tools.benchmark import plain
+from utils.messages import InputError
 from yolov1 import YoloLoss, encode
 
 
@@ -73,3 +74,23 @@ def test_the_modern_loss_by_hand():
     confidence = -(0.25 * math.log(0.75) + 0.75 * math.log(0.25)) + math.log(2)
     terms = {name: term.item() for name, term in ModernLoss().terms(output, target).items()}
     assert terms == pytest.approx({"box": 3 * 0.75, "object": confidence, "class": math.log(4)})
+
+
+def test_the_distance_loss_by_hand():
+    """On a 2×2 grid, the object fills the first cell; its first box is right of it, overlapping."""
+    target = encode([[0, 0, 0.5, 0.5]], [2], (2, 2), 2, 2)[None]
+    output = torch.zeros(1, 2, 2, 12)
+    # x from 0.5 to 1.5 and y from 0 to 2 cells: they share 0.5 of a union of 2.5, in a hull of 3.
+    output[0, 0, 0, :5] = torch.tensor([0, 0.5, 1, 1.5, math.log(3)])
+    output[0, 0, 0, 11] = math.log(4)  # the right class has 4/5
+    giou = 0.5 / 2.5 - 0.5 / 3
+    confidence = -(0.2 * math.log(0.75) + 0.8 * math.log(0.25)) + 7 * math.log(2)
+    terms = {name: term.item() for name, term in DistanceLoss().terms(output, target).items()}
+    assert terms == pytest.approx(
+        {"box": 6 * (1 - giou), "object": confidence, "class": -math.log(0.8)}
+    )
+
+
+def test_a_grid_of_another_shape_names_the_cure():
+    with pytest.raises(InputError, match=r"pass grid=\(10, 10\) to My_Dataset"):
+        YoloLoss()(torch.zeros(1, 10, 10, 30), torch.zeros(1, 7, 7, 30))

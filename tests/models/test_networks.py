@@ -59,6 +59,25 @@ def test_a_convolutional_heads_grid_is_the_input_over_the_stride(backbone, strid
     torch.testing.assert_close(output[..., 5:].sum(-1), torch.ones(1, *grid))
 
 
+def test_an_fpn_keeps_any_shape_and_a_thing_moves_with_the_image():
+    torch.manual_seed(0)
+    model = YOLOv1(
+        3, 1, "test_resnet", pretrained=False, stride=16, head="fpn", head_width=8
+    ).eval()
+    images = torch.rand(1, 3, 48, 1056)
+    whole, moved = model.network(images), model.network(images[..., 32:])
+    assert whole.shape == (1, 3, 66, 8)
+    torch.testing.assert_close(moved[:, :, 28:34], whole[:, :, 30:36], atol=1e-5, rtol=1e-5)
+
+
+def test_a_backbone_normalises_by_imagenets_mean_and_spread():
+    backbone, seen = YOLOv1(backbone="resnet18", pretrained=False).network.backbone.eval(), []
+    backbone.model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    backbone(torch.ones(1, 3, 32, 32))
+    expected = [0.515 / 0.229, 0.544 / 0.224, 0.594 / 0.225]
+    assert seen[0][0, :, 0, 0].tolist() == pytest.approx(expected)
+
+
 def test_fully_connected_layers_refuse_another_size():
     with pytest.raises(InputError, match="fit 128×128 images only, not 192×128"):
         YOLOv1(backbone="fast", image_size=128, width=0.1)(torch.rand(1, 3, 128, 192))

@@ -30,11 +30,11 @@ from data.resize import Resize
 from engine.evaluate.detections import TEST_CONF, TEST_IOU, voc_ap
 from engine.export.exporting import export
 from engine.predict.detector import Detector
-from engine.train.compiling import compile_step
+from engine.train.compiler import Compiler
 from engine.train.distributed import Distributed
 from engine.train.parts import new_loss, new_model
 from engine.train.recipe import with_sizes
-from engine.train.step import TrainStep
+from engine.train.trainer import TrainStep
 from models.io.exported import SUFFIXES
 from models.io.weights import save_weights
 from models.loss import YoloLoss
@@ -152,14 +152,11 @@ class Jobs:
         def trainer(tuned: bool) -> tuple[TrainStep, Iterator[Batch]]:
             """Tuned, it is channels-last, and has the recipe's precision and compiling."""
             own = recipe if tuned else recipe.model_copy(update=UNTUNED)
-            layout = torch.channels_last if tuned else torch.contiguous_format
-            model = copy.deepcopy(plain_model).to(memory_format=layout)
-            step = TrainStep(model, loss, own, self.device, Distributed())
-            loader = TrainLoader(cache, own, size)
-            compile_step(step, loader)
-            loader.after.append(
-                lambda b, _: b._replace(images=b.images.contiguous(memory_format=layout))
-            )
+            layout = None if tuned else torch.contiguous_format
+            compiler = Compiler.for_run(own, self.device, len(images), 1)
+            model = copy.deepcopy(plain_model)
+            step = TrainStep(model, loss, own, self.device, Distributed(), compiler, layout)
+            loader = TrainLoader(cache, own, compile=compiler.function)
             return step, (batch for epoch in itertools.count() for batch in loader.epoch(epoch))
 
         (train_step, epochs), (untuned_step, untuned_epochs) = trainer(True), trainer(False)
@@ -181,8 +178,7 @@ class Jobs:
 
         def learn(step: TrainStep, batches: Iterator[Batch]) -> None:
             for batch in itertools.islice(batches, steps):
-                step.gradient(batch)
-                step.update(recipe.lr / 10, step=1)
+                step(batch, recipe.lr / 10, step=1)
 
         # Workers fill a queue while they wait their turn, so this is long enough to empty it.
         many = 10 * max(cores(), steps)

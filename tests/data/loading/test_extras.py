@@ -12,9 +12,9 @@ from configs.recipes import load_recipe
 from data.dataset import My_Dataset
 from data.loading.feature_cache import FeatureCache
 from data.loading.image_cache import ImageCache
+from data.loading.loaders import new_loader
 from data.loading.tiled import Tiled
 from data.resize import Resize
-from engine.train.parts import new_loader
 from tests.helpers import STILL, read, voc_xml, write
 
 CPU = torch.device("cpu")

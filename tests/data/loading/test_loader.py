@@ -12,8 +12,8 @@ from data.augment.box_transform import BoxTransform
 from data.dataset import My_Dataset
 from data.loading import image_cache
 from data.loading.loader import epoch_order, image_weights
+from data.loading.loaders import new_loader
 from data.resize import Resize
-from engine.train.parts import new_loader
 from tests.helpers import DOG, read, voc_object, voc_set, voc_xml, write
 from utils.memory import free_memory
 from utils.messages import InputError
@@ -46,8 +46,7 @@ def batches(images, share=(0, 1), transform=None, stitch=False, **keys):
     dataset = My_Dataset.fitted(images, Resize.of(recipe))
     cache = image_cache.ImageCache(dataset, CPU, recipe.cache, recipe.workers, transform=transform)
     assert cache.fill() == []
-    loader = new_loader(cache, recipe, share)
-    loader.stitch = lambda: stitch
+    loader = new_loader(cache, recipe, share, lambda: stitch)
     return loader
 
 

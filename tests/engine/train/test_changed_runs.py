@@ -116,7 +116,7 @@ def test_sigterm_to_the_workers_too_saves_and_stops(shapes):
     keys = TINY | {"epochs": 500, "cache": "none", "workers": 2, "batch_size": 1}
     script = (
         "import os, runpy, sys; from engine.train.trainer import Trainer as T; step = T.step\n"
-        "T.step = lambda t, b: (step(t, b), t.at.step == 3 and os.killpg(0, 15))\n"
+        "T.step = lambda t, b: (step(t, b), t.state.step == 3 and os.killpg(0, 15))\n"
         f"runpy.run_path({str(ROOT / 'train.py')!r}, run_name='__main__')"
     )
     arguments = [sys.executable, "-c", script, "--data", shapes, "--out", "run", *settings(keys)]

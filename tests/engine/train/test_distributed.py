@@ -15,11 +15,11 @@ KEYS = TINY | {"batch_size": 11, "limit": 11, "optimizer": "sgd", "freeze_batch_
 KEYS |= {"mosaic": 0.5, "clip_gradient": 0, "lr": 1e-30}
 SCRIPT = """
 import json, os, sys
-from engine.train.step import TrainStep
+from engine.train.trainer import TrainStep
 from yolov1 import train
 
 if "fail" in sys.argv and os.environ["RANK"] == "1":
-    TrainStep.eager_losses = lambda *_: 1 / 0
+    TrainStep.terms = lambda *_: 1 / 0
 train(**json.loads(sys.argv[1]))
 """
 

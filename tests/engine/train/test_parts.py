@@ -51,6 +51,25 @@ def test_as_objects(shapes):
     assert len(train(resume=run.folder, epochs=2, **given).history) == 2
 
 
+class Distilling(YoloLoss):
+    names = ("features", "images", *YoloLoss.names)
+
+    def auxiliary(self, features, batch):
+        return {
+            "features": features.square().sum(),
+            "images": batch.images.new_ones(len(batch.images)).sum(),
+        }
+
+
+def test_a_loss_sees_the_batch_and_the_backbones_features(shapes):
+    backbone = nn.Conv2d(3, 8, 16, stride=16)
+    nn.init.zeros_(backbone.weight)
+    nn.init.constant_(backbone.bias, 100)
+    row = train(shapes, backbone=backbone, loss=Distilling(), **KEYS).history[0]
+    assert (row["loss_features"], row["loss_images"]) == (8 * 4 * 4 * 100**2, 1)
+    assert backbone.bias.max() < 100  # its gradient reached the backbone
+
+
 class UnnamedTerm(YoloLoss):
     def cells(self, output, target):
         return super().cells(output, target) | {"extra": output[..., 0]}

@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 import torch
 
-from configs.recipes import load_recipe
+from configs.recipes import load_recipe, parse_settings
 from configs.schema import Recipe
-from engine.train.recipe import new_recipe, with_sizes
+from engine.train.recipe import new_recipe, with_room_for_features, with_sizes
+from models.io.weights import load_weights
 from tests.helpers import FIXTURES, TINY, command, settings, write
+from tests.simulated import simulated
 from utils.messages import InputError
 from yolov1 import train
 
@@ -22,6 +24,7 @@ from yolov1 import train
         ({"loss": "paper"}, "resnet18"),
         ({"resize": "rectangle"}, "resnet18"),
         ({"hue": 0.1}, "resnet18"),
+        ({"cache": "none"}, "resnet18"),
     ],
 )
 def test_a_cpu_gets_its_own_recipe_unless_a_key_needs_the_default(shapes, capsys, keys, backbone):
@@ -30,6 +33,45 @@ def test_a_cpu_gets_its_own_recipe_unless_a_key_needs_the_default(shapes, capsys
     err = capsys.readouterr().err
     assert ("recipe: cpu" in err) == (backbone == "dinov2-small")
     assert "recipe: cpu" in err or ("recipe: default" in err and next(iter(keys)) in err)
+
+
+def test_a_gpu_gets_the_best_measured_recipe_and_python_keeps_the_default(shapes, capsys):
+    with simulated():
+        assert new_recipe("auto", {"data": shapes})[0].head_width == 192
+        assert "recipe: voc" in capsys.readouterr().err
+        assert new_recipe(None, {"data": shapes})[0].backbone == "resnet18"
+
+
+def test_features_that_fit_no_cache_are_computed_in_each_step():
+    few, many = (
+        with_room_for_features(load_recipe("voc"), n, torch.device("cpu")) for n in (9, 10**9)
+    )
+    assert few.cache_features and not many.cache_features and many.freeze_backbone
+
+
+@pytest.mark.parametrize(
+    ("setting", "cached", "frozen"),
+    [
+        ({"hue": "0.1"}, False, True),
+        ({"hue": "0"}, True, False),
+        ({"cache": "none"}, False, True),
+        ({"backbone_lr": "0.02"}, False, False),
+        ({"multi_scale": "0.3"}, True, False),
+    ],
+)
+def test_the_recipe_of_bundled_weights_makes_way_for_a_key(capsys, setting, cached, frozen):
+    recipe, _ = new_recipe("auto", {"weights": "voc"} | setting)
+    assert (recipe.cache_features, recipe.freeze_backbone) == (cached, frozen)
+    assert recipe.input[0] == (448 if "multi_scale" in setting else 392)
+    assert "no effect" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("keys", [{"keep_classes": ["circle"]}, {"single_class": True}])
+def test_classes_come_from_the_data_and_never_from_the_first_weights(shapes, keys):
+    first = train(shapes, **TINY | keys)
+    assert len(load_weights(first.best).classes) == 1
+    second = train(shapes, weights=first, device="cpu")
+    assert load_weights(second.best).classes == ["circle", "square", "triangle"]
 
 
 @pytest.mark.parametrize(
@@ -74,6 +116,7 @@ EFFECTS = {
     "backbone_lr": (0.1,), "muon_lr": (1, {"optimizer": "muon"}), "momentum": (0.5, {"epochs": 2}),
     "weight_decay": (1,), "schedule": ("paper", {"epochs": 2}), "warmup_steps": (5,),
     "clip_gradient": (1e-9,), "ema": (0,), "freeze_backbone": (True,), "cache_features": (True,),
+    "freeze": (["conv1"],),
     "freeze_batch_norm": (True,), "seed": (1,), "precision": ("bfloat16",), "quad": (True,),
     "stitcher": ("canvas", {"epochs": 2, "stitcher_threshold": 1, "stitcher": "batch",
                             "image_size": 128}),
@@ -84,15 +127,18 @@ EFFECTS = {
     ["flip", "flip_vertical", "scale", "aspect", "shift", "saturation", "exposure", "brightness",
      "contrast", "mosaic", "mixup", "cutout", "copy_paste"], (1,),
 )  # fmt: skip
+UNUSED = {
+    "width=0.5": "", "batch_norm=true": "", "cfg=a.cfg": "", "stitcher_threshold=0.5": "",
+    "mosaic_off_epochs=1": "", "muon_lr=1": "", "head_width=8": "backbone=paper stride=64",
+    "pretrained=a.pt": "backbone=paper stride=64", "backbone_lr=0.1": "freeze_backbone=true",
+    "hue=0.1": "cache_features=true", "cache=ram": "box_transform=a.py:b",
+}  # fmt: skip
 REFUSED = {
-    "width=0.5": "", "batch_norm=true": "", "cfg=a.cfg": "", "blocks=6": "", "cell_patches=2": "",
-    "stitcher_threshold=0.5": "", "mosaic_off_epochs=1": "", "muon_lr=1": "", "short_sides=32": "",
-    "head_width=8": "backbone=paper stride=64",
-    "pretrained=a.pt": "backbone=paper stride=64 head_width=256",
-    "backbone_lr=0.1": "freeze_backbone=true", "hue=0.1": "cache_features=true",
-    "cache=ram": "box_transform=a.py:b", "head=attention": "", "loss=focal": "",
-    "assignment=any": "", "min_size=1000": "", "max_aspect=1": "", "quad=true": "batch_size=6",
-    "image_size=64000": "", "head_width=100000": "", "num_boxes=1000": "",
+    "blocks=6": "", "cell_patches=2": "", "short_sides=32": "", "head=attention": "",
+    "loss=focal": "", "assignment=any": "", "min_size=1000": "", "max_aspect=1": "",
+    "quad=true": "batch_size=6", "image_size=64000": "", "head_width=100000": "",
+    "num_boxes=1000": "", "head=fpn": "stride=32 loss=distances",
+    "blocks=13": "backbone=dinov2-base",
 }  # fmt: skip
 # These choose the data, the checkpoint or the machine; their tests lie beside the code for them.
 ELSEWHERE = {
@@ -103,7 +149,7 @@ ELSEWHERE = {
 
 
 def test_every_key_is_accounted_for():
-    refused = {setting.partition("=")[0] for setting in REFUSED}
+    refused = {setting.partition("=")[0] for setting in REFUSED | UNUSED}
     assert {*EFFECTS, *refused, *ELSEWHERE} == set(Recipe.model_fields)
 
 
@@ -117,8 +163,8 @@ def weights_after(shapes):
     known = {}
 
     def end_epoch(trainer):
-        trainer.at.epoch, trainer.at.step = trainer.at.epoch + 1, 0
-        if trainer.at.epoch == trainer.epochs:
+        trainer.state.epoch, trainer.state.step = trainer.state.epoch + 1, 0
+        if trainer.state.epoch == trainer.epochs:
             raise Stopped(
                 sum(p.double().square().sum().item() for p in trainer.weights().state.values())
             )
@@ -139,6 +185,17 @@ def weights_after(shapes):
 def test_a_key_takes_effect(weights_after, key):
     value, others, *_ = *EFFECTS[key], {}
     assert weights_after(others | {key: value}) != weights_after(others)
+
+
+@pytest.mark.parametrize("setting", UNUSED)
+def test_or_gets_a_warning(capsys, setting):
+    new_recipe(None, TINY | parse_settings([*UNUSED[setting].split(), setting]))
+    assert f"warning: {setting.partition('=')[0]}=" in capsys.readouterr().err
+
+
+def test_and_the_command_goes_on(shapes, capsys):
+    status, _, err = command(capsys, "train", "--data", shapes, *settings(TINY), "width=0.5")
+    assert status == 0 and "width=0.5 has no effect, since backbone is not paper" in err
 
 
 @pytest.mark.parametrize("setting", REFUSED)

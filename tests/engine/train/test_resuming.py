@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from engine.train.step import TrainStep
+from engine.train.trainer import TrainStep
 from engine.train.training import train
 from models.io.weights import load_checkpoint, load_weights
 from tests.helpers import ROOT, TINY, settings
@@ -64,16 +64,17 @@ def test_killed_at_a_random_moment(shapes, unbroken, seed):
     ids=["Ctrl-C", "SIGTERM", "an exception"],
 )
 def test_stopped_inside_the_fifth_step_and_moved(shapes, unbroken, capsys, stop, raised, steps):
-    calls, losses = [], TrainStep.eager_losses
+    calls, losses = [], TrainStep.terms
 
     def stopping(*arguments):
-        calls.append(losses(*arguments))
+        terms = losses(*arguments)
+        calls.extend([1] * terms.requires_grad)  # not validation's
         if len(calls) == 5:
             stop()
-        return calls[-1]
+        return terms
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(raised):
-        patch.setattr(TrainStep, "eager_losses", stopping)
+        patch.setattr(TrainStep, "terms", stopping)
         train(shapes, out="my run", **KEYS)
     assert "--resume 'my run'" in capsys.readouterr().err
     position = load_checkpoint(Path("my run/last.pt"))["position"]

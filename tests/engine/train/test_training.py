@@ -16,7 +16,8 @@ from configs.recipes import load_recipe
 from data.loading.feature_cache import FeatureCache
 from data.loading.image_cache import ImageCache
 from engine.predict.detector import Detector
-from engine.train.step import TrainStep
+from engine.train.optim import ModelEMA
+from engine.train.trainer import TrainStep
 from engine.train.training import train
 from engine.train.validate import Scores, Validator
 from models.io.weights import load_checkpoint, load_weights
@@ -30,7 +31,8 @@ def rows(run):
         return list(csv.DictReader(file))
 
 
-def test_a_voc_year_by_name_gives_the_run_folder(shapes, capsys):
+def test_a_voc_year_by_name_gives_the_run_folder(shapes, capsys, monkeypatch, draw_curves):
+    monkeypatch.setattr("utils.plots.training_curves", draw_curves)
     shutil.copytree(shapes, "VOC2012")
     for number in (1, 2):
         status, out, err = command(capsys, "train", "--data", "VOC2012", *settings(TINY))
@@ -45,6 +47,7 @@ def test_a_voc_year_by_name_gives_the_run_folder(shapes, capsys):
         "metrics.csv",
     ]
     assert sorted(path.name for path in run.glob("[!.]*")) == names
+    assert Image.open(run / "curves.png").format == "PNG"
     assert load_recipe(run / "config.yaml").image_size == 64
     assert torch.load(run / "last.pt", weights_only=True)["version"] == 2
     assert load_weights(run / "best.safetensors").classes == ["circle", "square", "triangle"]
@@ -162,6 +165,52 @@ def test_freezing_the_backbone(shapes, trained):
     assert changed == {"head", "output"}
 
 
+def test_freezing_layers_by_pattern(shapes, trained, capsys):
+    before = load_weights(trained.best).state
+    run = train(shapes, weights=trained, freeze=["conv1", "layer[12]", "neck"], ema=0, **TINY)
+    after = load_weights(run.best).state
+    changed = {
+        key.split(".")[3]
+        for key in before
+        if "backbone" in key and not before[key].equal(after[key])
+    }
+    assert changed == {"bn1", "layer3", "layer4"}
+    assert "the backbone has no layer neck" in capsys.readouterr().err
+
+
+def test_validating_on_photos_that_trained_the_first_weights_gets_a_warning(
+    shapes, trained, capsys
+):
+    train(shapes, weights=trained, **TINY)
+    assert "warning" not in capsys.readouterr().err
+    train(shapes, weights=trained, train_split="val", val_split="train", **TINY)
+    assert "trained on 12 of the 12 validation images" in capsys.readouterr().err
+
+
+def test_a_step_of_sgd_by_hand(shapes, trained):
+    """The gradient, clipped to a norm of 0.5, moves the weights by half the learning rate."""
+    keys = TINY | {"batch_size": 12, "optimizer": "sgd", "weight_decay": 0, "lr": 0.1}
+    before = dict(load_weights(trained.best).build().named_parameters())
+    saved = load_checkpoint(
+        train(shapes, weights=trained, **keys | {"clip_gradient": 0.5, "flip": 1}).last
+    )
+    for part, share in {"model": 1, "averaged": 0.9}.items():  # the EMA's first decay is 0.1
+        moved = torch.cat([(saved[part][key] - old).flatten() for key, old in before.items()])
+        assert moved.norm().item() == pytest.approx(0.05 * share, rel=1e-3)
+
+
+def test_each_step_starts_from_no_gradient(shapes):
+    """Two steps on the same batch with the same weights: SGD's momentum is (1 + 0.9) gradients."""
+    keys = TINY | STILL | {"batch_size": 12, "optimizer": "sgd", "lr": 1e-30, "weight_decay": 0}
+    keys |= {"clip_gradient": 0, "num_boxes": 1, "image_size": 128}
+    one, two = (load_checkpoint(train(shapes, **keys | {"epochs": n}).last) for n in (1, 2))
+    sizes = [
+        sum(s["momentum_buffer"].norm() for s in c["optimizer"]["state"].values())
+        for c in (one, two)
+    ]
+    assert sizes[1] / sizes[0] == pytest.approx(1.9, rel=0.02)
+
+
 def test_the_backbone_has_a_learning_rate_of_its_own(shapes, trained):
     """Adam's first step moves a weight by its learning rate."""
     keys = TINY | {"batch_size": 12, "weight_decay": 0, "ema": 0, "lr": 0.01, "backbone_lr": 0.1}
@@ -172,15 +221,16 @@ def test_the_backbone_has_a_learning_rate_of_its_own(shapes, trained):
         assert moved.abs().max() == pytest.approx(step, rel=0.01)
 
 
-def test_features_are_computed_once_and_score_as_the_whole_network(shapes, trained, monkeypatch):
-    keys = TINY | {"weights": trained, "cache_features": True, "val_data": [shapes], "mosaic": 0.5}
+def test_features_are_computed_once_and_score_as_the_whole_network(familiar, trained, monkeypatch):
+    keys = TINY | {"weights": trained, "cache_features": True, "mosaic": 0.5}
     keys["lr"] = 1e-4  # so that it keeps what it knows
-    first = train(shapes, **keys)
+    first = train(familiar, **keys)
+    whole = evaluate(first.best, familiar, precision="float32")
+    assert first.map == pytest.approx(whole.map, abs=0.01) and first.map > 0.5
     calls, compute = [], FeatureCache._compute
     monkeypatch.setattr(FeatureCache, "_compute", lambda *a: calls.append(1) or compute(*a))
-    assert train(shapes, **keys).history[0]["loss"] == first.history[0]["loss"]
+    assert train(familiar, **keys).history[0]["loss"] == first.history[0]["loss"]
     assert len(calls) == 2  # a blank image for each of the two caches, to learn the shape
-    assert len(Detector.load(first)(shapes / "JPEGImages/0000.jpg", conf=0.1))
 
 
 def test_features_do_not_depend_on_the_threads_which_are_left_as_they_were(shapes, monkeypatch):
@@ -206,13 +256,13 @@ def test_tensorboard(shapes):
 
 def fail_at(monkeypatch, call, fault):
     """Pass the losses of the `call`-th step through `fault`."""
-    calls, losses = [], TrainStep.eager_losses
+    calls, losses = [], TrainStep.terms
 
     def failing(*arguments):
-        calls.append(1)
+        calls.extend([1] * torch.is_grad_enabled())  # not validation's
         return fault(losses(*arguments)) if len(calls) == call else losses(*arguments)
 
-    monkeypatch.setattr(TrainStep, "eager_losses", failing)
+    monkeypatch.setattr(TrainStep, "terms", failing)
 
 
 def test_nan_names_the_step_and_keeps_the_last_good_checkpoint(shapes, monkeypatch):
@@ -236,8 +286,9 @@ def test_running_out_of_memory_goes_on_with_the_batch_in_parts(shapes, monkeypat
 @pytest.mark.parametrize(
     ("owner", "method", "words"),
     [
-        (TrainStep, "eager_losses", "CUDA out of memory. Tried to allocate 2.00 GiB"),
-        (TrainStep, "update", "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate"),
+        (TrainStep, "terms", "CUDA out of memory. Tried to allocate 2.00 GiB"),
+        (ModelEMA, "update", "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate"),
+        (TrainStep, "terms", "DefaultCPUAllocator: not enough memory: you tried to allocate 8"),
         (ImageCache, "fill", "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"),
     ],
 )
@@ -285,11 +336,11 @@ def test_a_full_disk_leaves_the_earlier_checkpoint_whole(shapes, monkeypatch, ca
 
 
 def test_metrics_held_open_by_a_spreadsheet_are_written_later(shapes, monkeypatch, capsys):
-    replace, refusals = os.replace, [PermissionError(errno.EACCES, "in use")]
+    replace = os.replace
 
     def as_on_windows(source, target):
-        if Path(target).name == "metrics.csv" and refusals:
-            raise refusals.pop()
+        if Path(target).name == "metrics.csv" and len(Path(source).read_text().splitlines()) == 2:
+            raise PermissionError(errno.EACCES, "in use")
         replace(source, target)
 
     monkeypatch.setattr(os, "replace", as_on_windows)

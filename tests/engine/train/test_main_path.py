@@ -1,0 +1,84 @@
+"""The README's recipes learn: `cpu` and `--weights voc-fast` on a small stand-in for DINOv2."""
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from configs.backbones import TRANSFORMERS
+from configs.recipes import load_recipe
+from data.loading.loader import Batch
+from engine.train.compiler import Compiler
+from engine.train.distributed import Distributed
+from engine.train.trainer import TrainStep
+from models.backbones import dinov2
+from models.io import hub
+from models.io.find import BUNDLED
+from models.io.weights import load_weights
+from models.loss import YoloLoss
+from tests.helpers import STILL, TINY, command, saving_only_at_the_end, settings
+from tools import bundle
+from tools.shapes import write_shapes
+from yolov1 import Detector, YOLOv1, encode, evaluate, train
+
+QUICK = STILL | {"mosaic": 0, "batch_size": 6, "validate_every": 99, "precision": "float32"}
+
+
+@pytest.fixture
+def stand_in(here, monkeypatch):
+    """DINOv2 with 48 channels and random weights, which the hub serves."""
+    sizes = TRANSFORMERS["dinov2-small"]._replace(channels=48)
+    monkeypatch.setitem(TRANSFORMERS, "dinov2-small", sizes)
+    torch.manual_seed(0)
+    save_file(dinov2.VisionTransformer(sizes).state_dict(), "hub.safetensors")
+    monkeypatch.setattr(dinov2, "to_timm", dict)
+    monkeypatch.setattr(hub, "fetch", lambda _: str(here / "hub.safetensors"))
+    monkeypatch.setitem(BUNDLED, "voc-fast", here / "bundled.safetensors")
+
+
+def test_the_cpu_recipe_learns_and_its_bundled_head_fine_tunes(stand_in, shapes, here, capsys):
+    data = write_shapes(here / "few", 6, 2, size=(96, 72))
+    keys = QUICK | {"epochs": 50, "head_width": 32, "lr": 0.01}
+    with saving_only_at_the_end():
+        status, _, err = command(
+            capsys, "train", "--data", data, "--device", "cpu", *settings(keys)
+        )
+    assert status == 0 and "recipe: cpu" in err, err
+    assert evaluate("runs/train-1/last.pt", data, "train").map > 0.8
+    assert Detector.load().prepare(data / "JPEGImages/0000.jpg").inputs[0].shape == (196, 196, 3)
+
+    assert bundle.main(["runs/train-1", "voc-fast"]) == 0
+    assert not any("backbone.model" in key for key in load_weights(BUNDLED["voc-fast"]).state)
+    before = evaluate("voc-fast", shapes, "train").map
+    with saving_only_at_the_end():
+        run = train(shapes, weights="voc-fast", epochs=30, device="cpu", **QUICK)
+    assert load_recipe(run.folder / "config.yaml").head == "attention"
+    assert before < 0.7 and evaluate(run.last, shapes, "train").map > 0.8
+
+
+def test_the_tiny_recipe_learns(shapes):
+    keys = (
+        TINY
+        | QUICK
+        | {"image_size": 96, "head_width": 32, "epochs": 40, "lr": 0.01, "backbone_lr": 1}
+    )
+    with saving_only_at_the_end():
+        run = train(shapes, "tiny", freeze=[], **keys)
+    assert evaluate(run.last, shapes, "train").map > 0.7
+    assert Detector.load(run)(shapes / "JPEGImages/0000.jpg").grid.shape == (5, 6, 13)
+
+
+def test_a_step_weighs_each_cell_as_the_assignment_says():
+    """An object that four cells learn counts twice in all: each has the weight 1 / √4."""
+
+    class Occupied(YoloLoss):
+        names = ("cells",)
+
+        def cells(self, output, target):
+            return {"cells": target[..., 4] + 0 * output[..., 0]}
+
+    recipe = load_recipe(changes=TINY | {"assignment": "aligned"})
+    model = YOLOv1(1, 2, "test_resnet", pretrained=False, image_size=64, stride=16, head_width=8)
+    step = TrainStep(model, Occupied(), recipe, torch.device("cpu"), Distributed(), Compiler())
+    boxes, labels = torch.tensor([[[0.0, 0, 1, 1]]] * 2), torch.ones(2, 1).long()
+    batch = Batch(torch.rand(2, 3, 64, 64), encode(boxes, labels, (4, 4), 2, 1), boxes, labels)
+    assert step(batch, lr=0, step=0).tolist() == [2]
