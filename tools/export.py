@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from engine.backends.base import SUFFIXES
 from engine.evaluate.scoring import evaluate
 from engine.export.exporting import export
 from engine.predict.detector import Detector
-from models.io.exported import SUFFIXES
 from utils.cli import Parser, within
 from utils.files import shown
 from utils.messages import InputError, say

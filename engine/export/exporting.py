@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from data.annotations import Annotations
+from engine.backends.base import ExportedNetwork
+from engine.backends.onnx import OnnxNetwork
+from engine.backends.openvino import OpenVinoNetwork
+from engine.backends.tracing import difference, metadata_of, save_onnx
 from engine.export.int8 import quantise_onnx
 from engine.export.to_openvino import save_openvino
-from engine.export.tracing import difference, metadata_of, save_onnx
 from engine.predict.detector import Detector
-from models.io.exported import ExportedNetwork
-from models.io.onnx_file import OnnxNetwork
-from models.io.openvino_file import OpenVinoNetwork
 from utils.images import read_image
 from utils.messages import InputError
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from engine.export.tracing import EXACT
-from models.io.onnx_file import onnx_runtime
+from engine.backends.onnx import onnx_runtime
+from engine.backends.tracing import EXACT
 from utils.messages import InputError, import_extra
 
 PRODUCTS = ["MatMul", "Gemm"]

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from engine.export.tracing import EXACT
-from models.io.exported import Metadata
-from models.io.openvino_file import SECTION, import_without_telemetry
+from engine.backends.base import Metadata
+from engine.backends.openvino import SECTION, import_without_telemetry
+from engine.backends.tracing import EXACT
 
 
 def save_openvino(

@@ -14,10 +14,10 @@ from data.resize import Resize
 from data.tiling import MIN_TILE
 from engine.predict.decoding import Found, area, decode_grid
 from engine.predict.inputs import Views, views_of
-from engine.predict.merging import merge_views
 from engine.predict.networks import Network, open_network
 from engine.predict.result import Result
-from engine.predict.tables import DetectionTable
+from engine.predict.tiles import merge_views
+from engine.predict.writers import DetectionTable
 from engine.track.tracker import Tracker
 from models.io.find import find_weights
 from utils.files import PathLike

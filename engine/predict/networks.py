@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from data.resize import Resize
-from models.io.exported import SUFFIXES, Metadata
-from models.io.onnx_file import OnnxNetwork
-from models.io.openvino_file import OpenVinoNetwork
+from engine.backends.base import SUFFIXES, Metadata
+from engine.backends.onnx import OnnxNetwork
+from engine.backends.openvino import OpenVinoNetwork
 from utils.files import PathLike
 from utils.messages import InputError
 
@@ -56,9 +56,9 @@ def open_network(
 def _open_in_pytorch(
     path: Path, device: Any, precision: str, cfg: PathLike | None, backbone: Any
 ) -> tuple[Network, Metadata]:
+    from engine.backends.pytorch import TorchNetwork
     from engine.device import choose_device
     from engine.runtime.building import build
-    from engine.runtime.pytorch import TorchNetwork
     from models.io.darknet_files import open_detector
 
     device, weights = choose_device(device), open_detector(path, cfg)

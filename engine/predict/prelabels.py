@@ -14,7 +14,7 @@ from data.formats.writing import DatasetWriter
 from data.reading.files import Files
 from data.reading.validate import validate
 from engine.predict.result import Result
-from engine.predict.tables import NOT_UTF_8, write_rows
+from engine.predict.writers import NOT_UTF_8, write_rows
 from utils.files import percent_encode
 from utils.messages import count, say
 

@@ -9,11 +9,11 @@ import onnx as onnx_files
 import pytest
 import torch
 
+from engine.backends.base import Metadata
+from engine.backends.onnx import onnx_runtime
 from engine.export import exporting
 from engine.predict.detector import Detector
 from engine.train.training import train
-from models.io.exported import Metadata
-from models.io.onnx_file import onnx_runtime
 from tests.helpers import ROOT, TINY, command, python, write
 from tools import export
 from utils.messages import InputError

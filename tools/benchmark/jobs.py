@@ -27,6 +27,7 @@ from data.loading.image_cache import ImageCache
 from data.loading.loader import Batch, TrainLoader
 from data.reading.labels import read_split
 from data.resize import Resize
+from engine.backends.base import SUFFIXES
 from engine.evaluate.detections import TEST_CONF, TEST_IOU, voc_ap
 from engine.export.exporting import export
 from engine.predict.detector import Detector
@@ -35,7 +36,6 @@ from engine.train.distributed import Distributed
 from engine.train.parts import new_loss, new_model
 from engine.train.recipe import with_sizes
 from engine.train.trainer import TrainStep
-from models.io.exported import SUFFIXES
 from models.io.weights import save_weights
 from models.loss import YoloLoss
 from models.yolo import sigmoid

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from models.io.exported import OUTPUTS, ExportedNetwork, Metadata, threads
+from engine.backends.base import OUTPUTS, ExportedNetwork, Metadata, threads
 from utils.messages import InputError, count, import_extra
 
 SECTION = "yolov1"  # of the model's rt_info

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from engine.backends.pytorch import TorchNetwork
 from engine.runtime.dinov2 import fold_dinov2
-from engine.runtime.pytorch import TorchNetwork
 from models.yolo import YOLOv1
 from tests.simulated import accelerator, simulated
 

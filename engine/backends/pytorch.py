@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from engine.backends.graphs import Graphed
 from engine.device import autocast, choose_precision, describe
 from engine.predict.folding import fold_batch_norm
 from engine.runtime.casting import cast_weights, pack_linear_layers
 from engine.runtime.dinov2 import fold_dinov2
-from engine.runtime.graphs import Graphed
 from models.yolo import YOLOv1
 
 SMALL = 1_000_000  # parameters; below this, half precision costs accuracy and saves no time

@@ -8,7 +8,7 @@ from types import ModuleType
 
 import numpy as np
 
-from models.io.exported import OUTPUTS, ExportedNetwork, Metadata, threads
+from engine.backends.base import OUTPUTS, ExportedNetwork, Metadata, threads
 from utils.messages import InputError, count, first_line, import_extra
 
 NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from data.grid import score_boxes
+from engine.backends.base import OUTPUTS, ExportedNetwork, Metadata
+from engine.backends.pytorch import TorchNetwork
 from engine.predict.detector import Detector
-from engine.runtime.pytorch import TorchNetwork
-from models.io.exported import OUTPUTS, ExportedNetwork, Metadata
 from utils.messages import InputError, first_line, import_extra
 
 OPSET = 20  # the first with Gelu; OpenCV 4 crashes on the five operators that stand in for it
@@ -44,7 +44,7 @@ def save_onnx(detector: Detector, path: Path) -> None:
     """`detector` is in float32 on the CPU."""
     for package in ("onnx", "onnxscript"):
         import_extra(package, "export")
-    from engine.export.simplifying import simplify  # needs those packages
+    from engine.backends.simplifying import simplify  # needs those packages
 
     module = Decoding(detector).eval()
     module.to(memory_format=torch.contiguous_format)
