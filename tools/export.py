@@ -1,76 +1,136 @@
 """Export weights to ONNX or OpenVINO, and check the file against PyTorch."""
 
-import argparse
+import tempfile
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from engine.backends.base import SUFFIXES
+import numpy as np
+
+from data.annotations import Annotations
+from data.resize import Resize
+from engine.backends import BACKENDS
+from engine.backends.base import metadata_of
+from engine.backends.pytorch import TorchBackend
+from engine.backends.tracing import difference, save_onnx
 from engine.evaluate.scoring import evaluate
-from engine.export.exporting import export
 from engine.predict.detector import Detector
+from models.io.description import Description
 from utils.cli import Parser, within
-from utils.files import shown
+from utils.files import PathLike, shown
+from utils.images import read_image
 from utils.messages import InputError, say
 
+TOLERANCE = 1e-3  # between the file's float32 outputs and PyTorch's
 MAX_DROP = 0.5  # points of mAP
+SAMPLES = 64  # photos that show the quantiser the range of the network's values
 
 
 def main(argv: list[str] | None = None) -> int:
-    args = arguments(argv)
-    own = {"cfg": args.cfg, "backbone": args.backbone}
-    detector = Detector.load(args.weights, "cpu", precision="float32", **own)
-    say(f"weights: {shown(detector.path)}")
-    images = check = None
-    if args.data:
-        keys = {"limit": args.limit, "classes": args.classes, "device": "cpu"}
-        score: Any = partial(evaluate, data=args.data, split=args.split, **_given(keys))
-        reference = score(detector.path, precision="float32", **_given(own))
-        if reference.map is None:
-            raise InputError("--data: the images that were scored have no objects")
-        images = reference.scored.images
-        allowed = MAX_DROP if args.max_drop is None else args.max_drop
-        check = partial(compare, score, 100 * reference.map, allowed)
-
-    difference = export(detector, args.out, args.int8, images, check)
-    before = "before int8, it " if args.int8 else ""
-    say(f"{args.out}: {before}differs from PyTorch by {difference:.1e} at most")
-    if args.int8 and not args.data:
-        say("note: what int8 costs in accuracy was not checked; --data D does that")
-    return 0
-
-
-def arguments(argv: list[str] | None) -> argparse.Namespace:
     parser = Parser(description=__doc__)
     add = parser.add_argument
     parser.add_weights()
-    add("--out", type=Path, default="model.onnx", help="FILE.onnx, or FILE.xml for OpenVINO")
+    add("--out", default="model.onnx", help="FILE.onnx, or FILE.xml for OpenVINO")
     add("--int8", action="store_true", help="make the backbone's numbers 8-bit integers")
     parser.add_data(required=False)
     add("--split", help="of --data, on which both are scored (default: as evaluate.py)")
     add("--limit", type=within(int, 1), metavar="N", help="score a stable sample of N images")
     add("--max-drop", type=within(float, 0, 100), help=f"in points of mAP (default: {MAX_DROP})")
-    args = parser.parse_args(argv)
-
-    if args.out.suffix not in SUFFIXES or args.out.is_dir():
-        parser.error("--out must be a file that ends in .onnx, or in .xml for OpenVINO")
-    if str(args.weights).endswith(SUFFIXES):
-        parser.error(f"{args.weights} is already exported")
-    for flag in ("split", "limit", "classes", "max_drop"):
-        if getattr(args, flag) is not None and not args.data:
-            parser.error(f"--{flag.replace('_', '-')} needs --data")
-    if args.int8 and args.out.suffix == ".xml" and not args.data:
-        parser.error("--int8 needs --data for OpenVINO, to see the range of the network's values")
-    return args
+    export(**vars(parser.parse_args(argv)))
+    return 0
 
 
-def compare(score: Any, expected: float, allowed: float, exported: Path) -> None:
-    reached = 100 * score(exported).map
-    figures = f"mAP is {reached:.2f} exported and {expected:.2f} in PyTorch"
-    if expected - reached > allowed:
+def export(
+    weights: PathLike | None = None,
+    out: PathLike = "model.onnx",
+    *,
+    int8: bool = False,
+    data: PathLike | Sequence[PathLike] | None = None,
+    split: str | None = None,
+    limit: int | None = None,
+    classes: PathLike | None = None,
+    max_drop: float | None = None,
+    cfg: PathLike | None = None,
+    backbone: Any = None,
+) -> Path:
+    """Write `out`, an .onnx or OpenVINO .xml file. The keywords are `yolov1 export`'s flags.
+
+    A file that differs from PyTorch, or loses more than `max_drop` on `data`, is not kept.
+    """
+    out, scoring = Path(out), _given(split=split, limit=limit, classes=classes)
+    if out.suffix not in BACKENDS or out.is_dir():
+        raise InputError("--out must be a file that ends in .onnx, or in .xml for OpenVINO")
+    if str(weights).endswith(tuple(BACKENDS)):
+        raise InputError(f"{weights} is already exported")
+    if not data and (unusable := [*scoring, *_given(max_drop=max_drop)]):
+        raise InputError(f"--{unusable[0].replace('_', '-')} needs --data")
+    if int8 and out.suffix == ".xml" and not data:
+        raise InputError("--int8 needs --data for OpenVINO, to see the range of its values")
+
+    own = _given(cfg=cfg, backbone=backbone)
+    detector = Detector.load(weights, "cpu", precision="float32", **own)
+    say(f"weights: {shown(detector.path)}")
+    samples: list[np.ndarray] = []
+    if data:
+        score = partial(evaluate, data=data, device="cpu", **scoring)
+        reference = score(detector.path, precision="float32", **own)
+        if reference.map is None:
+            raise InputError("--data: the images that were scored have no objects")
+        samples = _samples(reference.scored.images, detector.resize) if int8 else []
+
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out.parent) as aside:
+        made, largest = _write(detector, Path(aside), out.suffix, samples if int8 else None)
+        if data:
+            _check_map(score(made).map, reference.map, MAX_DROP if max_drop is None else max_drop)
+        for file in sorted(made.parent.glob(f"{made.stem}.*")):  # OpenVINO's are two
+            file.replace(out.with_suffix(file.suffix))
+    say(f"{out}: {'before int8, it ' * int8}differs from PyTorch by {largest:.1e} at most")
+    if int8 and not data:
+        say("note: what int8 costs in accuracy was not checked; --data D does that")
+    return out
+
+
+def _write(
+    detector: Detector, folder: Path, suffix: str, samples: Sequence[np.ndarray] | None
+) -> tuple[Path, float]:
+    """The file, and its largest difference from PyTorch while it was float32."""
+    assert isinstance(detector.backend, TorchBackend)
+    model, kind = detector.backend.model, BACKENDS[suffix]
+    described = Description(detector.classes, model.settings, tile=detector.tile)
+    described.conf, described.provenance = detector.conf, detector.provenance
+    metadata = metadata_of(described, detector.resize)
+    traced, made = folder / "traced.onnx", folder / f"float32{suffix}"
+    save_onnx(model, detector.resize, metadata, traced)
+    kind.export(traced, made, metadata, None)
+    largest = difference(model, kind(made, "cpu", "float32"))
+    if not largest <= TOLERANCE:
+        raise InputError(f"the export differs from PyTorch by {largest:.1e}; nothing saved")
+    if samples is not None:
+        made = made.with_stem("int8")
+        kind.export(traced, made, metadata, samples)
+    return made, largest
+
+
+def _samples(images: Annotations, resize: Resize) -> list[np.ndarray]:
+    """Inputs [1, 3, H, W], from photos spread over the whole set."""
+    rows, samples = np.flatnonzero(images.readable), []
+    for row in rows[:: max(1, len(rows) // SAMPLES)][:SAMPLES]:
+        try:
+            pixels = resize.apply(read_image(images.image(row)))
+        except InputError:  # scoring has named it
+            continue
+        samples.append(pixels.transpose(2, 0, 1)[None].astype(np.float32) / 255)
+    return samples
+
+
+def _check_map(reached: Any, expected: Any, allowed: float) -> None:
+    figures = f"mAP is {100 * reached:.2f} exported and {100 * expected:.2f} in PyTorch"
+    if 100 * (expected - reached) > allowed:
         raise InputError(f"{figures}, a drop of over --max-drop {allowed:g}; nothing saved")
     say(figures)
 
 
-def _given(keys: dict[str, Any]) -> dict[str, Any]:
+def _given(**keys: Any) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if value is not None}

@@ -1,104 +1,95 @@
-"""What exported files share: their metadata, and standing in for the network without torch."""
+"""What a backend is, and what those that run exported files share."""
 
-import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import ValidationError
 
+from configs.recipes import explain
+from data.resize import Resize
+from models.io.description import KEYS, Description, from_text, parse_description, to_text
 from utils.memory import cores
 from utils.messages import InputError, first_line
 
 if TYPE_CHECKING:
     import torch
 
-VERSION = 1  # of the metadata; keys that a reader may pass over don't raise it
-SUFFIXES = (".onnx", ".xml")
-OUTPUTS = ["boxes", "scores", "grid"]
-Pixels = Annotated[int, Field(ge=1, le=16384)]
+VERSION = 1  # of an export's metadata; keys that a reader may pass over don't raise it
+SIZES = {"num_boxes": 1, "image_size": 1, "stride": 1, "shortest": 0}  # and the least of each
+HEAD = "head/"  # starts the names of the nodes after the backbone, which int8 leaves alone
 
 
-@dataclass
-class Metadata:
-    """All that predicting must know beside the network. Values are stored as JSON."""
+class Outputs(NamedTuple):
+    """What `data.grid.score_boxes` makes of a batch's grids, and those grids."""
 
-    classes: Annotated[list[str], Field(min_length=1)]
-    num_boxes: Annotated[int, Field(ge=1)]
-    image_size: Pixels  # of the input, which is what the backbone sees
-    stride: Pixels  # the input's pixels along a cell
-    resize: Annotated[str, Field(pattern="^(stretch|letterbox|rectangle|shortest)$")]  # not as JSON
-    enlarge: bool
-    shortest: Annotated[int, Field(ge=0)] = 0
-    conf: Annotated[float, Field(ge=0, le=1)] | None = None
-    tile: Annotated[int, Field(ge=1)] | None = None
-    provenance: dict[str, Any] | None = None
+    boxes: np.ndarray  # [n, 98, 4] in 0..1 of the input
+    scores: np.ndarray  # [n, 98, C]
+    grid: np.ndarray  # [n, 7, 7, 5·B + C]
+
+
+class Backend(Protocol):
+    """A network that is ready to run. As text, it says where and how it computes."""
+
+    resize: Resize  # makes its input
+    batch_size: int  # the most inputs that are worth giving it at once
 
     @property
-    def input(self) -> tuple[Any, ...]:
-        """`Resize`'s arguments."""
-        return self.image_size, self.stride, self.resize, self.enlarge, self.shortest
+    def device(self) -> "torch.device": ...
 
-    def to_text(self) -> dict[str, str]:
-        values = {key: json.dumps(value) for key, value in vars(self).items()}
-        return values | {"format": "yolov1", "version": str(VERSION), "resize": self.resize}
+    @property
+    def precision(self) -> "torch.dtype": ...
 
-    @classmethod
-    def from_text(cls, text: Mapping[str, str], path: Path) -> Self:
-        if text.get("format") != "yolov1":
-            raise InputError(f"{path}: was not made by `yolov1 export`, or has lost its metadata")
-        if text.get("version") != str(VERSION):
-            raise InputError(
-                f"{path}: has format version {text.get('version')}, and this release reads "
-                f"{VERSION}; upgrade yolov1"
-            )
-        values = {}
-        for key in text.keys() & cls.__dataclass_fields__.keys():
-            try:
-                values[key] = text[key] if key == "resize" else json.loads(text[key])
-            except (ValueError, RecursionError) as error:
-                raise damaged(path, f"{key} is not JSON") from error
-        try:
-            return TypeAdapter(cls).validate_python(values)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            raise damaged(path, f"{fault['loc'][0]}: {fault['msg'].lower()}") from error
+    def __call__(self, pixels: np.ndarray) -> Outputs:
+        """From uint8 [n, H, W, 3]."""
+
+    def run(self, images: "torch.Tensor") -> "torch.Tensor":
+        """[n, 3, H, W] in 0..1, on the device → the grids."""
 
 
-def damaged(path: Path, fault: str) -> InputError:
-    return InputError(f"{path}: its metadata is damaged ({fault}); export it again")
+class ExportedBackend(ABC):
+    """Writes and runs one kind of exported file. Only the tensor methods import torch."""
 
-
-def threads() -> int:
-    """As many as torch would take."""
-    given = os.environ.get("OMP_NUM_THREADS", "")
-    return int(given) if given.isdecimal() and int(given) else cores()
-
-
-class ExportedNetwork(ABC):
-    """An exported file, run as if it were the network. Only the tensor methods import torch."""
-
-    path: Path
-    metadata: Metadata
     number_format = "float32"
     batch_size = 8
 
-    @abstractmethod
-    def outputs(self, images: np.ndarray) -> list[np.ndarray]:
-        """float32 [n, 3, H, W] in 0..1 → the values of `OUTPUTS`."""
+    def __init__(self, path: Path, device: str = "auto", precision: str = "auto") -> None:
+        self.path = path
+        metadata, input_shape, grid_shape = self.open(device, precision)
+        try:
+            self.description, self.resize = _read_metadata(metadata)
+            self._check_shapes(input_shape, grid_shape)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        except ValueError as error:
+            fault = explain(error) if isinstance(error, ValidationError) else error
+            raise InputError(f"{path}: has damaged metadata ({fault}); export it again") from error
 
-    def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        images = np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), np.float32)
-        return self._grid(images / 255)
+    @staticmethod
+    @abstractmethod
+    def export(
+        traced: Path, out: Path, metadata: dict[str, str], samples: Sequence[np.ndarray] | None
+    ) -> None:
+        """From an ONNX file. With `samples`, inputs that show its values' range, it is int8."""
+
+    @abstractmethod
+    def open(self, device: str, precision: str) -> tuple[Mapping[str, str], list[Any], list[Any]]:
+        """Returns the metadata, the input's shape and the grid's. Free lengths are not ints."""
+
+    @abstractmethod
+    def compute(self, images: np.ndarray, names: Sequence[str]) -> list[np.ndarray]:
+        """float32 [n, 3, H, W] in 0..1 → the outputs of those names."""
+
+    def __call__(self, pixels: np.ndarray) -> Outputs:
+        return self._outputs(np.divide(pixels.transpose(0, 3, 1, 2), np.float32(255), order="C"))
 
     def run(self, images: "torch.Tensor") -> "torch.Tensor":
         import torch
 
-        return torch.from_numpy(self._grid(images.cpu().contiguous().numpy()))
+        return torch.from_numpy(self._outputs(images.cpu().contiguous().numpy()).grid)
 
     @property
     def device(self) -> "torch.device":
@@ -113,21 +104,50 @@ class ExportedNetwork(ABC):
 
         return getattr(torch, self.number_format)
 
-    def check_shapes(self, input_shape: list[Any], grid_shape: list[Any]) -> None:
-        """Refuse metadata that does not describe this network. Free lengths are not ints."""
-        metadata = self.metadata
-        if grid_shape[-1:] != [5 * metadata.num_boxes + len(metadata.classes)]:
-            raise damaged(self.path, "classes and num_boxes do not fit the output")
-        fixed = [side for side in input_shape[2:] if isinstance(side, int)]
-        if any(side != metadata.image_size for side in fixed):
-            raise damaged(self.path, "image_size is not the input's")
-        if fixed and metadata.resize in ("rectangle", "shortest"):
-            raise damaged(self.path, f"resize={metadata.resize} needs an input of any shape")
-        if metadata.image_size % metadata.stride:
-            raise damaged(self.path, "stride does not divide image_size")
-
-    def _grid(self, images: np.ndarray) -> np.ndarray:
+    def _outputs(self, images: np.ndarray) -> Outputs:
         try:
-            return self.outputs(images)[-1]
+            return Outputs(*self.compute(images, Outputs._fields))
         except Exception as error:  # the runtimes' errors share no base class
             raise InputError(f"{self.path}: failed to run: {first_line(error)}") from error
+
+    def _check_shapes(self, input_shape: list[Any], grid_shape: list[Any]) -> None:
+        depth = 5 * self.description.settings["num_boxes"] + len(self.description.classes)
+        if grid_shape[-1:] != [depth]:
+            raise ValueError("classes and num_boxes do not fit the output")
+        fixed = [side for side in input_shape[2:] if isinstance(side, int)]
+        if any(side != self.resize.size for side in fixed):
+            raise ValueError("image_size is not the input's")
+        if fixed and self.resize.varies:
+            raise ValueError(f"resize={self.resize.resize} needs an input of any shape")
+        if self.resize.size % self.resize.stride:
+            raise ValueError("stride does not divide image_size")
+
+
+def metadata_of(description: Description, resize: Resize) -> dict[str, str]:
+    """An export's sizes are those of its input, which is what the backbone sees."""
+    values = {key: getattr(description, key) for key in ("classes", "conf", "tile", "provenance")}
+    values |= {"num_boxes": description.settings["num_boxes"], **resize._asdict()}
+    values["image_size"] = values.pop("size")
+    return to_text({"format": "yolov1", "version": VERSION} | values)
+
+
+def _read_metadata(text: Mapping[str, str]) -> tuple[Description, Resize]:
+    if text.get("format") != "yolov1":
+        raise InputError("was not made by `yolov1 export`, or has lost its metadata")
+    if (version := text.get("version")) != str(VERSION):
+        raise InputError(
+            f"has format version {version}, and this release reads {VERSION}; upgrade yolov1"
+        )
+    sizes = {"shortest": 0} | from_text(text, [*SIZES])
+    for key, least in SIZES.items():
+        if not (isinstance(sizes.get(key), int) and least <= sizes[key] <= 16384):
+            raise ValueError(f"{key} must be a whole number from {least} to 16384")
+    described = parse_description(from_text(text, KEYS) | {"settings": sizes})
+    rule = described.resize, described.enlarge, sizes["shortest"]
+    return described, Resize(sizes["image_size"], sizes["stride"], *rule)
+
+
+def threads() -> int:
+    """As many as torch would take."""
+    given = os.environ.get("OMP_NUM_THREADS", "")
+    return int(given) if given.isdecimal() and int(given) else cores()

@@ -1,17 +1,61 @@
-"""Running an exported `.onnx` file with ONNX Runtime."""
+"""`.onnx` files, which ONNX Runtime runs and quantises."""
 
+import logging
+import math
 import os
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
+from typing import Any
 
 import numpy as np
 
-from engine.backends.base import OUTPUTS, ExportedNetwork, Metadata, threads
+from engine.backends.base import HEAD, ExportedBackend, threads
 from utils.messages import InputError, count, first_line, import_extra
 
 NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
+PRODUCTS = ["MatMul", "Gemm"]
+
+
+class OnnxBackend(ExportedBackend):
+    """On CUDA if ONNX Runtime's GPU build is installed, and else on the CPU."""
+
+    @staticmethod
+    def export(
+        traced: Path, out: Path, metadata: dict[str, str], samples: Sequence[np.ndarray] | None
+    ) -> None:
+        if samples is None:
+            shutil.copyfile(traced, out)
+        else:
+            quantise(traced, out, samples)
+
+    def open(self, device: str, precision: str) -> tuple[Mapping[str, str], list[Any], list[Any]]:
+        if precision not in ("auto", "float32"):
+            raise InputError(f"--precision {precision}: {self.path} computes as it was exported")
+        with onnx_runtime("running an .onnx file") as runtime:
+            providers = _providers(device, runtime.get_available_providers())
+            options = runtime.SessionOptions()
+            options.intra_op_num_threads = threads()
+            # Its idle threads would spin, and slow the decoding that goes on between its calls.
+            options.add_session_config_entry("session.force_spinning_stop", "1")
+            try:
+                self.session = runtime.InferenceSession(self.path, options, providers)
+            except Exception as error:  # ONNX Runtime's errors share no base class
+                raise InputError(
+                    f"{self.path}: is cut short, or is no ONNX model: {first_line(error)}"
+                ) from error
+        shapes = {output.name: output.shape for output in self.session.get_outputs()}
+        metadata = self.session.get_modelmeta().custom_metadata_map
+        return metadata, self.session.get_inputs()[0].shape, shapes.get("grid", [])
+
+    def compute(self, images: np.ndarray, names: Sequence[str]) -> list[np.ndarray]:
+        return self.session.run(names, {"images": images})
+
+    def __str__(self) -> str:
+        on_cuda = "CUDAExecutionProvider" in self.session.get_providers()
+        return ("cuda" if on_cuda else f"cpu ({count(threads(), 'thread')})") + ", ONNX Runtime"
 
 
 @contextmanager
@@ -26,34 +70,34 @@ def onnx_runtime(purpose: str) -> Iterator[ModuleType]:
             del os.environ[NO_TELEMETRY]
 
 
-class OnnxNetwork(ExportedNetwork):
-    """On CUDA if ONNX Runtime's GPU build is installed, and else on the CPU."""
+def quantise(source: Path, out: Path, samples: Sequence[np.ndarray]) -> None:
+    """A transformer's values are scaled anew for each photo. Convolutions need `samples`."""
+    graph = import_extra("onnx", "--int8").load(source).graph
+    head = [node.name for node in graph.node if node.name.startswith(HEAD)]
+    is_transformer = _weights_in(graph, PRODUCTS) > _weights_in(graph, ["Conv"])
+    if not is_transformer and not samples:
+        raise InputError("--int8 needs --data for this network, to see the range of its values")
+    with onnx_runtime("--int8"):
+        tools = import_extra("onnxruntime.quantization", "--int8")
+        options = {"per_channel": True, "nodes_to_exclude": head}
+        before = logging.root.manager.disable
+        logging.disable(logging.WARNING)  # its advice is for graphs that nothing has optimised
+        try:
+            if is_transformer:
+                tools.quantize_dynamic(source, out, PRODUCTS, **options)
+            else:
+                inputs = ({"images": images} for images in samples)
+                reader = SimpleNamespace(get_next=lambda: next(inputs, None))
+                options["activation_type"] = tools.QuantType.QUInt8
+                tools.quantize_static(source, out, reader, **options)
+        finally:
+            logging.disable(before)
 
-    def __init__(self, path: Path, device: str = "auto", precision: str = "auto") -> None:
-        if precision not in ("auto", "float32"):
-            raise InputError(f"precision={precision}: {path} computes as it was exported")
-        self.path = path
-        with onnx_runtime("running an .onnx file") as runtime:
-            providers = _providers(device, runtime.get_available_providers())
-            options = runtime.SessionOptions()
-            options.intra_op_num_threads = threads()
-            # Its idle threads would spin, and slow the decoding that goes on between its calls.
-            options.add_session_config_entry("session.force_spinning_stop", "1")
-            try:
-                self.session = runtime.InferenceSession(path, options, providers)
-            except Exception as error:  # ONNX Runtime's errors share no base class
-                raise InputError(
-                    f"{path}: is cut short, or is no ONNX model: {first_line(error)}"
-                ) from error
-        self.metadata = Metadata.from_text(self.session.get_modelmeta().custom_metadata_map, path)
-        self.check_shapes(self.session.get_inputs()[0].shape, self.session.get_outputs()[-1].shape)
 
-    def __str__(self) -> str:
-        on_cuda = "CUDAExecutionProvider" in self.session.get_providers()
-        return ("cuda" if on_cuda else f"cpu ({count(threads(), 'thread')})") + ", ONNX Runtime"
-
-    def outputs(self, images: np.ndarray) -> list[np.ndarray]:
-        return self.session.run(OUTPUTS, {"images": images})
+def _weights_in(graph: Any, kinds: list[str]) -> int:
+    sizes = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
+    nodes = [n for n in graph.node if n.op_type in kinds and not n.name.startswith(HEAD)]
+    return sum(sizes.get(node.input[1], 0) for node in nodes)
 
 
 def _providers(device: str, available: list[str]) -> list[object]:

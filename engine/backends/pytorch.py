@@ -1,41 +1,59 @@
 """A `YOLOv1` made ready for predicting: folded, cast once, and on CUDA replayed from graphs."""
 
+import copy
 from collections.abc import Callable
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
+from torch.overrides import TorchFunctionMode
 
+from data.grid import score_boxes
+from data.resize import Resize
+from engine.backends.base import Outputs
 from engine.backends.graphs import Graphed
-from engine.device import autocast, choose_precision, describe
-from engine.predict.folding import fold_batch_norm
-from engine.runtime.casting import cast_weights, pack_linear_layers
-from engine.runtime.dinov2 import fold_dinov2
+from engine.device import autocast, choose_device, choose_precision, describe
+from models.io.description import Description, parse_description
+from models.io.weights import load_weights
 from models.yolo import YOLOv1
+from utils.files import PathLike
+from utils.user_code import is_user_code
 
 SMALL = 1_000_000  # parameters; below this, half precision costs accuracy and saves no time
+DRAWS = {Tensor.uniform_, Tensor.normal_, nn.init.uniform_, nn.init.normal_}
+DRAWS |= {nn.init.kaiming_uniform_}
+# In these, a convolution's output goes to the batch norm that is declared next, and nowhere else.
+CHAINS = (
+    "torch.nn.modules.container.Sequential",
+    "timm.layers.conv_bn_act.",
+    "timm.models._efficientnet_blocks.",
+    "timm.models._features.FeatureListNet",
+    "timm.models.efficientnet.",
+    "timm.models.mobilenetv3.",
+    "timm.models.resnet.",
+)
 
 
-class TorchNetwork:
+class TorchBackend:
     """Takes `model` over: its layers are changed in place."""
 
     def __init__(
-        self, model: YOLOv1, device: torch.device, precision: str = "auto", size_varies: bool = True
+        self, model: YOLOv1, resize: Resize, device: torch.device, precision: str = "auto"
     ) -> None:
         if precision == "auto" and sum(p.numel() for p in model.parameters()) < SMALL:
             precision = "float32"
-        self.model, self.device = model.eval().requires_grad_(False), device
+        self.model, self.resize, self.device = model.eval().requires_grad_(False), resize, device
         self.precision = choose_precision(precision, device)
         self.batch_size = 64 if device.type == "cuda" else 8
 
         fold_batch_norm(model)
-        # Without Intel's matrix units, torch's fused attention is the slower way in bfloat16.
-        on_cpu = device.type == "cpu" and self.precision == torch.bfloat16
-        fold_dinov2(model, size_varies, on_cpu and not torch.cpu._is_amx_tile_supported())
         cast_weights(model, self.precision)
         model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        if device.type == "cpu":
-            pack_linear_layers(model)
+        self.run = torch.no_grad()(autocast(device, self.precision)(model.forward))
         self.from_pixels: Callable[[Tensor], Tensor] = self._from_pixels
         if device.type == "cuda":
             self.from_pixels = Graphed(self._from_pixels, device)
@@ -44,13 +62,66 @@ class TorchNetwork:
         return f"{describe(self.device)}, {str(self.precision).removeprefix('torch.')}"
 
     @torch.inference_mode()
-    def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        return self.from_pixels(torch.from_numpy(pixels)).cpu().numpy()
-
-    @torch.no_grad()
-    def run(self, images: Tensor) -> Tensor:
-        with autocast(self.device, self.precision):
-            return self.model(images)
+    def __call__(self, pixels: np.ndarray) -> Outputs:
+        grid = self.from_pixels(torch.from_numpy(pixels)).cpu()
+        boxes, scores = score_boxes(grid, self.model.num_boxes)
+        return Outputs(boxes.numpy(), scores.numpy(), grid.numpy())
 
     def _from_pixels(self, pixels: Tensor) -> Tensor:
         return self.run(pixels.to(self.device).permute(0, 3, 1, 2) / 255)
+
+
+def open_in_pytorch(
+    path: Path, device: Any, precision: str, cfg: PathLike | None, backbone: Any
+) -> tuple[TorchBackend, Description]:
+    """The caller's `backbone` is left as it is, and their random numbers go on undisturbed."""
+    device, weights = choose_device(device), load_weights(path, cfg)
+    backbone = copy.deepcopy(backbone)
+    with torch.random.fork_rng(devices=[]), _NoRandomStart():
+        model = weights.build(backbone)
+    backend = TorchBackend(model, Resize(*weights.input), device, precision)
+    return backend, parse_description(weights.description())
+
+
+class _NoRandomStart(TorchFunctionMode):
+    """Passes over random fills of parameters, all of which loading replaces."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        target = args[0] if args else kwargs.get("tensor")
+        if func in DRAWS and isinstance(target, nn.Parameter):
+            return target
+        return func(*args, **kwargs)
+
+
+def fold_batch_norm(model: YOLOv1) -> None:
+    """In place: each norm goes into the convolution before it, which gives the same sooner.
+
+    A user's own backbone is left alone, since it may call its layers in any order.
+    """
+    known = model.network.head if is_user_code(model.settings["backbone"]) else model
+    chains = [module for module in known.modules() if _class_of(module).startswith(CHAINS)]
+    for chain in chains:
+        children: list[tuple[str, Any]] = list(chain.named_children())
+        for (conv_name, conv), (norm_name, norm) in pairwise(children):
+            has_activation = _class_of(norm) == "timm.layers.norm_act.BatchNormAct2d"
+            is_pair = type(conv) is nn.Conv2d and (has_activation or type(norm) is nn.BatchNorm2d)
+            # timm takes a layer's output as a feature map by its name, or by a hook.
+            is_feature = conv_name in getattr(chain, "return_layers", ())
+            if is_pair and not (is_feature or conv._forward_hooks or norm._forward_hooks):
+                setattr(chain, conv_name, fuse_conv_bn_eval(conv, norm))
+                setattr(chain, norm_name, norm.act if has_activation else nn.Identity())
+
+
+def _class_of(module: nn.Module) -> str:
+    return f"{type(module).__module__}.{type(module).__name__}"
+
+
+def cast_weights(model: YOLOv1, precision: torch.dtype) -> None:
+    """In place: what autocast would do at every call. Norms and the output layer stay float32."""
+    exact = set(model.network.output.modules())
+    for module in model.modules():
+        if isinstance(module, nn.Conv2d | nn.Linear) and module not in exact:
+            module.to(precision)

@@ -1,6 +1,7 @@
 """A network and its decoding as an ONNX graph, and the check that the graph computes the same."""
 
 import logging
+import math
 import re
 import warnings
 from pathlib import Path
@@ -11,45 +12,37 @@ import torch
 from torch import Tensor, nn
 
 from data.grid import score_boxes
-from engine.backends.base import OUTPUTS, ExportedNetwork, Metadata
-from engine.backends.pytorch import TorchNetwork
-from engine.predict.detector import Detector
+from data.resize import Resize
+from engine.backends.base import HEAD, ExportedBackend, Outputs
+from models.backbones import dinov2
+from models.yolo import YOLOv1
 from utils.messages import InputError, first_line, import_extra
 
 OPSET = 20  # the first with Gelu; OpenCV 4 crashes on the five operators that stand in for it
-EXACT = "head/"  # starts the names of the nodes after the backbone, which int8 leaves alone
 
 
 class Decoding(nn.Module):
-    """Images → the values of `OUTPUTS`."""
+    """Images → the values of `Outputs`."""
 
-    def __init__(self, detector: Detector) -> None:
+    def __init__(self, model: YOLOv1) -> None:
         super().__init__()
-        assert isinstance(detector.network, TorchNetwork)
-        self.network, self.num_boxes = detector.network.model, detector.num_boxes
+        self.network = model
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         grid = self.network(images)
-        return *score_boxes(grid, self.num_boxes), grid
+        return *score_boxes(grid, self.network.num_boxes), grid
 
 
-def metadata_of(detector: Detector) -> Metadata:
-    metadata = Metadata(detector.classes, detector.num_boxes, *detector.fit)
-    metadata.conf, metadata.tile = detector.conf, detector.tile
-    metadata.provenance = detector.provenance
-    return metadata
-
-
-def save_onnx(detector: Detector, path: Path) -> None:
-    """`detector` is in float32 on the CPU."""
+def save_onnx(model: YOLOv1, resize: Resize, metadata: dict[str, str], path: Path) -> None:
+    """`model` is in float32 on the CPU, and is changed in place."""
     for package in ("onnx", "onnxscript"):
         import_extra(package, "export")
     from engine.backends.simplifying import simplify  # needs those packages
 
-    module = Decoding(detector).eval()
-    module.to(memory_format=torch.contiguous_format)
-    program = _trace(module, detector)
-    program.model.metadata_props.update(metadata_of(detector).to_text())
+    if model.settings["backbone"] == dinov2.NAME and not resize.varies:
+        _resize_positions(model.network.backbone, model.settings["image_size"])
+    program = _trace(Decoding(model).eval().to(memory_format=torch.contiguous_format), resize)
+    program.model.metadata_props.update(metadata)
     _name_the_head(program.model.graph)
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with the exporting machine's paths
@@ -58,16 +51,23 @@ def save_onnx(detector: Detector, path: Path) -> None:
 
 
 @torch.no_grad()
-def difference(detector: Detector, exported: ExportedNetwork) -> float:
+def difference(model: YOLOv1, exported: ExportedBackend) -> float:
     """The largest, on other batch sizes and shapes than the one that was traced."""
-    module, fit = Decoding(detector).eval(), detector.fit
-    generator, worst = torch.Generator().manual_seed(0), []
-    for n, height in ((1, fit.size), (3, fit.stride if detector.fit.varies else fit.size)):
-        images = torch.rand(n, 3, height, fit.size, generator=generator)
-        for theirs, ours in zip(exported.outputs(images.numpy()), module(images), strict=True):
+    resize, generator, worst = exported.resize, torch.Generator().manual_seed(0), []
+    for n, height in ((1, resize.size), (3, resize.stride if resize.varies else resize.size)):
+        images = torch.rand(n, 3, height, resize.size, generator=generator)
+        outputs = exported.compute(images.numpy(), Outputs._fields)
+        for theirs, ours in zip(outputs, Decoding(model)(images), strict=True):
             scale = max(1, ours.abs().max().item())
             worst.append(np.abs(theirs - ours.numpy()).max() / scale)
     return float(np.max(worst))
+
+
+def _resize_positions(backbone: Any, image_size: int) -> None:
+    """Once and for all, as other runtimes don't resize them the way that torch does."""
+    positions, side = backbone.model.vit.pos_embed, image_size // backbone.reduction
+    stored = math.isqrt(positions.shape[1] - 1)
+    positions.data = dinov2.resized(positions, stored, (side, side), antialias=True)
 
 
 def _name_the_head(graph: Any) -> None:
@@ -76,14 +76,14 @@ def _name_the_head(graph: Any) -> None:
     for node in graph:
         is_heads = re.search(r"network\.network\.(head|output)\b", str(node.metadata_props))
         if is_heads or any(value is not None and value.name in values for value in node.inputs):
-            node.name = EXACT + node.name
+            node.name = HEAD + node.name
             values.update(value.name for value in node.outputs)
 
 
-def _trace(module: nn.Module, detector: Detector) -> Any:
-    size, dim = detector.fit.size, torch.export.Dim
+def _trace(module: nn.Module, resize: Resize) -> Any:
+    size, dim = resize.size, torch.export.Dim
     free: dict[int, Any] = {0: dim("batch")}
-    if detector.fit.varies:
+    if resize.varies:
         free |= {2: dim.DYNAMIC, 3: dim.DYNAMIC}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
@@ -92,7 +92,7 @@ def _trace(module: nn.Module, detector: Detector) -> Any:
                 module,
                 (torch.rand(2, 3, size, size),),
                 input_names=["images"],
-                output_names=OUTPUTS,
+                output_names=Outputs._fields,
                 dynamic_shapes=(free,),
                 opset_version=OPSET,
                 dynamo=True,
@@ -100,4 +100,4 @@ def _trace(module: nn.Module, detector: Detector) -> Any:
             )
     except torch.onnx.OnnxExporterError as error:
         cause = first_line(error.__cause__ or error)
-        raise InputError(f"{detector.path}: torch can't export this network: {cause}") from error
+        raise InputError(f"torch can't export this network: {cause}") from error

@@ -1,26 +1,29 @@
 """`Detector`: from weights and an image to boxes in that image's pixels."""
 
 import os
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
+from PIL import Image
 
 from data.classes import labels_in
 from data.resize import Resize
-from data.tiling import MIN_TILE
-from engine.predict.decoding import Found, area, decode_grid
-from engine.predict.inputs import Views, views_of
-from engine.predict.networks import Network, open_network
+from data.tiling import MIN_TILE, tile_windows
+from engine.backends import open_backend
+from engine.backends.base import Backend, Outputs
 from engine.predict.result import Result
 from engine.predict.tiles import merge_views
 from engine.predict.writers import DetectionTable
 from engine.track.tracker import Tracker
 from models.io.find import find_weights
+from utils.detections import Detections, area, candidates, nms
 from utils.files import PathLike
+from utils.images import read_image, to_array
 from utils.messages import InputError, nearest
 from utils.prefetch import one_ahead
 
@@ -32,6 +35,15 @@ WEAKEST = 0.01  # detections from here up to `conf` help in merging, tracking an
 BATCH_SIZE = 8  # images
 
 
+class Views(NamedTuple):
+    """An image, and the parts of it that the network sees. The first is all of it."""
+
+    image: np.ndarray  # uint8 [H, W, 3]
+    windows: np.ndarray  # [n, 4] in its pixels
+    mirrored: list[bool]  # [n]
+    inputs: list[np.ndarray]  # n of uint8 [h, w, 3]
+
+
 @dataclass
 class Detector:
     """Call it with an image, or with a list of them.
@@ -40,9 +52,9 @@ class Detector:
     tensors are uint8, or floats in 0..1.
     """
 
-    network: Network
+    backend: Backend
     classes: list[str]  # all that the network knows, in id order
-    fit: Resize
+    resize: Resize
     num_boxes: int
     path: Path
     conf: float = DEFAULT_CONF
@@ -79,12 +91,19 @@ class Detector:
         The keywords are `predict.py`'s flags. `conf` and `tile` default to the weights' own.
         """
         path = find_weights(weights)
-        network, saved = open_network(path, device, precision, cfg, backbone)
-        fit = Resize(*saved.input)
-        own_conf = DEFAULT_CONF if saved.conf is None else saved.conf
-        detector = cls(network, saved.classes, fit, saved.num_boxes, path, own_conf)
-        detector.tile, detector.provenance = saved.tile, saved.provenance
-        detector.cfg, detector.backbone = cfg, backbone
+        backend, saved = open_backend(path, device, precision, cfg, backbone)
+        detector = cls(
+            backend,
+            saved.classes,
+            backend.resize,
+            saved.settings["num_boxes"],
+            path,
+            DEFAULT_CONF if saved.conf is None else saved.conf,
+            tile=saved.tile,
+            provenance=saved.provenance,
+            cfg=cfg,
+            backbone=backbone,
+        )
         detector = detector._with(conf, iou, classes, tile, flip)
         if track or count_line is not None:
             detector.tracker = Tracker(saved.classes, count_line)
@@ -92,18 +111,21 @@ class Detector:
             detector.table = DetectionTable(Path(csv))
         return detector
 
+    fit = property(lambda self: self.resize)  # their earlier names
+    network = property(lambda self: self.backend)
+
     @property
     def device(self) -> "torch.device":
-        return self.network.device
+        return self.backend.device
 
     @property
     def precision(self) -> "torch.dtype":
-        return self.network.precision
+        return self.backend.precision
 
     @precision.setter
     def precision(self, precision: "str | torch.dtype") -> None:
         """Weights are cast as they are loaded, so this loads them again."""
-        self.network, _ = open_network(self.path, self.device, precision, self.cfg, self.backbone)
+        self.backend, _ = open_backend(self.path, self.device, precision, self.cfg, self.backbone)
 
     def __call__(
         self,
@@ -133,45 +155,57 @@ class Detector:
 
     def run(self, images: "torch.Tensor") -> "torch.Tensor":
         """[n, 3, H, W] in 0..1, on the device → the grid."""
-        return self.network.run(images)
+        return self.backend.run(images)
 
     def prepare(self, source: Any) -> Views:
         """The first half of a call: decoding and resizing, which another thread may do."""
-        return views_of(source, self.fit, self.tile, self.flip)
+        image = as_array(source)
+        height, width, _ = image.shape
+        whole = np.array([[0, 0, width, height]])
+        windows = tile_windows(width, height, self.tile) if self.tile else whole
+        crops = [image[y1:y2, x1:x2] for x1, y1, x2, y2 in windows.tolist()]
+        mirrored = [False] * len(crops)
+        if self.flip:
+            crops += [crop[:, ::-1] for crop in crops]
+            mirrored += [True] * len(windows)
+            windows = np.tile(windows, (2, 1))
+        canvases = self.resize.canvas(windows[:, 2:] - windows[:, :2])
+        return Views(image, windows, mirrored, list(map(self.resize.apply, crops, canvases)))
 
-    def detect(self, batch: Sequence[Views]) -> list[Result]:
+    def detect(self, batch: Sequence[Views], track: bool = True) -> list[Result]:
         """The second half of a call."""
-        grids = iter(self._grids([pixels for views in batch for pixels in views.inputs]))
-        results = [self._result(views, list(islice(grids, len(views.inputs)))) for views in batch]
-        if self.tracker:
+        outputs = self._outputs([pixels for views in batch for pixels in views.inputs])
+        results = [self._result(views, list(islice(outputs, len(views.inputs)))) for views in batch]
+        if self.tracker and track:
             for result in results:
                 self.tracker.update(result)
         return results
 
-    def _grids(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        grids: list[np.ndarray] = []
+    def _outputs(self, inputs: list[np.ndarray]) -> Iterator[Outputs]:
+        """Each input's. Those of one shape run as a batch."""
         for _, group in groupby(inputs, key=np.shape):
-            while alike := list(islice(group, self.network.batch_size)):
-                grids.extend(self.network(np.stack(alike)))
-        return grids
+            while alike := list(islice(group, self.backend.batch_size)):
+                yield from map(Outputs, *self.backend(np.stack(alike)))
 
-    def _result(self, views: Views, grids: list[np.ndarray]) -> Result:
-        parts = list(map(self._decode, grids, views.windows, views.mirrored))
+    def _result(self, views: Views, outputs: list[Outputs]) -> Result:
+        parts = list(map(self._decode, outputs, views.windows, views.mirrored))
         found = parts[0] if len(parts) == 1 else merge_views(parts, views.windows, self.iou)
-        found = Found(found.boxes.astype(np.float32), found.labels, found.scores.astype(np.float32))
-        return Result(found, self.conf, self.classes, views.image, grids[0])
+        boxes, labels, scores = found
+        found = Detections(boxes.astype(np.float32), labels, scores.astype(np.float32))
+        return Result(found, self.conf, self.classes, views.image, outputs[0])
 
-    def _decode(self, grid: np.ndarray, window: np.ndarray, is_mirrored: bool) -> Found:
+    def _decode(self, outputs: Outputs, window: np.ndarray, is_mirrored: bool) -> Detections:
         """One view's detections, in the photo's pixels."""
-        found = decode_grid(grid, self.num_boxes, min(self.conf, WEAKEST), self.iou)
+        found = candidates(outputs.boxes, outputs.scores, min(self.conf, WEAKEST), True)
+        if self.wanted is not None:
+            found = found.take(np.isin(found.labels, self.wanted))
+        found = nms(found, self.iou)
         corner, size = window[:2], window[2:] - window[:2]
-        boxes = self.fit.to_image(found.boxes, size)
+        boxes = self.resize.to_image(found.boxes, size)
         if is_mirrored:
             boxes[:, [0, 2]] = size[0] - boxes[:, [2, 0]]
-        keep = area(boxes) > 0  # not those wholly in the padding
-        if self.wanted is not None:
-            keep &= np.isin(found.labels, self.wanted)
-        return found._replace(boxes=boxes + np.tile(corner, 2)).take(keep)
+        is_seen = area(boxes) > 0  # not wholly in the padding
+        return found._replace(boxes=boxes + np.tile(corner, 2)).take(is_seen)
 
     def _with(
         self,
@@ -193,6 +227,32 @@ class Detector:
         given: dict[str, Any] = {"conf": conf, "iou": iou, "wanted": wanted, "tile": tile}
         given["flip"] = flip
         return replace(self, **{key: value for key, value in given.items() if value is not None})
+
+
+def as_array(source: Any) -> np.ndarray:
+    """A path, PIL image, array or tensor → uint8 [H, W, 3]."""
+    if isinstance(source, str | os.PathLike):
+        return read_image(source)
+    if isinstance(source, Image.Image):
+        return to_array(source)
+    torch = sys.modules.get("torch")  # whoever has a tensor has imported it
+    if torch and isinstance(source, torch.Tensor):
+        source = (source.float() if source.is_floating_point() else source).numpy(force=True)
+    if not isinstance(source, np.ndarray):
+        raise InputError(
+            f"an image is a path, PIL image, array or tensor, not {type(source).__name__}"
+        )
+
+    pixels = source[..., None] if source.ndim == 2 else source
+    if pixels.ndim == 3 and pixels.shape[2] not in (1, 3, 4):
+        pixels = pixels.transpose(1, 2, 0)
+    if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or not pixels.size:
+        raise InputError(f"an image is [H, W, 3] or [3, H, W], not {list(source.shape)}")
+    if pixels.dtype != np.uint8:
+        if pixels.dtype.kind != "f" or not (-0.01 <= pixels.min() <= pixels.max() <= 1.01):
+            raise InputError("an image's values must be uint8, or floats from 0 to 1")
+        pixels = (pixels.clip(0, 1) * 255).round().astype(np.uint8)
+    return np.ascontiguousarray(pixels.repeat(3, 2) if pixels.shape[2] == 1 else pixels[..., :3])
 
 
 def _labels_of(names: Iterable[str], known: list[str]) -> list[int]:

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from PIL import Image
 
-from engine.predict.detector import Detector
-from engine.predict.inputs import Views
+from engine.predict.detector import Detector, Views
 from engine.predict.result import Result
 from engine.predict.sources import Source, is_photo
 from engine.visualise.explain import explain
@@ -43,7 +43,6 @@ class Prediction:
 
     def __post_init__(self) -> None:
         self._taken = {path.stem.casefold() for path in self.out.iterdir()}  # never overwritten
-        self._tracker, self.detector.tracker = self.detector.tracker, None  # photos have no tracks
         self._failed = 0
         self._has_hinted = False
 
@@ -96,13 +95,13 @@ class Prediction:
             return f"{path}: is too large for the memory that is free"
 
     def _photo(self, path: Path, views: Views) -> None:
-        (result,) = self.detector.detect([views])
+        (result,) = self.detector.detect([views], track=False)
         picture = result.draw()
         as_png = path.suffix.lower() == ".png" or max(picture.size) > JPEG_SIDE
         saved = [self._new_path(path.stem, ".png" if as_png else ".jpg")]
         save_picture(picture, saved[0])
         if self.explains:
-            picture = explain(self.detector, result)
+            picture = self._explain(result)
             saved.append(self._new_path(f"{path.stem}-explained", ".png"))
             save_picture(picture, saved[1])
         say(f"{percent_encode(str(path))}: {result} → {', '.join(map(str, saved))}")
@@ -111,6 +110,10 @@ class Prediction:
         if self.prelabels is not None:
             self.prelabels.add(path, result)
         self.window.show(picture, percent_encode(str(path)))
+
+    def _explain(self, result: Result) -> Image.Image:
+        classes, resize = self.detector.classes, self.detector.resize
+        return explain(result.image, result.outputs, result.found, classes, resize)
 
     def _hint(self, result: Result) -> None:
         if not len(result) and len(result.weak.scores) and not self._has_hinted:
@@ -130,16 +133,14 @@ class Prediction:
         stem = source.stem if isinstance(source, Path) else stem
         writer = VideoWriter(self._new_path(stem, ".mp4"), video)
         origin = str(source) if isinstance(source, int) else video.name
-        if self._tracker:
-            self._tracker.reset()
+        if self.detector.tracker:
+            self.detector.tracker.reset()
         done, is_whole = 0, False
         try:
             with closing(self._frames(video)) as frames:
                 for frame, views in progress(frames, video.name, total=video.length, unit="frame"):
                     (result,) = self.detector.detect([views])
-                    if self._tracker:
-                        self._tracker.update(result)
-                    picture = explain(self.detector, result) if self.explains else result.draw()
+                    picture = self._explain(result) if self.explains else result.draw()
                     writer.write(frame._replace(pixels=np.asarray(picture)))
                     self._report(result, origin, frame=done, time=round(frame.time, 4))
                     done += 1
@@ -153,8 +154,8 @@ class Prediction:
             self.window.close()
             if done:
                 say(f"{percent_encode(video.name)}: {count(done, 'frame')} → {writer.path}")
-            if done and self._tracker and self._tracker.counter:
-                say(self._tracker.counter.table())
+            if done and self.detector.tracker and self.detector.tracker.counter:
+                say(self.detector.tracker.counter.table())
 
     def _frames(self, video: "Video") -> "Generator[tuple[Frame, Views], None, None]":
         from utils.video.reading import VideoFile

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
-from engine.predict.decoding import Found
+from engine.backends.base import Outputs
 from engine.track.line_counter import Counts, draw_counts
+from utils.detections import Detections
 from utils.draw_box import draw_objs
 from utils.messages import import_extra
 
@@ -22,14 +23,19 @@ class Result:
     """Detections, best first. They are held as arrays; asking for a tensor imports torch."""
 
     def __init__(
-        self, found: Found, conf: float, classes: list[str], image: np.ndarray, output: np.ndarray
+        self,
+        found: Detections,
+        conf: float,
+        classes: list[str],
+        image: np.ndarray,
+        outputs: Outputs,
     ) -> None:
         is_kept = found.scores > conf
         self.found, self.weak = found.take(is_kept), found.take(~is_kept)
         self.conf, self._classes = conf, classes
         self.names = [classes[label - 1] for label in self.found.labels.tolist()]  # [N]
         self.image = image  # uint8 [H, W, 3], upright
-        self.output = output  # the network's, for the whole image
+        self.outputs, self.output = outputs, outputs.grid  # the network's, for the whole image
         self.tracks: list[int | None] | None = None  # [N] with a tracker; None until confirmed
         self.line: tuple[float, ...] | None = None
         self.counts: Counts | None = None  # of the line's crossings, up to this frame
@@ -38,7 +44,7 @@ class Result:
         """Move these rows of `weak` to the detections, before any is read as a tensor."""
         is_taken = np.isin(np.arange(len(self.weak.labels)), rows)
         self.names += [self._classes[label - 1] for label in self.weak.labels[is_taken].tolist()]
-        self.found = Found.join([self.found, self.weak.take(is_taken)])
+        self.found = Detections.join([self.found, self.weak.take(is_taken)])
         self.weak = self.weak.take(~is_taken)
 
     @cached_property

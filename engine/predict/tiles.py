@@ -14,45 +14,43 @@ from utils.detections import Detections, area, intersection, nms, overlap
 SAME = 0.5  # the IoU from which two views show one object
 EDGE = 0.03  # of a tile: a side this near its edge was probably cut off there
 SEEN_WELL = 1 / 7  # of a view's side: a smaller object is easily missed, so the view's vote shrinks
+FAINT = 0.01  # a weaker detection may join an object, but is not worth a search for its matches
 OUTWARDS = np.array([-1, -1, 1, 1])
 
 
-def merge_views(views: Sequence[Detections], windows: np.ndarray, iou: float) -> Detections:
+def merge_views(
+    views: Sequence[Detections], windows: np.ndarray, iou: float, agnostic: bool = False
+) -> Detections:
     """`views[i]` is what was found in `windows[i]`, in the photo's pixels. Window 0 is whole."""
-    found = Detections.join(views)
+    found = Detections(*Detections.join(views))
     owners = np.repeat(np.arange(len(views)), [len(view.labels) for view in views])
-    merged = []
-    for label in np.unique(found.labels).tolist():
-        rows = found.labels == label
-        group = _OneClass(found.take(rows), owners[rows], windows)
-        merged += [(box, label, score) for box, score in group.objects()]
-    if merged:
-        found = Detections._make(map(np.array, zip(*merged, strict=True)))
-    return nms(found, iou)
+    classes = [found.labels == label for label in np.unique(found.labels)]
+    merged = [_OneClass(found.take(rows), owners[rows], windows).objects() for rows in classes]
+    return nms(Detections.join(merged), iou, agnostic)
 
 
 class _OneClass:
     """The detections of one class in every view, which are gathered into objects."""
 
     def __init__(self, found: Detections, owners: np.ndarray, windows: np.ndarray) -> None:
-        self.boxes, self.scores = found.boxes, found.scores
+        self.found, self.boxes, self.scores = found, found.boxes, found.scores
         self.owners, self.windows = owners, windows
         own = windows[owners]
         margins = EDGE * np.tile(own[:, 2:] - own[:, :2], 2)
         self.cut = (np.abs(self.boxes - own) < margins) & (own != windows[0])  # [N, 4]
         self.free = np.ones(len(owners), dtype=bool)
 
-    def objects(self) -> list[tuple[np.ndarray, float]]:
-        """Each object's box and score. Whole boxes go first, and take in their fragments."""
-        ranks = self.scores * np.where(self.cut.any(axis=1), 0.5, 1)
+    def objects(self) -> Detections:
+        """Whole boxes go first, and take in their fragments."""
+        order = np.argsort(-self.scores * np.where(self.cut.any(axis=1), 0.5, 1), kind="stable")
         objects = []
-        for first in np.argsort(-ranks, kind="stable").tolist():
+        for first in order[self.scores[order] > FAINT].tolist():
             if self.free[first]:
                 members, box = self._gather(first)
                 votes = self._votes(box)
                 score = votes[self.owners[members]] @ self.scores[members] / votes.sum()
-                objects.append((box, score))
-        return objects
+                objects.append(Detections(box[None], self.found.labels[:1], score[None]))
+        return Detections.join([*objects, self.found.take(self.free)])
 
     def _gather(self, first: int) -> tuple[list[int], np.ndarray]:
         """A box that was cut off grows with each match, and may then reach further tiles."""

@@ -14,7 +14,6 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from configs.recipes import voc_classes
 from models.io.darknet_cfg import Local, Section, build_layers, parse_cfg
-from models.io.weights import Weights, load_weights
 from models.yolo import YOLOv1
 from utils.files import PathLike, read_text
 from utils.messages import InputError, first_line
@@ -56,10 +55,16 @@ class Classifier:
         return copied
 
 
-def open_weights(path: Path, cfg: PathLike | None = None) -> Weights | Classifier:
-    """Our own weight files, or darknet's."""
-    if path.suffix != ".weights":
-        return load_weights(path)
+Tensors = tuple[dict[str, Tensor], list[str], dict[str, Any]]  # and their classes and settings
+
+
+def open_weights(path: Path, cfg: PathLike | None = None) -> Any:  # TEMPORARY
+    from models.io.weights import open_weights
+
+    return open_weights(path, cfg)
+
+
+def read_darknet(path: Path, cfg: PathLike | None = None) -> Tensors | Classifier:
     cfg = Path(cfg or path.with_suffix(".cfg"))
     if not cfg.is_file():
         raise InputError(f"{path}: needs its network's .cfg: put it at {cfg}, or give --cfg FILE")
@@ -73,13 +78,6 @@ def open_weights(path: Path, cfg: PathLike | None = None) -> Weights | Classifie
         raise
     except (ValueError, ArithmeticError, RuntimeError, IndexError) as error:
         raise InputError(f"{cfg}: {first_line(error)}") from error
-
-
-def open_detector(path: Path, cfg: PathLike | None = None) -> Weights:
-    weights = open_weights(path, cfg)
-    if isinstance(weights, Classifier):
-        raise InputError(f"{path}: has no [detection] layer; it can only start a training")
-    return weights
 
 
 def grid_order(side: int, num_boxes: int, num_classes: int) -> Tensor:
@@ -101,7 +99,7 @@ def stored_tensors(network: nn.Module) -> Iterator[Tensor]:
             yield from (module.bias, module.weight)  # type: ignore[misc]
 
 
-def _detector(path: Path, cfg: Path, text: str, sections: list[Section]) -> Weights:
+def _detector(path: Path, cfg: Path, text: str, sections: list[Section]) -> Tensors:
     net, *_, last, detection = sections
     size, side = net.number("width", 0), detection.number("side", 7)
     num_boxes, num_classes = detection.number("num", 1), detection.number("classes", 1)
@@ -127,7 +125,7 @@ def _detector(path: Path, cfg: Path, text: str, sections: list[Section]) -> Weig
     order = grid_order(side, num_boxes, num_classes)
     for parameter in model.network.output.parameters():
         parameter.data = parameter.data[order]
-    return Weights(model.state_dict(), _names(path, cfg, num_classes), model.settings)
+    return model.state_dict(), _names(path, cfg, num_classes), model.settings
 
 
 def _classifier(path: Path, cfg: Path, sections: list[Section]) -> Classifier:

@@ -1,21 +1,21 @@
-"""Weight files: `best.safetensors`, and the weights inside `last.pt`."""
+"""Weight files: `best.safetensors`, the weights inside `last.pt`, and darknet's."""
 
-import json
 import pickle
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import safetensors
 import safetensors.torch
 import torch
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import ValidationError
 from torch import Tensor, nn
 
 from configs.recipes import explain
 from configs.schema import NetworkOptions
+from models.io.darknet_files import Classifier, read_darknet
+from models.io.description import KEYS, Description, from_text, parse_description, to_text
 from models.yolo import YOLOv1
 from utils.files import PathLike, write_whole
 from utils.messages import InputError, first_line
@@ -35,22 +35,6 @@ class Settings(NetworkOptions):
     darknet_cfg: str | None
 
 
-@dataclass
-class Description:
-    """All that a weight file holds beside its tensors."""
-
-    classes: list[str]
-    settings: dict[str, Any]  # YOLOv1's arguments
-    resize: str = "stretch"
-    enlarge: bool = True
-    short_sides: list[int] = field(default_factory=list)
-    tile: int | None = None
-    hub_backbone: dict[str, str] | None = None  # "repository" and "sha256", if the file lacks it
-    conf: Annotated[float, Field(ge=0, le=1)] | None = None  # the best F1's, on validation images
-    provenance: dict[str, Any] | None = None  # which images trained and validated these weights
-    trained_by: dict[str, Any] | None = None  # recipe keys, for a run that starts from them
-
-
 class Weights(Description):
     """A network's tensors, and their description."""
 
@@ -67,16 +51,12 @@ class Weights(Description):
         return self.options.input
 
     def description(self) -> dict[str, Any]:
-        described = {key: getattr(self, key) for key in Description.__dataclass_fields__}
+        described = {key: getattr(self, key) for key in KEYS}
         return {"format": "yolov1", "version": VERSION} | described
 
     def save(self, path: Path) -> None:
         tensors = {key: value.cpu().contiguous() for key, value in self.state.items()}
-        metadata = {
-            key: value if isinstance(value, str) else json.dumps(value)
-            for key, value in self.description().items()
-        }
-        write_whole(path, safetensors.torch.save(tensors, metadata))
+        write_whole(path, safetensors.torch.save(tensors, to_text(self.description())))
 
     def build(self, backbone: str | nn.Module | None = None) -> YOLOv1:
         """A user's own `backbone` must be named again: a weight file never makes code run."""
@@ -129,26 +109,41 @@ def save_weights(model: YOLOv1, classes: Sequence[str] | Mapping[str, int], path
     weights.save(path)
 
 
-def load_weights(path: Path) -> Weights:
-    if path.suffix != ".safetensors":
-        checkpoint = load_checkpoint(path)
-        return described_weights(checkpoint, checkpoint.get("averaged"), path)
+def load_weights(path: Path, cfg: PathLike | None = None) -> Weights:
+    weights = open_weights(path, cfg)
+    if isinstance(weights, Classifier):
+        raise InputError(f"{path}: has no [detection] layer; it can only start a training")
+    return weights
+
+
+def open_weights(path: Path, cfg: PathLike | None = None) -> Weights | Classifier:
+    """Darknet's files need their `cfg`, and may hold a classifier."""
+    if path.suffix == ".safetensors":
+        return described_weights(*_read_safetensors(path), path)
+    if path.suffix == ".weights":
+        found = read_darknet(path, cfg)
+        return found if isinstance(found, Classifier) else Weights(*found)
+    checkpoint = load_checkpoint(path)
+    return described_weights(checkpoint, checkpoint.get("averaged"), path)
+
+
+def _read_safetensors(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
             check_version(metadata, path)
             state = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
-        plain = ("format", "resize")
-        description = {k: v if k in plain else json.loads(v) for k, v in metadata.items()}
-    except (safetensors.SafetensorError, json.JSONDecodeError) as error:
+        return from_text(metadata, KEYS), state
+    except InputError:
+        raise
+    except (safetensors.SafetensorError, ValueError) as error:
         raise InputError(f"{path}: is cut short or damaged ({first_line(error)})") from error
-    return described_weights(description, state, path)
 
 
 def described_weights(description: dict[str, Any], state: Any, path: Path) -> Weights:
     """Checked by the recipe's own schema, so that an edited file gets a message."""
     try:
-        weights = Weights(state, **vars(TypeAdapter(Description).validate_python(description)))
+        weights = Weights(state, **vars(parse_description(description)))
         weights.settings = ADDED_IN_2 | weights.settings
         weights.settings = weights.options.model_dump(
             include=set(weights.settings) - {*RESIZE_KEYS}

@@ -8,10 +8,10 @@ import cv2
 import onnx as onnx_files
 import pytest
 import torch
+from engine.export import exporting
 
 from engine.backends.base import Metadata
 from engine.backends.onnx import onnx_runtime
-from engine.export import exporting
 from engine.predict.detector import Detector
 from engine.train.training import train
 from tests.helpers import ROOT, TINY, command, python, write

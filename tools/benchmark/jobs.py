@@ -27,9 +27,8 @@ from data.loading.image_cache import ImageCache
 from data.loading.loader import Batch, TrainLoader
 from data.reading.labels import read_split
 from data.resize import Resize
-from engine.backends.base import SUFFIXES
+from engine.backends import BACKENDS
 from engine.evaluate.detections import TEST_CONF, TEST_IOU, voc_ap
-from engine.export.exporting import export
 from engine.predict.detector import Detector
 from engine.train.compiler import Compiler
 from engine.train.distributed import Distributed
@@ -41,6 +40,7 @@ from models.loss import YoloLoss
 from models.yolo import sigmoid
 from tools.benchmark import plain
 from tools.benchmark.timing import Row, Stopwatch
+from tools.export import export
 from utils.memory import cores
 from utils.messages import InputError, say
 from utils.metrics import Detections
@@ -221,12 +221,11 @@ class Jobs:
             lambda: subprocess.run(command, check=True, capture_output=True, env=env),
         )
 
-        if detector.path.suffix in SUFFIXES:
+        if detector.path.suffix in BACKENDS:
             return
         on_cpu = Detector.load(weights, "cpu", backbone=own)
-        exact = Detector.load(weights, "cpu", precision="float32", backbone=own)
         try:
-            export(exact, self.scratch / "model.onnx")
+            export(weights, self.scratch / "model.onnx", backbone=own)
         except InputError as error:
             say(f"ONNX is not timed: {error}")
             return

@@ -3,9 +3,9 @@ from copy import deepcopy
 import numpy as np
 import pytest
 import torch
+from engine.runtime.dinov2 import fold_dinov2
 
 from engine.backends.pytorch import TorchNetwork
-from engine.runtime.dinov2 import fold_dinov2
 from models.yolo import YOLOv1
 from tests.simulated import accelerator, simulated
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from models.io.darknet_files import open_weights
+from models.io.weights import open_weights
 from tests.helpers import FIXTURES, write
 from utils.messages import InputError
 from yolov1 import Detector, YOLOv1, train

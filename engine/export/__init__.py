@@ -1,1 +1,0 @@
-"""From weights to a file that ONNX Runtime, OpenCV or OpenVINO runs."""
