@@ -32,7 +32,8 @@ class PackageHook(BuildHookInterface):
         files["__init__.py"] = root / "yolov1.py"
 
         contents = {
-            "__main__.py": b"from yolov1 import main\n\nif __name__ == '__main__':\n    main()\n"
+            "py.typed": b"",
+            "__main__.py": b"from yolov1 import main\n\nif __name__ == '__main__':\n    main()\n",
         }
         for name, path in files.items():
             contents[name] = path.read_bytes()

@@ -13,8 +13,8 @@ from utils.messages import InputError, say
 from utils.video.names import without_password
 
 DETECTOR_FLAGS = (
-    *("conf", "iou", "classes", "tile", "flip"),
-    *("track", "count_line", "csv", "cfg", "backbone"),
+    *("conf", "iou", "agnostic_nms", "classes", "size", "tile", "flip"),
+    *("track", "count_line", "csv", "precision", "cfg", "backbone"),
 )
 
 
@@ -40,12 +40,15 @@ def arguments(argv: list[str]) -> argparse.Namespace:
     parser.add_weights()
     add("--conf", type=fraction, help="the lowest score (default: the weights' own, else 0.25)")
     add("--iou", type=fraction, default=0.5, help="for NMS (default: 0.5)")
-    add("--classes", nargs="+", metavar="NAME", help="keep only these classes")
+    add("--agnostic-nms", action="store_true", help="also suppress boxes of other classes")
+    add("--classes", nargs="+", metavar="NAME", help="keep only these classes, by name or id")
+    parser.add_size()
     add("--tile", type=int, metavar="PIXELS", help="also look at overlapping tiles of this side")
     add("--flip", action="store_true", help="also look at the mirror image")
     add("--track", action="store_true", help="give each object of a video a lasting id")
     add("--count-line", type=line, metavar="X1,Y1,X2,Y2", help="track, and count what crosses it")
     parser.add_device()
+    add("--precision", default="auto", help="float32, bfloat16 or float16 (default: the fastest)")
     parser.add_out("predict")
     add("--show", action="store_true", help="also open a window; q closes it")
     add("--explain", action="store_true", help="also draw the grid, all boxes and the class map")
@@ -66,6 +69,7 @@ def predict(args: argparse.Namespace) -> int:
     from engine.predict.detector import Detector
     from engine.predict.prediction import Prediction
     from engine.predict.sources import find_sources, is_photo
+    from engine.predict.writers import OutputFolder
     from utils.window import Window
 
     sources = find_sources(args.sources)
@@ -87,7 +91,7 @@ def predict(args: argparse.Namespace) -> int:
         gc.freeze()
     say(f"weights: {shown(detector.path)}, device: {detector.network}, conf: {detector.conf:.3g}")
     prelabels = Prelabels(args.save_labels, detector.classes) if args.save_labels else None
-    out = output_folder(args.out, "predict")
+    out = OutputFolder(output_folder(args.out, "predict"))
     prediction = Prediction(detector, out, Window(args.show), args.json, args.explain, prelabels)
     return 2 if prediction.run(sources) else 0
 

@@ -18,8 +18,10 @@ if TYPE_CHECKING:
     from models.io.weights import save_weights
     from models.loss import YoloLoss
     from models.yolo import YOLOv1
+    from tools.export import export
     from utils.draw_box import draw_objs
 
+__version__ = "0.2.0"
 __all__ = [
     "Detector",
     "My_Dataset",
@@ -30,6 +32,7 @@ __all__ = [
     "draw_objs",
     "encode",
     "evaluate",
+    "export",
     "parse_xml_to_dict",
     "save_weights",
     "train",
@@ -46,6 +49,7 @@ _HOMES = {
     "models.io.weights": ["save_weights"],
     "models.loss": ["YoloLoss"],
     "models.yolo": ["YOLOv1"],
+    "tools.export": ["export"],
     "utils.draw_box": ["draw_objs"],
 }
 _COMMANDS = {
@@ -83,8 +87,11 @@ def _command(name: str) -> Callable[[list[str]], int]:
 
 def main() -> None:
     name, *argv = sys.argv[1:] or ["--help"]
+    if name == "--version":
+        print(f"yolov1 {__version__}")
+        return
     if name in ("-h", "--help"):
-        print("usage: yolov1 <command> [--help]\n")
+        print("usage: yolov1 <command> [--help], or yolov1 --version\n")
         print("\n".join(f"  {name:12}{purpose}" for name, purpose in _COMMANDS.items()))
         return
     run(lambda: _command(name.replace("-", "_"))(argv), program=f"yolov1 {name}")

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from configs.schema import NetworkOptions
+from utils.messages import InputError, say
 
 GREY = 114  # the padding
 
@@ -29,6 +30,20 @@ class Resize(NamedTuple):
     def varies(self) -> bool:
         """Whether the input's shape follows the photo's."""
         return self.resize in ("rectangle", "shortest")
+
+    def with_size(self, size: int) -> "Resize":
+        """For `--size`: the same rule with another longest side, in whole cells."""
+        if not self.varies:
+            raise InputError(
+                f"--size {size}: these weights take inputs of one fixed size; "
+                "voc-tiny, and others trained with resize=rectangle, take any"
+            )
+        if not (isinstance(size, int | np.integer) and 32 <= size <= 4096):
+            raise InputError(f"--size {size}: must be 32 to 4096 whole pixels")
+        whole = math.ceil(size / self.stride) * self.stride
+        if whole != size:
+            say(f"note: size {size} becomes {whole}, a multiple of the stride, {self.stride}")
+        return self._replace(size=whole, shortest=math.ceil(self.shortest * whole / self.size))
 
     def scaled(self, sizes: np.ndarray) -> np.ndarray:
         """Images' widths and heights [..., 2] → the same after resizing."""

@@ -15,7 +15,7 @@ import pytest
 import torch
 import torch._dynamo  # imported later, it would list the stand-ins below as torch's own
 
-from tests.simulated_graphs import CUDAGraph, Stream, capture, compile_stand_in
+from tests.simulated_graphs import CUDAGraph, Stream, capture, compile_stand_in, on_stream
 from tests.simulated_tensors import CPU, Machine, device_of
 
 IS_REAL = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
@@ -113,7 +113,7 @@ def _cuda(machine, capability, memory):
         "Stream": lambda *_, **__: Stream(machine),
         "Event": lambda *_, **__: Stream(machine),
         "current_stream": opening(Stream(machine)),
-        "stream": lambda stream: stream,
+        "stream": on_stream,
         "CUDAGraph": lambda: CUDAGraph(machine),
         "graph": capture,
         "is_current_stream_capturing": lambda: machine.tape is not None,

@@ -43,25 +43,31 @@ class CUDAGraph:
 def capture(graph, pool=None, stream=None, capture_error_mode="global"):
     machine = graph.machine
     machine.opened.add(machine.resolve("cuda"))
-    machine.tape = graph
+    machine.tape, graph.stream = graph, stream or Stream(machine)
+    graph.in_inference_mode = torch.is_inference_mode_enabled()
+    graph.stream.__enter__()
     try:
         yield
     finally:
         machine.tape = None
+    graph.stream.__exit__()  # as in torch, not after a failure
     _spoil(machine, [made for *_, made in graph.steps])
 
 
 class Stream:
     """A stream or an event. All work is done at once, so only the host's waiting shows."""
 
+    current = None  # the default stream
+
     def __init__(self, machine):
         self.machine = machine
 
     def __enter__(self):
+        self.before, Stream.current = Stream.current, self
         return self
 
     def __exit__(self, *_):
-        pass
+        Stream.current = self.before
 
     def wait_stream(self, stream=None):
         pass
@@ -70,6 +76,15 @@ class Stream:
 
     def synchronize(self):
         self.machine.wait("synchronize")
+
+
+@contextmanager
+def on_stream(stream):
+    before, Stream.current = Stream.current, stream
+    try:
+        yield
+    finally:
+        Stream.current = before
 
 
 def compile_stand_in(machine):

@@ -6,10 +6,13 @@ from pathlib import Path
 import av
 import cv2
 import numpy as np
+import torch
 
+from data.grid import score_boxes
 from data.resize import Resize
+from engine.backends.base import Outputs
 from engine.predict import detector as module
-from models.io.exported import Metadata
+from models.io.description import Description
 
 CLASSES = ["red", "green"]
 SIDE = 112
@@ -24,10 +27,15 @@ def scene(*squares, size=(224, 112)):
     return image
 
 
+def outputs_of(grids):
+    """As a backend gives them, for grids with one box a cell."""
+    return Outputs(*(part.numpy() for part in score_boxes(torch.from_numpy(grids), 1)), grids)
+
+
 class SquareFinder:
     """Writes each red or green patch of at least 3 pixels a side into its cell of a 7×7 grid."""
 
-    batch_size = 8
+    resize, batch_size = Resize(SIDE, 16), 8
 
     def __call__(self, pixels):
         grids = np.zeros((len(pixels), 7, 7, 7), np.float32)
@@ -40,17 +48,17 @@ class SquareFinder:
                         score = image[y + h // 2, x + w // 2, channel] / 255
                         box = dx / 16, dy / 16, (w / SIDE) ** 0.5, (h / SIDE) ** 0.5
                         grid[int(row), int(col)] = *box, score, channel == 0, channel == 1
-        return grids
+        return outputs_of(grids)
 
 
 def find_squares(**settings):
-    return module.Detector(SquareFinder(), CLASSES, Resize(SIDE, 16), 1, Path(), **settings)
+    return module.Detector(SquareFinder(), CLASSES, SquareFinder.resize, 1, Path(), **settings)
 
 
 def use_squares(monkeypatch, classes=CLASSES):
     """Any weights now open as a `SquareFinder`."""
-    metadata = Metadata(classes, 1, SIDE, 16, "stretch", True)
-    monkeypatch.setattr(module, "open_network", lambda *_: (SquareFinder(), metadata))
+    described = Description(classes, {"num_boxes": 1})
+    monkeypatch.setattr(module, "open_backend", lambda *_: (SquareFinder(), described))
 
 
 def write_clip(path, frames, rate=12, times=None, sound=None, **options):

@@ -17,8 +17,8 @@ from engine.backends.tracing import difference, save_onnx
 from engine.evaluate.scoring import evaluate
 from engine.predict.detector import Detector
 from models.io.description import Description
-from utils.cli import Parser, within
-from utils.files import PathLike, shown
+from utils.cli import Parser, flags_as_keywords, within
+from utils.files import PathLike, replace_file, shown
 from utils.images import read_image
 from utils.messages import InputError, say
 
@@ -33,6 +33,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_weights()
     add("--out", default="model.onnx", help="FILE.onnx, or FILE.xml for OpenVINO")
     add("--int8", action="store_true", help="make the backbone's numbers 8-bit integers")
+    parser.add_size()
     parser.add_data(required=False)
     add("--split", help="of --data, on which both are scored (default: as evaluate.py)")
     add("--limit", type=within(int, 1), metavar="N", help="score a stable sample of N images")
@@ -41,11 +42,13 @@ def main(argv: list[str] | None = None) -> int:
     return 0
 
 
+@flags_as_keywords()
 def export(
     weights: PathLike | None = None,
     out: PathLike = "model.onnx",
     *,
     int8: bool = False,
+    size: int | None = None,
     data: PathLike | Sequence[PathLike] | None = None,
     split: str | None = None,
     limit: int | None = None,
@@ -69,12 +72,12 @@ def export(
         raise InputError("--int8 needs --data for OpenVINO, to see the range of its values")
 
     own = _given(cfg=cfg, backbone=backbone)
-    detector = Detector.load(weights, "cpu", precision="float32", **own)
+    detector = Detector.load(weights, "cpu", precision="float32", size=size, **own)
     say(f"weights: {shown(detector.path)}")
     samples: list[np.ndarray] = []
     if data:
         score = partial(evaluate, data=data, device="cpu", **scoring)
-        reference = score(detector.path, precision="float32", **own)
+        reference = score(detector.path, precision="float32", **own, **_given(size=size))
         if reference.map is None:
             raise InputError("--data: the images that were scored have no objects")
         samples = _samples(reference.scored.images, detector.resize) if int8 else []
@@ -85,7 +88,7 @@ def export(
         if data:
             _check_map(score(made).map, reference.map, MAX_DROP if max_drop is None else max_drop)
         for file in sorted(made.parent.glob(f"{made.stem}.*")):  # OpenVINO's are two
-            file.replace(out.with_suffix(file.suffix))
+            replace_file(file, out.with_suffix(file.suffix))
     say(f"{out}: {'before int8, it ' * int8}differs from PyTorch by {largest:.1e} at most")
     if int8 and not data:
         say("note: what int8 costs in accuracy was not checked; --data D does that")

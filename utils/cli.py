@@ -3,12 +3,14 @@
 import argparse
 import math
 import os
+import re
 import sys
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from configs.keys import refuse_others
+from configs.keys import only_used
 from configs.recipes import load_recipe, parse_settings
 from configs.schema import Recipe
 from utils.memory import is_out_of_memory, reuse_freed_memory
@@ -17,12 +19,14 @@ from utils.messages import InputError, first_line
 KEY_FLAGS = ("data", "classes", "limit", "device", "seed")
 # GNU's OpenMP counts spins, 300,000 by default; Intel's and LLVM's count milliseconds, 200.
 SHORT_SPIN = {"GOMP_SPINCOUNT": "10000", "KMP_BLOCKTIME": "1"}
+FLAG = re.compile(r"(?<!\S)--([a-z][a-z0-9-]*)( (?=\S+:|[A-Z\d]|cpu|float))?")  # before a value?
 
 
 class Parser(argparse.ArgumentParser):
     """The flags that several commands have, and errors as `InputError`."""
 
     program: str | None = None  # such as "yolov1 check"; by default, the script's name
+    is_running = False  # a command, not a user's own Python program
 
     def __init__(self, description: str | None) -> None:
         super().__init__(self.program, description=description)
@@ -55,7 +59,7 @@ class Parser(argparse.ArgumentParser):
     def add_weights(self) -> None:
         self.add_argument(
             "--weights",
-            help="a weight file, a run folder, or the bundled `voc` or `voc-fast` "
+            help="a weight file, a run folder, or the bundled `voc`, `voc-fast` or `voc-tiny` "
             "(default: the newest run's best, else voc)",
         )
         self.add_argument(
@@ -67,6 +71,10 @@ class Parser(argparse.ArgumentParser):
 
     def add_cfg(self) -> None:
         self.add_argument("--cfg", metavar="FILE", help="of darknet weights, if not beside them")
+
+    def add_size(self) -> None:
+        purpose = "the input's longest side, for weights that take any (default: their own)"
+        self.add_argument("--size", type=int, metavar="PIXELS", help=purpose)
 
     def add_device(self) -> None:
         self.add_argument("--device", help="cuda, cuda:1, mps or cpu (default: the best present)")
@@ -81,7 +89,7 @@ class Parser(argparse.ArgumentParser):
 def recipe_from(args: argparse.Namespace, keys: Collection[str] | None = None) -> Recipe:
     """The recipe that `--config`, `--set` and the flags that are recipe keys make.
 
-    `keys` are those that the command uses. `--set` refuses any other, while a recipe file,
+    `keys` are those that the command uses. `--set` warns of any other, while a recipe file,
     which serves every command, may hold them all.
     """
     return load_recipe(args.config, changes_from(args, keys))
@@ -98,7 +106,7 @@ def changes_from(
             flag = "--" + key.replace("_", "-")
             raise InputError(f"--set {key}: {flag} is given too; leave one of them out")
     if keys is not None:
-        refuse_others(settings, keys)
+        settings = only_used(settings, keys)
     return settings | flags
 
 
@@ -114,6 +122,21 @@ def within(kind: type, low: float, high: float = math.inf) -> Callable[[str], fl
     return number
 
 
+@contextmanager
+def flags_as_keywords() -> Iterator[None]:
+    """Outside a command, an error inside says `count_line=` where it would say `--count-line`."""
+    try:
+        yield
+    except InputError as error:
+        if not Parser.is_running:
+            error.args = (FLAG.sub(_as_keyword, str(error)),)
+        raise
+
+
+def _as_keyword(flag: re.Match[str]) -> str:
+    return flag[1].replace("-", "_") + ("=" if flag[2] else "")
+
+
 def share_the_cores() -> None:
     """Shorten the time that torch's idle threads spin. OpenMP reads this when torch is imported.
 
@@ -126,7 +149,7 @@ def share_the_cores() -> None:
 
 def run(command: Callable[[], int], program: str | None = None) -> NoReturn:
     """Run a command and exit with its status; a user's mistake gives 2 and no traceback."""
-    Parser.program = program
+    Parser.program, Parser.is_running = program, True
     share_the_cores()
     reuse_freed_memory()
     warnings.filterwarnings("ignore", module="PIL")  # we report unusable images ourselves
@@ -148,5 +171,7 @@ def run(command: Callable[[], int], program: str | None = None) -> NoReturn:
         )
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        Parser.is_running = False
     print(f"error: {message}", file=sys.stderr)
     sys.exit(2)

@@ -45,20 +45,11 @@ class Detections(_Columns):
         return cls(boxes, labels, scores, np.concatenate([np.zeros(0, int), *images]))
 
 
-def candidates(
-    boxes: np.ndarray, scores: np.ndarray, conf: float, multi_label: bool = False
-) -> Detections:
-    """One image's `score_boxes`, [98, 4] and [98, C] → what scores over `conf`, before NMS.
-
-    A box gets its best class alone; with `multi_label`, as in the paper, every class over `conf`.
-    """
-    if multi_label:
-        rows, columns = np.nonzero(scores > conf)
-    else:
-        best = scores.argmax(axis=1)
-        rows = np.flatnonzero(scores[np.arange(len(best)), best] > conf)
-        columns = best[rows]
-    return Detections(boxes[rows], columns + 1, scores[rows, columns])
+def best_classes(boxes: np.ndarray, scores: np.ndarray, conf: float) -> Detections:
+    """One image's `score_boxes`, [98, 4] and [98, C] → the boxes over `conf`, in one class."""
+    best = scores.argmax(axis=1)
+    found = Detections(boxes, best + 1, scores[np.arange(len(best)), best])
+    return found.take(found.scores > conf)
 
 
 def nms(found: Detections, iou: float, agnostic: bool = False) -> Detections:

@@ -23,11 +23,14 @@ def draw_objs(
     font_size: int = 20,
     *,
     tracks: Sequence[int | None] | None = None,
+    captions: bool = True,
+    smallest_font: int | None = None,
 ) -> Image.Image:
     """A copy of `image` with the boxes [N, 4] (in pixels) that score at least `box_thresh`.
 
     `category_index` maps class ids, as int or str, to names. Without `scores`, all are drawn.
-    `tracks` are numbers to put before the names.
+    `tracks` are numbers to put before the names. With `smallest_font`, a caption that is wider
+    than its box shrinks as far as that size, and then drops its score, and a track its name.
     """
     image = image.convert("RGB")
     draw = ImageDraw.Draw(image)
@@ -35,7 +38,7 @@ def draw_objs(
     blank = [None] * len(boxes)
     scores = blank if scores is None else scores
     objects = list(zip(boxes, map(int, classes), scores, tracks or blank, strict=True))
-    captions = []
+    texts = []
     for box, label, score, track in reversed(objects):  # the first is drawn on top
         if score is not None and not score >= box_thresh:
             continue
@@ -43,14 +46,16 @@ def draw_objs(
         x1, x2 = sorted((x1, x2))
         y1, y2 = sorted((y1, y2))
         draw.rectangle((x1, y1, x2, y2), outline=colour_of(label), width=line_thickness)
-        name = names.get(label, str(label))
-        face = font_for(name, font, font_size)
-        text = drawable(name, label, face)
-        text = text if track is None else f"{track}: {text}"
-        text = text if score is None else f"{text} {score:.2f}"
-        captions.append((x1, y1, colour_of(label), text, face))
+        if captions:
+            name = names.get(label, str(label))
+            face = font_for(name, font, font_size)
+            forms = _caption_forms(drawable(name, label, face), score, track)
+            text, size = forms[0], font_size
+            if smallest_font:
+                text, size = _fitted(forms, face, x2 - x1 - 4, smallest_font)
+            texts.append((x1, y1, colour_of(label), text, font_for(name, font, size)))
 
-    for x, y, colour, text, face in captions:
+    for x, y, colour, text, face in texts:
         width, height = face.getlength(text) + 4, sum(face.getmetrics())
         x = max(0, min(x, image.width - width))
         y = y - height if y >= height else max(0, y)
@@ -59,13 +64,30 @@ def draw_objs(
     return image
 
 
+def _caption_forms(name: str, score: float | None, track: int | None) -> list[str]:
+    """From the longest to the shortest."""
+    forms = [name] if track is None else [f"{track}: {name}", str(track)]
+    return forms if score is None else [f"{forms[0]} {score:.2f}", *forms]
+
+
+def _fitted(
+    forms: list[str], face: ImageFont.FreeTypeFont, width: float, smallest: int
+) -> tuple[str, int]:
+    """The longest form that fits `width` at a legible size, and that size."""
+    for text in forms:
+        size = int(face.size * min(1, width / max(1, face.getlength(text))))
+        if size >= smallest:
+            break
+    return text, max(size, smallest)
+
+
 def colour_of(label: int) -> tuple[int, int, int]:
     """Steps of the golden ratio round the colour wheel keep neighbouring ids apart."""
     red, green, blue = colorsys.hsv_to_rgb((0.7 + label * 0.618034) % 1, 0.7, 255)
     return int(red), int(green), int(blue)
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=256)
 def load_font(name: str | None = None, size: int = 20) -> ImageFont.FreeTypeFont:
     try:
         return ImageFont.truetype(name or "", size)

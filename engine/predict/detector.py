@@ -2,12 +2,14 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict, Unpack
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -16,15 +18,17 @@ from data.resize import Resize
 from data.tiling import MIN_TILE, tile_windows
 from engine.backends import open_backend
 from engine.backends.base import Backend, Outputs
-from engine.predict.result import Result
+from engine.predict.result import Origin, Result
+from engine.predict.sources import needs_stream, read_clips
 from engine.predict.tiles import merge_views
 from engine.predict.writers import DetectionTable
 from engine.track.tracker import Tracker
 from models.io.find import find_weights
-from utils.detections import Detections, area, candidates, nms
+from utils.cli import flags_as_keywords
+from utils.detections import Detections, area, best_classes, nms
 from utils.files import PathLike
 from utils.images import read_image, to_array
-from utils.messages import InputError, nearest
+from utils.messages import InputError, nearest, say
 from utils.prefetch import one_ahead
 
 if TYPE_CHECKING:
@@ -35,10 +39,22 @@ WEAKEST = 0.01  # detections from here up to `conf` help in merging, tracking an
 BATCH_SIZE = 8  # images
 
 
+class Settings(TypedDict, total=False):
+    """The keywords that `load` takes for good, and a call or a stream for itself."""
+
+    classes: Iterable[str | int] | int | None  # names or ids
+    size: int | None
+    tile: int | None
+    flip: bool | None
+    agnostic_nms: bool | None
+    bgr: bool | None  # arrays and tensors are in OpenCV's order
+
+
 class Views(NamedTuple):
     """An image, and the parts of it that the network sees. The first is all of it."""
 
     image: np.ndarray  # uint8 [H, W, 3]
+    origin: Origin
     windows: np.ndarray  # [n, 4] in its pixels
     mirrored: list[bool]  # [n]
     inputs: list[np.ndarray]  # n of uint8 [h, w, 3]
@@ -46,7 +62,7 @@ class Views(NamedTuple):
 
 @dataclass
 class Detector:
-    """Call it with an image, or with a list of them.
+    """Call it with an image, or with a list of them. `stream` takes videos and folders too.
 
     An image is a path, a PIL image, an RGB array [H, W, 3] or a tensor [3, H, W]; arrays and
     tensors are uint8, or floats in 0..1.
@@ -67,8 +83,11 @@ class Detector:
     provenance: dict[str, Any] | None = None  # which images trained and validated the weights
     cfg: PathLike | None = None
     backbone: Any = None
+    agnostic_nms: bool = False
+    bgr: bool = False
 
     @classmethod
+    @flags_as_keywords()
     def load(
         cls,
         weights: PathLike | None = None,
@@ -76,22 +95,22 @@ class Detector:
         *,
         conf: float | None = None,
         iou: float = 0.5,
-        classes: Iterable[str] | None = None,
-        tile: int | None = None,
-        flip: bool = False,
         track: bool = False,
         count_line: Sequence[float] | None = None,
         csv: PathLike | None = None,
         precision: "str | torch.dtype" = "auto",
         cfg: PathLike | None = None,
         backbone: Any = None,
+        **settings: Unpack[Settings],
     ) -> Self:
         """`weights` is a file, a run or a bundled model; by default the newest run's, else "voc".
 
-        The keywords are `predict.py`'s flags. `conf` and `tile` default to the weights' own.
+        The keywords are `predict.py`'s flags, `classes`, `size`, `tile`, `flip` and `agnostic_nms`
+        among them, and `bgr`. `conf`, `size` and `tile` default to the weights' own.
         """
         path = find_weights(weights)
         backend, saved = open_backend(path, device, precision, cfg, backbone)
+        tracks = track or count_line is not None
         detector = cls(
             backend,
             saved.classes,
@@ -100,19 +119,17 @@ class Detector:
             path,
             DEFAULT_CONF if saved.conf is None else saved.conf,
             tile=saved.tile,
+            tracker=Tracker(saved.classes, count_line) if tracks else None,
             provenance=saved.provenance,
             cfg=cfg,
             backbone=backbone,
-        )
-        detector = detector._with(conf, iou, classes, tile, flip)
-        if track or count_line is not None:
-            detector.tracker = Tracker(saved.classes, count_line)
-        if csv is not None:
-            detector.table = DetectionTable(Path(csv))
-        return detector
+        )._with(conf, iou, **settings)
+        return detector if csv is None else replace(detector, table=DetectionTable(Path(csv)))
 
-    fit = property(lambda self: self.resize)  # their earlier names
-    network = property(lambda self: self.backend)
+    @property
+    def names(self) -> dict[int, str]:
+        """By class id, from 1."""
+        return dict(enumerate(self.classes, 1))
 
     @property
     def device(self) -> "torch.device":
@@ -127,18 +144,20 @@ class Detector:
         """Weights are cast as they are loaded, so this loads them again."""
         self.backend, _ = open_backend(self.path, self.device, precision, self.cfg, self.backbone)
 
+    # The names that `resize` and `backend` had in earlier releases.
+    fit = property(lambda self: self.resize, lambda self, new: setattr(self, "resize", new))
+    network = property(lambda self: self.backend, lambda self, new: setattr(self, "backend", new))
+
     def __call__(
         self,
         source: Any,
         conf: float | None = None,
         iou: float | None = None,
-        *,
-        classes: Iterable[str] | None = None,
-        tile: int | None = None,
-        flip: bool | None = None,
+        **settings: Unpack[Settings],
     ) -> Any:
         """A `Result`, or a list of them. The keywords hold for this call only."""
-        detector = self._with(conf, iou, classes, tile, flip)
+        has_settings = settings or conf is not None or iou is not None
+        detector = self._with(conf, iou, **settings) if has_settings else self
         is_many = isinstance(source, list | tuple) or getattr(source, "ndim", 0) == 4
         sources = source if is_many else [source]
         batches: Iterable[list[Views]] = (
@@ -148,18 +167,56 @@ class Detector:
         if len(sources) > BATCH_SIZE:
             batches = one_ahead(batches)
         results = [result for batch in batches for result in detector.detect(batch)]
-        if self.table:
-            for item, result in zip(sources, results, strict=True):
-                self.table.add(result, str(item) if isinstance(item, str | os.PathLike) else "")
         return results if is_many else results[0]
+
+    def stream(
+        self,
+        source: Any,
+        every: int = 1,
+        *,
+        conf: float | None = None,
+        iou: float | None = None,
+        on_error: Callable[[InputError], object] | None = None,
+        **settings: Unpack[Settings],
+    ) -> Generator[Result, None, None]:
+        """A result for each photo, and for each `every`th frame, as it is asked for.
+
+        `source` is a file, a folder, a glob, an address or a camera's number; or an iterable of
+        those, or of images, which are then one video's frames. The tracker starts anew with each
+        video. What can't be read raises an error; or `on_error` is given that, and the rest go on.
+        """
+        if not (isinstance(every, int | np.integer) and every >= 1):
+            raise InputError(f"every={every}: must be a whole number from 1")
+        detector = self._with(conf, iou, **settings)
+        for is_video, clip in read_clips(source, every, detector.prepare):
+            if is_video and self.tracker:
+                self.tracker.reset()
+            with closing(clip):
+                for views in clip:
+                    try:
+                        if isinstance(views, InputError):
+                            raise views
+                        (result,) = detector.detect([views], track=is_video)
+                    except InputError as error:
+                        if on_error is None:
+                            raise
+                        on_error(error)
+                        if is_video:
+                            break
+                    else:
+                        yield result
 
     def run(self, images: "torch.Tensor") -> "torch.Tensor":
         """[n, 3, H, W] in 0..1, on the device → the grid."""
-        return self.backend.run(images)
+        grid = self.backend.run(images)
+        if not grid.isfinite().all():
+            self._refuse_output()
+        return grid
 
-    def prepare(self, source: Any) -> Views:
+    def prepare(self, source: Any, origin: Origin | None = None) -> Views:
         """The first half of a call: decoding and resizing, which another thread may do."""
-        image = as_array(source)
+        image = as_array(source, self.bgr)
+        origin = origin or Origin(str(source) if isinstance(source, str | os.PathLike) else None)
         height, width, _ = image.shape
         whole = np.array([[0, 0, width, height]])
         windows = tile_windows(width, height, self.tile) if self.tile else whole
@@ -170,36 +227,44 @@ class Detector:
             mirrored += [True] * len(windows)
             windows = np.tile(windows, (2, 1))
         canvases = self.resize.canvas(windows[:, 2:] - windows[:, :2])
-        return Views(image, windows, mirrored, list(map(self.resize.apply, crops, canvases)))
+        inputs = list(map(self.resize.apply, crops, canvases))
+        return Views(image, origin, windows, mirrored, inputs)
 
     def detect(self, batch: Sequence[Views], track: bool = True) -> list[Result]:
         """The second half of a call."""
         outputs = self._outputs([pixels for views in batch for pixels in views.inputs])
         results = [self._result(views, list(islice(outputs, len(views.inputs)))) for views in batch]
-        if self.tracker and track:
-            for result in results:
-                self.tracker.update(result)
+        for result in results:
+            if self.tracker and track:
+                with flags_as_keywords():
+                    self.tracker.update(result)
+            if self.table:
+                self.table.add(result)
         return results
 
     def _outputs(self, inputs: list[np.ndarray]) -> Iterator[Outputs]:
         """Each input's. Those of one shape run as a batch."""
         for _, group in groupby(inputs, key=np.shape):
             while alike := list(islice(group, self.backend.batch_size)):
-                yield from map(Outputs, *self.backend(np.stack(alike)))
+                outputs = self.backend(np.stack(alike))
+                if not np.isfinite(outputs.grid).all():
+                    self._refuse_output()
+                yield from map(Outputs, *outputs)
 
     def _result(self, views: Views, outputs: list[Outputs]) -> Result:
-        parts = list(map(self._decode, outputs, views.windows, views.mirrored))
-        found = parts[0] if len(parts) == 1 else merge_views(parts, views.windows, self.iou)
+        found, *others = map(self._decode, outputs, views.windows, views.mirrored)
+        if others:
+            found = merge_views([found, *others], views.windows, self.iou, self.agnostic_nms)
         boxes, labels, scores = found
         found = Detections(boxes.astype(np.float32), labels, scores.astype(np.float32))
-        return Result(found, self.conf, self.classes, views.image, outputs[0])
+        return Result(found, self.conf, self.classes, views.image, outputs[0], views.origin)
 
     def _decode(self, outputs: Outputs, window: np.ndarray, is_mirrored: bool) -> Detections:
         """One view's detections, in the photo's pixels."""
-        found = candidates(outputs.boxes, outputs.scores, min(self.conf, WEAKEST), True)
+        found = best_classes(outputs.boxes, outputs.scores, min(self.conf, WEAKEST))
         if self.wanted is not None:
             found = found.take(np.isin(found.labels, self.wanted))
-        found = nms(found, self.iou)
+        found = nms(found, self.iou, self.agnostic_nms)
         corner, size = window[:2], window[2:] - window[:2]
         boxes = self.resize.to_image(found.boxes, size)
         if is_mirrored:
@@ -207,32 +272,42 @@ class Detector:
         is_seen = area(boxes) > 0  # not wholly in the padding
         return found._replace(boxes=boxes + np.tile(corner, 2)).take(is_seen)
 
-    def _with(
-        self,
-        conf: float | None,
-        iou: float | None,
-        classes: Iterable[str] | None,
-        tile: int | None,
-        flip: bool | None,
-    ) -> Self:
+    @flags_as_keywords()
+    def _refuse_output(self) -> None:
+        cure = "try --precision float32" if "float16" in str(self.backend) else "train it again"
+        raise InputError(f"the network gives nan or inf on {self.backend}; {cure}", self.path)
+
+    @flags_as_keywords()
+    def _with(self, conf: float | None, iou: float | None, **settings: Any) -> Self:
         """A copy with the settings that are not None."""
-        for name, value in (("conf", conf), ("iou", iou)):
-            if value is not None and not 0 <= value <= 1:
-                raise InputError(f"--{name} {value}: must be from 0 to 1")
+        if unknown := settings.keys() - Settings.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        settings |= {"conf": conf, "iou": iou}
+        given = {key: value for key, value in settings.items() if value is not None}
+        for key in ("conf", "iou"):
+            if not 0 <= given.get(key, 0) <= 1:
+                raise InputError(f"--{key} {given[key]}: must be from 0 to 1")
+        tile = given.get("tile")
         if tile and not (isinstance(tile, int | np.integer) and tile >= MIN_TILE):
             raise InputError(
                 f"--tile {tile}: must be {MIN_TILE} whole pixels or more, or 0 for none"
             )
-        wanted = None if classes is None else _labels_of(classes, self.classes)
-        given: dict[str, Any] = {"conf": conf, "iou": iou, "wanted": wanted, "tile": tile}
-        given["flip"] = flip
-        return replace(self, **{key: value for key, value in given.items() if value is not None})
+        if "classes" in given:
+            given["wanted"] = _labels_of(given.pop("classes"), self.classes)
+        if "size" in given:
+            given["resize"] = self.resize.with_size(given.pop("size"))
+        return replace(self, **given)
 
 
-def as_array(source: Any) -> np.ndarray:
-    """A path, PIL image, array or tensor → uint8 [H, W, 3]."""
+def as_array(source: Any, bgr: bool = False) -> np.ndarray:
+    """A path, PIL image, array or tensor → uint8 [H, W, 3] in RGB."""
     if isinstance(source, str | os.PathLike):
-        return read_image(source)
+        try:
+            return read_image(source)
+        except InputError:
+            if not needs_stream(source):
+                raise
+        raise InputError("for a video, a folder, a glob or a stream, use detector.stream(source)")
     if isinstance(source, Image.Image):
         return to_array(source)
     torch = sys.modules.get("torch")  # whoever has a tensor has imported it
@@ -240,7 +315,8 @@ def as_array(source: Any) -> np.ndarray:
         source = (source.float() if source.is_floating_point() else source).numpy(force=True)
     if not isinstance(source, np.ndarray):
         raise InputError(
-            f"an image is a path, PIL image, array or tensor, not {type(source).__name__}"
+            f"an image is a path, PIL image, array or tensor, not {type(source).__name__}; "
+            "detector.stream(source) also takes generators and cameras"
         )
 
     pixels = source[..., None] if source.ndim == 2 else source
@@ -252,14 +328,27 @@ def as_array(source: Any) -> np.ndarray:
         if pixels.dtype.kind != "f" or not (-0.01 <= pixels.min() <= pixels.max() <= 1.01):
             raise InputError("an image's values must be uint8, or floats from 0 to 1")
         pixels = (pixels.clip(0, 1) * 255).round().astype(np.uint8)
-    return np.ascontiguousarray(pixels.repeat(3, 2) if pixels.shape[2] == 1 else pixels[..., :3])
+    if pixels.shape[2] != 3:
+        pixels = to_array(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
+    pixels = np.ascontiguousarray(pixels)
+    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if bgr else pixels
 
 
-def _labels_of(names: Iterable[str], known: list[str]) -> list[int]:
-    names = [names] if isinstance(names, str) else list(map(str, names))
-    labels = labels_in(known, names)
-    for name, label in zip(names, labels, strict=True):
-        if not label:
+def _labels_of(classes: Any, known: list[str]) -> list[int]:
+    """From names or ids. A number that is also a class's name means that class."""
+    classes = classes.tolist() if hasattr(classes, "tolist") else classes
+    classes = [classes] if isinstance(classes, str | int) else classes
+    labels = []
+    for entry in classes:
+        name = str(entry.item() if hasattr(entry, "item") else entry)
+        (label,) = labels_in(known, [name])
+        if label and not isinstance(entry, str) and name != str(label):
+            say(f"note: classes: {name} is taken as a class's name, whose id is {label}")
+        if not label and name.isdecimal():
+            if not 1 <= (label := int(name)) <= len(known):
+                raise InputError(f"--classes: the weights' ids are 1 to {len(known)}, not {name}")
+        elif not label:
             guess = nearest(name, known)
             raise InputError(f"--classes: the weights know no {name!r}; did you mean {guess!r}?")
+        labels.append(label)
     return labels

@@ -1,10 +1,12 @@
 """What a detector found in one image."""
 
+import copy
 import io
 import math
 from collections import Counter
+from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
@@ -19,6 +21,25 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
+class Origin(NamedTuple):
+    """Where an image comes from."""
+
+    source: str | None = None  # a file, a stream or a camera
+    frame: int | None = None  # from 0
+    time: float | None = None  # seconds
+    duration: float | None = None
+
+
+class Row(NamedTuple):
+    """One detection, in plain Python values."""
+
+    name: str
+    score: float
+    box: tuple[float, ...]  # x1, y1, x2, y2
+    label: int
+    track: int | None
+
+
 class Result:
     """Detections, best first. They are held as arrays; asking for a tensor imports torch."""
 
@@ -29,12 +50,14 @@ class Result:
         classes: list[str],
         image: np.ndarray,
         outputs: Outputs,
+        origin: Origin,
     ) -> None:
         is_kept = found.scores > conf
         self.found, self.weak = found.take(is_kept), found.take(~is_kept)
         self.conf, self._classes = conf, classes
         self.names = [classes[label - 1] for label in self.found.labels.tolist()]  # [N]
         self.image = image  # uint8 [H, W, 3], upright
+        self.source, self.frame, self.time, self.duration = origin
         self.outputs, self.output = outputs, outputs.grid  # the network's, for the whole image
         self.tracks: list[int | None] | None = None  # [N] with a tracker; None until confirmed
         self.line: tuple[float, ...] | None = None
@@ -66,6 +89,26 @@ class Result:
         """The network's output, [rows, cols, 5·B + C]."""
         return _tensor(self.output)
 
+    def numpy(self) -> Detections:
+        """`.boxes`, `.labels` and `.scores` as arrays."""
+        return self.found
+
+    def __iter__(self) -> Iterator[Row]:
+        boxes, labels, scores = (column.tolist() for column in self.found)
+        tracks = self.tracks or [None] * len(self)
+        return map(Row, self.names, scores, map(tuple, boxes), labels, tracks)
+
+    def __getitem__(self, index: Any) -> Self:
+        """The result with only some detections: by a mask, an index, a slice or a list of rows."""
+        index = index.tolist() if hasattr(index, "tolist") else index
+        rows = np.atleast_1d(np.arange(len(self))[index])
+        part = copy.copy(self)
+        part.found, part.names = self.found.take(rows), [self.names[row] for row in rows]
+        part.tracks = self.tracks and [self.tracks[row] for row in rows]
+        for cached in ("boxes", "labels", "scores"):
+            vars(part).pop(cached, None)
+        return part
+
     def __len__(self) -> int:
         return len(self.names)
 
@@ -75,19 +118,27 @@ class Result:
     def __repr__(self) -> str:
         return f"<Result: {self}>"
 
-    def draw(self) -> Image.Image:
-        boxes, labels, scores = self.found
+    def draw(
+        self, labels: bool = True, line_thickness: int | None = None, font_size: int | None = None
+    ) -> Image.Image:
+        """The image with its boxes. Without a `font_size`, each caption is sized by its box."""
+        boxes = self.found.boxes
         side = math.sqrt(self.image.shape[0] * self.image.shape[1])
-        if len(self) > 20:  # captions of the usual size would hide a crowd
-            side = min(side, 4 * float(np.median(boxes[:, 2:] - boxes[:, :2])))
         line, font = max(2, round(side / 180)), max(11, round(side / 32))
-        names = dict(zip(labels.tolist(), self.names, strict=True))
-        picture = Image.fromarray(self.image)
+        usual_box = float(np.median(boxes[:, 2:] - boxes[:, :2])) if len(self) else side
         picture = draw_objs(
-            picture, boxes, labels, scores, names, 0, line, font_size=font, tracks=self.tracks
+            Image.fromarray(self.image),
+            *self.found,
+            dict(zip(self.found.labels.tolist(), self.names, strict=True)),
+            box_thresh=0,
+            line_thickness=line_thickness or min(line, max(2, round(usual_box / 30))),
+            font_size=font_size or font,
+            tracks=self.tracks,
+            captions=labels,
+            smallest_font=None if font_size else max(10, round(side / 120)),
         )
         if self.line and self.counts is not None:
-            draw_counts(picture, self.line, self.counts, self._classes, line, font)
+            draw_counts(picture, self.line, self.counts, self._classes, line, font_size or font)
         return picture
 
     def crops(self) -> list[Image.Image]:
@@ -98,10 +149,9 @@ class Result:
         return [picture.crop(box) for box in whole.tolist()]
 
     def to_dict(self) -> dict[str, Any]:
-        found = zip(self.names, self.found.scores.tolist(), self.found.boxes.tolist(), strict=True)
         detections = [
             {"label": name, "score": round(score, 5), "box": [round(value, 2) for value in box]}
-            for name, score, box in found
+            for name, score, box, *_ in self
         ]
         for detection, track in zip(detections, self.tracks or [], strict=False):
             detection["track"] = track
@@ -127,7 +177,10 @@ class Result:
         return buffer.getvalue()
 
 
-def _tensor(array: np.ndarray) -> "Tensor":
-    import torch
-
+def _tensor(array: np.ndarray) -> Any:
+    """Where torch is not installed, the array itself."""
+    try:
+        import torch
+    except ImportError:
+        return array
     return torch.from_numpy(array)

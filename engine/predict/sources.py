@@ -1,53 +1,139 @@
-"""What the names on `predict.py`'s command line stand for."""
+"""What a source stands for, and reading its photos or frames in order."""
 
 import glob
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, nullcontext
+from itertools import groupby, islice
 from pathlib import Path
+from typing import Any
 
 from data.reading.files import Files
+from engine.predict.result import Origin
 from utils import images
-from utils.files import shown
-from utils.messages import InputError
+from utils.files import PathLike, shown
+from utils.messages import InputError, count, first_few, say
+from utils.prefetch import one_ahead
 from utils.video.names import ADDRESS, SCHEMES, SUFFIXES, without_password
 
 Source = Path | str | int  # a file, a stream's address or a camera's number
+Prepare = Callable[[Any, Origin], Any]  # what is done to each image, if possible one image ahead
+Clip = Generator[Any, None, None]  # its results; an `InputError` for what could not be read
 KNOWN = {*images.SUFFIXES, *SUFFIXES}
+VIDEOS = {*SUFFIXES, ".ts"}  # TypeScript shares .ts with MPEG, so it is a video only when named
 
 
-def find_sources(names: Sequence[str]) -> list[Source]:
+def find_sources(names: Sequence[PathLike]) -> list[Source]:
     """Files, the images and videos under folders, what globs match, streams and cameras."""
     sources: list[Source] = []
     for name in names:
         found = _find(name)
         if not found and len(names) == 1:
             fault = "holds no images or videos" if os.path.isdir(name) else "no such file or folder"
-            raise InputError(f"{name}: {fault}")
+            raise InputError(fault, name)
         sources += found or [Path(name)]  # which fails in its turn, after which the rest are done
     return list(dict.fromkeys(sources))
 
 
-def is_photo(source: Source) -> bool:
-    # TypeScript shares .ts with MPEG, so such a file is a video only when it is named.
-    return isinstance(source, Path) and source.suffix.lower() not in {*SUFFIXES, ".ts"}
+def is_photo(source: Any) -> bool:
+    is_image_file = isinstance(source, Path) and source.suffix.lower() not in VIDEOS
+    return is_image_file and not images.is_animated(source)
 
 
-def _find(name: str) -> list[Source]:
-    if address := ADDRESS.fullmatch(name):
+def needs_stream(name: PathLike) -> bool:
+    """Whether it is a video, an address, a folder or a glob."""
+    is_glob = not os.path.exists(name) and any(sign in str(name) for sign in "*?")
+    is_video = Path(name).suffix.lower() in VIDEOS or bool(ADDRESS.fullmatch(str(name)))
+    return is_glob or is_video or os.path.isdir(name)
+
+
+def read_clips(source: Any, every: int, prepare: Prepare) -> Iterator[tuple[bool, Clip]]:
+    """Each video and each run of photos, and whether it is a video."""
+    for kind, group in groupby(_members(source), _kind):
+        if kind == "photos":
+            photos = (_photo(path, prepare) for path in group)
+            # A caller's generator is drawn only on their own thread, when they ask.
+            yield False, photos if isinstance(source, Iterator) else one_ahead(photos)
+        elif kind == "images":
+            frames = islice(enumerate(group), 0, None, every)
+            yield True, (prepare(image, Origin(frame=number)) for number, image in frames)
+        else:
+            yield from ((True, _video(video, every, prepare)) for video in group)
+
+
+def _members(source: Any) -> Iterator[Any]:
+    if isinstance(source, str | os.PathLike):
+        yield from find_sources([source])
+    elif _kind(source) == "videos" or getattr(source, "ndim", 4) < 4:
+        yield source
+    elif isinstance(source, Iterable) and not isinstance(source, bytes):
+        for member in source:
+            is_name = isinstance(member, str | os.PathLike)
+            yield from (_find(member) or [Path(member)]) if is_name else [member]
+    else:
+        yield source
+
+
+def _kind(source: Any) -> str:
+    if is_photo(source):
+        return "photos"
+    is_open_video = hasattr(source, "is_live")
+    return "videos" if isinstance(source, Source) or is_open_video else "images"
+
+
+def _photo(path: Path, prepare: Prepare) -> Any:
+    try:
+        return prepare(path, Origin(str(path)))
+    except InputError as error:
+        return InputError(error.reason, path)
+    except MemoryError:
+        return InputError("is too large for the memory that is free", path)
+
+
+def _video(source: Any, every: int, prepare: Prepare) -> Clip:
+    """A video that is given open stays open, and skips frames as it was told to then."""
+    from utils.video.live import open_video  # PyAV is slow to import
+
+    try:
+        is_name = isinstance(source, Source)
+        with closing(open_video(source, every)) if is_name else nullcontext(source) as video:
+            name = video.name.removeprefix("camera ") if video.is_live else video.name
+            frames = (
+                prepare(frame.pixels, Origin(name, frame.number, frame.time, frame.duration))
+                for frame in video
+            )
+            # A live frame that was fetched ahead would be stale by the time it is used.
+            yield from frames if video.is_live else one_ahead(frames)
+    except InputError as error:
+        yield error
+
+
+def _find(name: PathLike) -> list[Source]:
+    if isinstance(name, str) and (address := ADDRESS.fullmatch(name)):
         scheme, public = address[1].lower(), without_password(name)
         if scheme not in SCHEMES:
-            raise InputError(
-                f"{public}: a stream's address starts with rtsp://, http:// or https://"
-            )
+            raise InputError("a stream's address starts with rtsp://, http:// or https://", public)
         if os.path.splitext(public)[1].lower() in images.SUFFIXES:
-            raise InputError(f"{public}: is a photo, not a stream; download it first")
+            raise InputError("is a photo, not a stream; download it first", public)
         return [f"{scheme}://{address[2]}"]
     if os.path.isdir(name):
-        return [Path(shown(path)) for path in Files().below(os.path.abspath(name), *KNOWN)]
+        by_suffix = Files().by_suffix(os.path.abspath(name))
+        return _known(name, [shown(path) for paths in by_suffix.values() for path in paths])
     if os.path.exists(name):
         return [Path(name)]
-    if name.isdecimal():
+    if isinstance(name, str) and name.isdecimal():
         return [int(name)]
     # Windows' shells leave globs to the program.
-    matches = map(Path, sorted(glob.glob(os.path.expanduser(name), recursive=True)))
-    return [path for path in matches if path.suffix.lower() in KNOWN]
+    matches = glob.glob(os.path.expanduser(name), recursive=True)
+    return _known(name, [path for path in matches if not os.path.isdir(path)])
+
+
+def _known(name: PathLike, files: list[str]) -> list[Source]:
+    """The images and videos among `files`. The others are counted."""
+    paths = list(map(Path, sorted(files)))
+    skipped = [path.suffix.lower() or path.name for path in paths]
+    skipped = [suffix for suffix in skipped if suffix not in KNOWN]
+    if 0 < len(skipped) < len(paths):
+        kinds = first_few(sorted(set(skipped)))
+        say(f"note: {name}: skipped {count(len(skipped), 'file')} of other kinds ({kinds})")
+    return [path for path in paths if path.suffix.lower() in KNOWN]

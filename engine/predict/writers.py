@@ -1,36 +1,63 @@
-"""CSV files that a spreadsheet opens with names as text."""
+"""Where predictions go: the output folder, and CSV files whose names a spreadsheet keeps."""
 
 import csv
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from PIL import Image
+
 from engine.predict.result import Result
-from utils.files import percent_encode
+from utils.draw_grid import save_picture
+from utils.files import percent_encode, safe_name, unused_name
 from utils.messages import InputError
 
+JPEG_SIDE = 65_500  # pixels, at most
 COLUMNS = ["image", "frame", "time", "label", "score", "x1", "y1", "x2", "y2", "track"]
 NOT_UTF_8 = re.compile(r"[\ud800-\udfff]")  # a file name's stray bytes
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
 
 
-class DetectionTable:
-    """A row for each detection, written as it comes. It replaces only an earlier such table."""
+class OutputFolder:
+    """Gives each file a new name, so that nothing in it is overwritten."""
 
     def __init__(self, path: Path) -> None:
-        if path.is_file() and path.stat().st_size:
-            with path.open(encoding="utf-8-sig", errors="replace") as file:
+        self.path = path
+        self._taken = {file.stem.casefold() for file in path.iterdir()}
+
+    def new_path(self, stem: str, suffix: str = "") -> Path:
+        return self.path / (unused_name(safe_name(stem), self._taken) + suffix)
+
+    def save(self, picture: Image.Image, stem: str, as_png: bool) -> Path:
+        path = self.new_path(stem, ".png" if as_png or max(picture.size) > JPEG_SIDE else ".jpg")
+        save_picture(picture, path)
+        return path
+
+
+class DetectionTable:
+    """A row for each detection, written as it comes.
+
+    It replaces only an earlier such table, and only once there is a result to put in its place.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._is_stale = path.is_file() and path.stat().st_size > 0
+        if self._is_stale:
+            with path.open("r+", encoding="utf-8-sig", errors="replace") as file:
                 if file.readline(200).strip() != ",".join(COLUMNS):
                     raise InputError(f"--csv {path}: is another file, which is not overwritten")
-        self.path = path
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_rows(path, [COLUMNS])
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_rows(path, [COLUMNS])
 
-    def add(
-        self, result: Result, image: str, frame: int | None = None, time: float | None = None
-    ) -> None:
+    def add(self, result: Result) -> None:
+        if self._is_stale:
+            write_rows(self.path, [COLUMNS])
+            self._is_stale = False
+        origin = [result.source, result.frame, result.time and round(result.time, 4)]
         rows = [
-            [image, frame, time, found["label"], found["score"], *found["box"], found.get("track")]
+            [*origin, found["label"], found["score"], *found["box"], found.get("track")]
             for found in result.to_dict()["detections"]
         ]
         if rows:

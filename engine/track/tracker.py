@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from engine.predict.decoding import Found, area, intersection, overlap
 from engine.predict.result import Result
 from engine.track.line_counter import LineCounter
+from utils.detections import Detections, area, intersection, overlap
 from utils.messages import InputError
 
 PATIENCE = 30  # frames for which an object may be hidden and keep its id
@@ -52,7 +52,7 @@ class Tracker:
         """Set the result's `tracks` and `counts`. Weak detections that carry a track on join it."""
         self._frames += 1
         usable = result.weak.take(result.weak.scores > WEAK * result.conf)
-        found = Found.join([result.found, usable])
+        found = Detections.join([result.found, usable])
         rows = _distinct(found.boxes)
         objects = found.take(rows)
         tracks = self._follow(objects, is_strong=rows < len(result))
@@ -73,11 +73,11 @@ class Tracker:
             result.line, result.counts = self.counter.line, self.counter.counts
         self._forget_the_lost()
 
-    def _follow(self, objects: Found, is_strong: np.ndarray) -> list[Track | None]:
-        from supervision import Detections
+    def _follow(self, objects: Detections, is_strong: np.ndarray) -> list[Track | None]:
+        from supervision import Detections as Given
 
         # ByteTrack only asks which side of its threshold a score is on, and ours is the model's.
-        given = Detections(objects.boxes, confidence=is_strong.astype(float))
+        given = Given(objects.boxes, confidence=is_strong.astype(float))
         given.data["row"] = np.arange(len(given))
         followed = self._byte_track.update(given)
         tracks: list[Track | None] = [None] * len(objects.boxes)

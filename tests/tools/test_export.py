@@ -2,27 +2,32 @@ import json
 import os
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
+import numpy as np
 import onnx as onnx_files
 import pytest
 import torch
-from engine.export import exporting
 
-from engine.backends.base import Metadata
+import yolov1
+from data.resize import Resize
+from engine.backends import onnx as onnx_backend
 from engine.backends.onnx import onnx_runtime
 from engine.predict.detector import Detector
 from engine.train.training import train
 from tests.helpers import ROOT, TINY, command, python, write
+from tests.squares import write_clip
 from tools import export
+from utils.images import read_image
 from utils.messages import InputError
 
 
 @pytest.fixture(scope="module")
 def onnx(trained, tmp_path_factory):
     path = tmp_path_factory.mktemp("onnx") / "model.onnx"
-    assert export.main(["--weights", str(trained.folder), "--out", str(path)]) == 0
+    assert yolov1.export(trained, str(path)) == path
     return path
 
 
@@ -53,9 +58,14 @@ def test_rectangles_keep_a_free_shape_and_a_failed_check_leaves_no_file(
     capsys, shapes, monkeypatch
 ):
     run = train(shapes, resize="rectangle", **TINY)
-    assert command(capsys, "export", "--weights", run.folder).status == 0
-    assert Detector.load("model.onnx")(shapes / "JPEGImages/0000.jpg").grid.shape == (3, 4, 13)
-    monkeypatch.setattr(exporting, "TOLERANCE", -1)
+    assert command(capsys, "export", "--weights", run.folder, "--size", 128).status == 0
+    detector, photo = Detector.load("model.onnx"), shapes / "JPEGImages/0000.jpg"
+    assert (detector(photo).grid.shape, detector(photo, size=64).grid.shape) == (
+        (6, 8, 13),
+        (3, 4, 13),
+    )
+    monkeypatch.setattr(export, "save_onnx", lambda *given: shutil.copy("model.onnx", given[-1]))
+    monkeypatch.setattr(export, "TOLERANCE", -1)
     status, _, err = command(capsys, "export", "--weights", run.folder, "--out", "new/model.onnx")
     assert status == 2 and "differs from PyTorch" in err and not list(Path("new").iterdir())
 
@@ -63,7 +73,7 @@ def test_rectangles_keep_a_free_shape_and_a_failed_check_leaves_no_file(
 @pytest.fixture
 def traced(onnx, monkeypatch):
     """Tracing takes seconds, so the file that is already there stands in for it."""
-    monkeypatch.setattr(exporting, "save_onnx", lambda _, path: shutil.copy(onnx, path))
+    monkeypatch.setattr(export, "save_onnx", lambda *given: shutil.copy(onnx, given[-1]))
 
 
 def edited(onnx, **changes):
@@ -83,18 +93,34 @@ def test_opencv_runs_it(onnx, trained, shapes):
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".xml"])
-def test_predicting_imports_no_torch_and_no_telemetry(capsys, traced, trained, shapes, suffix):
-    assert command(capsys, "export", "--weights", trained.folder, "--out", "m" + suffix).status == 0
+def test_predicting_needs_no_torch_and_sends_no_telemetry(traced, trained, shapes, suffix):
+    yolov1.export(trained, "m" + suffix)
     script = """if True:
-        import sys, predict
+        import sys
+        sys.modules["torch"] = None  # importing it now fails
+        import predict, yolov1
         assert predict.main(sys.argv[1:]) == 0
-        assert not [name for name in sys.modules if name.startswith(("torch", "openvino_telem"))]
+        detector = yolov1.Detector.load(sys.argv[3], track=True)
+        *_, result = detector.stream("clip.mp4")
+        best = result[result.scores >= result.numpy().scores.max()]
+        assert [found.track for found in best] == [1] and result.draw().size == (96, 72)
+        assert not [name for name in sys.modules if name.startswith("openvino_telem")]
     """
     photo = shapes / "JPEGImages/0000.jpg"
+    write_clip("clip.mp4", [read_image(photo)] * 4)
     status, out, err = python("-c", script, photo, "--weights", "m" + suffix, "--json", "--explain")
     assert status == 0, err
     labels = [found["label"] for found in json.loads(out)["detections"]]
     assert sorted(labels) == sorted(Detector.load(trained)(photo).names)
+
+
+def test_one_openvino_detector_serves_four_threads(traced, trained, shapes):
+    detector = Detector.load(yolov1.export(trained, "m.xml"))
+    photos = [read_image(path) for path in shapes.glob("JPEGImages/*")]
+    expected = [detector(photo).output for photo in photos]
+    with ThreadPoolExecutor(4) as threads:
+        grids = [result.output for result in threads.map(detector, photos * 10)]
+    np.testing.assert_array_equal(grids, expected * 10)
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".xml"])
@@ -122,7 +148,7 @@ def test_a_drop_in_accuracy_keeps_the_old_file(capsys, traced, trained, shapes, 
         names = Detector.load(trained).classes
         shutil.move(edited(source, classes=json.dumps([*names[1:], names[0]])), out)
 
-    monkeypatch.setattr(exporting, "quantise_onnx", spoil)
+    monkeypatch.setattr(onnx_backend, "quantise", spoil)
     flags = "--weights", trained.folder, "--int8", "--data", shapes, "--split", "train"
     old = write("model.onnx", "old")
     status, _, err = command(capsys, "export", *flags)
@@ -141,17 +167,17 @@ def test_a_version_1_file_has_no_threshold_or_record(onnx, trained, shapes):
     assert (new.conf, new.tile, new.provenance) == (0.13, 64, {"a": 1})
 
 
-def test_metadata_survives_as_text():
-    metadata = Metadata(
-        ['<a & "b">', "犬"], 2, 196, 28, "letterbox", False, 0, 0.13, 640, {"a": [1]}
-    )
-    assert Metadata.from_text(metadata.to_text(), Path()) == metadata
+def test_metadata_is_read_as_it_is_written(onnx):
+    text = {"classes": '["<a & \\"b\\">", "犬", "c"]', "resize": "letterbox", "enlarge": "false"}
+    detector = Detector.load(edited(onnx, **text, added_by_a_tool="not JSON"))
+    assert detector.classes == ['<a & "b">', "犬", "c"]
+    assert detector.resize == Resize(64, 16, "letterbox", False)
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"classes": None}, "classes: field required"),
+        ({"classes": None}, "classes"),
         ({"classes": "[cat"}, "classes is not JSON"),
         ({"classes": '["one"]'}, "do not fit the output"),
         ({"num_boxes": "0"}, "num_boxes"),

@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from tests.helpers import python
+import yolov1
+from tests.helpers import command, python
 from utils.cli import run
 
 SETTINGS = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")
@@ -18,6 +19,18 @@ def test_commands_shorten_the_spin_unless_the_user_chose(monkeypatch, own, spins
     with pytest.raises(SystemExit):
         run(lambda: 0)
     assert os.environ.get("GOMP_SPINCOUNT") == spins
+
+
+def test_the_version_is_printed(capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["yolov1", "--version"])
+    yolov1.main()
+    assert capsys.readouterr().out == f"yolov1 {yolov1.__version__}\n"
+
+
+def test_a_message_names_the_flag_in_a_command_and_the_keyword_in_python(capsys):
+    assert "error: --max-drop needs --data" in command(capsys, "export", "--max-drop", 1).err
+    with pytest.raises(ValueError, match=r"^max_drop needs data$"):
+        yolov1.export(max_drop=1)
 
 
 def test_torch_is_imported_only_after_that():

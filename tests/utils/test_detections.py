@@ -2,7 +2,7 @@ import pickle
 
 import numpy as np
 
-from utils.detections import Detections, nms
+from utils.detections import Detections, best_classes, nms
 
 BOXES = np.array([[0, 0, 10, 10], [1, 0, 11, 10], [0, 1, 10, 11], [20, 20, 30, 30]], float)
 FOUND = Detections(BOXES, np.array([1, 1, 2, 1]), np.array([0.6, 0.9, 0.7, 0.1]))
@@ -20,6 +20,12 @@ def test_images_follow_their_rows_and_stay_out_of_unpacking():
 def test_nothing_joined_is_empty():
     nothing = Detections.join([])
     assert (nothing.boxes.shape, nothing.images.shape) == ((0, 4), (0,))
+
+
+def test_a_box_is_kept_by_its_best_class():
+    found = best_classes(BOXES, np.array([[0.3, 0.4], [0.2, 0.1], [0.9, 0], [0, 0]]), conf=0.25)
+    assert (found.labels.tolist(), found.scores.tolist()) == ([2, 1], [0.4, 0.9])
+    assert (found.boxes == BOXES[[0, 2]]).all()
 
 
 def test_nms_keeps_a_box_of_another_class_unless_agnostic():

@@ -33,7 +33,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_json()
     args = parser.parse_args(argv)
     if args.weights and "predicting" not in args.only:
-        parser.error("--weights is only for the part `predicting`")
+        say("warning: --weights has no effect without the part `predicting`")
     changes = changes_from(args, benchmark_keys())
     recipe = load_recipe(args.config, changes, beneath={"pretrained": False})  # it takes as long
     device, rows = choose_device(recipe.device), []

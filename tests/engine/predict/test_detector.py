@@ -1,4 +1,5 @@
 import io
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -6,16 +7,16 @@ import pytest
 import torch
 from PIL import Image
 
-from data.grid import decode_output
 from data.resize import Resize
-from engine.predict.decoding import decode_grid
 from engine.predict.detector import Detector
+from engine.predict.tiles import merge_views
 from engine.train.training import train
 from models.io.weights import load_weights
-from tests.helpers import FIXTURES, TINY
-from tests.squares import find_squares, scene
+from tests.helpers import FIXTURES, ROOT, TINY
+from tests.squares import find_squares, outputs_of, scene
 from tools.shapes import draw_shapes
 from utils.boxes import iou
+from utils.detections import Detections
 from utils.messages import InputError
 
 
@@ -50,7 +51,7 @@ def test_what_is_no_image(detector, source, message):
 
 
 @pytest.mark.parametrize(
-    ("fit", "shape", "box"),
+    ("resize", "shape", "box"),
     [
         (Resize(128, 64), (128, 128), [100, 50, 300, 150]),
         (Resize(128, 64, "letterbox"), (128, 128), [100, 0, 300, 200]),
@@ -58,13 +59,13 @@ def test_what_is_no_image(detector, source, message):
         (Resize(800, 400, "letterbox", enlarge=False), (800, 800), [0, 0, 400, 200]),
     ],
 )
-def test_the_middle_half_of_the_input_maps_back_to_the_photo(fit, shape, box):
+def test_the_middle_half_of_the_input_maps_back_to_the_photo(resize, shape, box):
     def network(pixels):
         assert pixels.shape[1:3] == shape
-        return np.reshape([0.5, 0.5, 0.5**0.5, 0.5**0.5, 0.9, 1], (1, 1, 1, 6))
+        return outputs_of(np.reshape([0.5, 0.5, 0.5**0.5, 0.5**0.5, 0.9, 1], (1, 1, 1, 6)))
 
     network.batch_size = 1
-    detector = Detector(network, ["dog"], fit, 1, Path())
+    detector = Detector(network, ["dog"], resize, 1, Path())
     result = detector(Image.new("RGB", (400, 200)))
     assert result.boxes.tolist() == [pytest.approx(box, abs=1e-3)] and result.names == ["dog"]
 
@@ -84,15 +85,79 @@ def test_a_result_draws_itself_and_gives_crops(detector, shapes):
     assert len(sizes) and ((sizes - (result.boxes[:, 2:] - result.boxes[:, :2])).abs() < 2).all()
 
 
-@pytest.mark.parametrize(("shape", "boxes"), [((7, 7, 30), 2), ((3, 5, 16), 3), ((1, 1, 6), 1)])
-@pytest.mark.parametrize(("conf", "threshold"), [(0.001, 0.5), (0.25, 0.3), (1, 0.5)])
-def test_decoding_in_numpy_equals_decoding_in_torch(shape, boxes, conf, threshold):
-    grid = torch.rand(shape, generator=torch.manual_seed(0)) * 1.2 - 0.2
-    (expected,) = decode_output(grid[None], conf, threshold, boxes)
-    for ours, theirs in zip(
-        decode_grid(grid.numpy(), boxes, conf, threshold), expected, strict=True
-    ):
-        np.testing.assert_allclose(ours, theirs, atol=1e-6)
+def answering(*cells, resize=Resize(64, 32)):  # noqa: B008
+    """A detector of cats and dogs whose grid is always this row of cells."""
+
+    def backend(pixels):
+        backend.shape = pixels.shape[1:3]
+        return outputs_of(np.float32([[cells]]))
+
+    backend.batch_size = 1
+    return Detector(backend, ["cat", "dog"], resize, 1, Path("made-up"))
+
+
+def test_a_box_has_its_best_class_alone_and_agnostic_nms_works_across_classes():
+    """Both cells describe the middle of the image."""
+    detector = answering([1, 0.5, 0.5, 0.5, 1, 0.6, 0.4], [0, 0.5, 0.5, 0.5, 0.9, 0.45, 0.55])
+    result = detector(scene())
+    assert result.names == ["cat", "dog"] and result.scores.tolist() == pytest.approx([0.6, 0.495])
+    for flip in (False, True):
+        assert detector(scene(), agnostic_nms=True, flip=flip).names == ["cat"]
+    assert detector(scene(), agnostic_nms=True, classes="dog").names == ["dog"]
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_grid_that_is_not_finite_is_reported(value):
+    detector = answering([0.5, 0.5, 0.5, 0.5, value, 1, 0])
+    with pytest.raises(InputError, match="made-up: the network gives nan or inf"):
+        detector(scene())
+    detector.backend.run = lambda images: images * value
+    with pytest.raises(InputError, match="nan or inf"):
+        detector.run(torch.ones(1))
+
+
+def test_size_is_the_longest_side_for_weights_that_take_any(capsys):
+    cell, photo = [0.5, 0.5, 1, 1, 1, 1, 0], scene(size=(400, 200))
+    detector = answering(cell, resize=Resize(64, 32, "rectangle"))
+    for size, shape in ((None, (32, 64)), (256, (128, 256)), (300, (160, 320))):
+        assert detector(photo, size=size).boxes.tolist() == [[0, 0, 400, 200]]
+        assert detector.backend.shape == shape
+    assert "300 becomes 320" in capsys.readouterr().err
+    assert Resize(640, 32, "shortest", True, 320).with_size(320).shortest == 160
+    with pytest.raises(InputError, match=r"^size=8: must be 32 to"):
+        detector(photo, size=8)
+    with pytest.raises(InputError, match=r"^size=128: .* one fixed size"):
+        answering(cell)(photo, size=128)
+
+
+def test_bgr_is_for_arrays_and_transparency_hides_what_is_under_it():
+    detector, image = find_squares(), scene((10, 10, 20))
+    Image.fromarray(image).save("a.png")
+    results = detector([image[..., ::-1], "a.png", Image.fromarray(image)], bgr=True)
+    assert [result.names for result in results] == [["red"]] * 3
+    assert (results[0].image == image).all() and not detector(image[..., ::-1])
+    assert (detector(np.dstack([image, 0 * image[..., 0]])).image == 255).all()
+
+
+def test_messages_name_keywords_and_earlier_attributes_stay(detector):
+    with pytest.raises(InputError, match=r"^conf=2: must be"):
+        detector(scene(), conf=2)
+    with pytest.raises(InputError, match=r"^device=tpu: should be"):
+        Detector.load(detector.path, "tpu")
+    with pytest.raises(TypeError, match="'tiles'"):
+        detector(scene(), tiles=64)
+    assert (detector.fit, detector.network) == (detector.resize, detector.backend)
+
+
+def test_one_photo_crosses_few_files(detector, shapes):
+    files = set()
+    sys.setprofile(lambda frame, *_: files.add(Path(frame.f_code.co_filename)))
+    try:
+        detector(shapes / "JPEGImages/0000.jpg")
+    finally:
+        sys.setprofile(None)
+    ours = {file for file in files if file.parent.is_relative_to(ROOT)} - {Path(__file__)}
+    assert 5 < len([file for file in ours if "site-packages" not in file.parts]) <= 14
 
 
 def test_the_threshold_and_the_record_are_the_weights_own():
@@ -122,6 +187,30 @@ def test_classes_are_kept_by_name_for_one_call():
         detector(image, classes=["red", "gren"])
 
 
+@pytest.mark.parametrize("classes", [2, [2], ["2"], np.array([2]), [torch.tensor(2)]], ids=repr)
+def test_classes_are_kept_by_id(classes):
+    detector, image = find_squares(), scene((10, 10, 20), (100, 50, 20, 1))
+    assert detector.names == {1: "red", 2: "green"}
+    assert detector(image, classes=classes).names == ["green"]
+    with pytest.raises(InputError, match=r"^classes: the weights' ids are 1 to 2, not 0"):
+        detector(image, classes=[0])
+
+
+def test_a_number_that_is_a_name_stays_that_name(capsys):
+    detector = find_squares()
+    detector.classes = ["2", "3"]
+    assert detector(scene((10, 10, 20), (100, 50, 20, 1)), classes=[2]).names == ["2"]
+    assert "whose id is 1" in capsys.readouterr().err
+
+
+def test_merging_keeps_faint_detections_for_scoring():
+    boxes, windows = np.array([[0.0, 0, 50, 50], [60, 60, 90, 90]]), np.array([[0, 0, 99, 99]] * 2)
+    first = Detections(boxes, np.array([1, 1]), np.array([0.8, 0.002]))
+    merged = merge_views([first, first._replace(scores=np.array([0.004, 0.003]))], windows, 0.5)
+    assert merged.scores.tolist() == pytest.approx([(0.8 + 0.004) / 2, 0.003])
+    np.testing.assert_allclose(merged.boxes, boxes)
+
+
 def test_tiles_find_what_is_too_small_and_give_what_crosses_a_seam_once():
     """Tiles start every 56 pixels. The large square is whole in none, nor cut in the photo."""
     squares = [(20, 20, 8), (108, 52, 8), (164, 108, 8), (300, 100, 200), (50, 200, 90, 1)]
@@ -145,14 +234,7 @@ def test_flipping_averages_the_two_views():
         return finder(pixels * (np.arange(112) < 56)[:, None].astype(np.uint8))
 
     detector = find_squares(flip=True)
-    finder, detector.network, left_half_only.batch_size = detector.network, left_half_only, 2
+    finder, detector.backend, left_half_only.batch_size = detector.backend, left_half_only, 2
     result = detector(scene((180, 20, 20, 0, 0.8)))
     assert result.boxes.tolist() == [pytest.approx([180, 20, 200, 40], abs=1e-3)]
     assert result.scores.tolist() == [pytest.approx(0.4)]
-
-
-def test_a_result_for_supervision():
-    found = find_squares()(scene((100, 50, 20, 1))).to_supervision()
-    assert found.xyxy.tolist() == [pytest.approx([100, 50, 120, 70], abs=1e-3)]
-    assert (found.class_id.tolist(), found["class_name"].tolist()) == ([1], ["green"])
-    assert len(find_squares()(scene()).to_supervision()) == 0

@@ -44,6 +44,18 @@ def test_a_mistyped_format_leaves_the_earlier_table(squares):
     assert len(rows_of("a.csv")) == 1
 
 
+def test_an_earlier_table_stays_until_a_source_has_been_read(squares):
+    assert squares(save("a.png", (10, 10, 20)), "--csv", "a.csv").status == 0
+    for arguments in ([write("b.jpg")], [write("b.mp4", "x")], ["a.png", "--out", "a.png"]):
+        assert squares(*arguments, "--csv", "a.csv").status == 2
+        assert [row["image"] for row in rows_of("a.csv")] == ["a.png"]
+    assert squares(save("empty.png"), "--csv", "a.csv").status == 0 and rows_of("a.csv") == []
+
+
+def test_precision_reaches_the_network(predict):
+    assert "bfloat16" in predict(photo("a.jpg"), "--precision", "bfloat16").err
+
+
 def test_namesakes_overwrite_neither_each_other_nor_an_input(predict):
     inputs = [photo(path) for path in ("a/x.jpg", "b/x.jpg", "c/X.jpg")]
     before = [path.read_bytes() for path in inputs]
@@ -143,6 +155,8 @@ def test_odd_names_and_shapes_end_nothing(squares, format):
         ("b.mp4 --count-line left", "like 320,0,320,480"),
         ("b.mp4 --count-line 5,5,5,5", "the same point"),
         ("a.jpg --tile 8", "32 whole pixels or more"),
+        ("a.jpg --size 128", "--size 128: these weights take inputs of one fixed size"),
+        ("a.jpg --precision half", "--precision half: should be one of"),
         ("a.jpg --tile -64", "32 whole pixels or more"),
         ("a.jpg --classes sqare", "did you mean 'square'"),
     ],

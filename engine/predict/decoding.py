@@ -1,0 +1,1 @@
+from utils.detections import Detections as Found  # noqa: F401  # TEMPORARY

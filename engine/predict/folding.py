@@ -1,0 +1,1 @@
+from engine.backends.pytorch import fold_batch_norm  # noqa: F401  # TEMPORARY
