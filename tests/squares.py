@@ -65,7 +65,7 @@ def write_clip(path, frames, rate=12, times=None, sound=None, **options):
     """`times` are in milliseconds. `sound` is a codec and the seconds of a 440 Hz tone."""
     with av.open(str(path), "w", options=options) as file:
         video = file.add_stream("h264", rate, {"preset": "ultrafast", "crf": "8", "g": "12"})
-        video.height, video.width, _ = frames[0].shape
+        video.codec_context.height, video.codec_context.width, _ = frames[0].shape
         if times:
             video.time_base = video.codec_context.time_base = Fraction(1, 1000)
         if sound:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
-from utils.video.frames import Frame
 
 from engine.predict.detector import Detector
 from engine.predict.result import Result
@@ -20,6 +19,7 @@ from engine.predict.writers import OutputFolder
 from engine.visualise.explain import explain
 from utils.files import percent_encode
 from utils.messages import InputError, count, progress, say
+from utils.video.frames import Frame
 from utils.video.names import without_password
 from utils.window import Window
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from data.formats.common.files import Files
+from data.formats.common.records import RawLabels, Record
+from data.formats.common.writing import DatasetWriter
 from data.formats.recognise import WRITERS
-from data.formats.records import RawLabels, Record
-from data.formats.writing import DatasetWriter
-from data.reading.files import Files
 from data.reading.validate import validate
 from engine.predict.result import Result
 from engine.predict.writers import NOT_UTF_8, write_rows

@@ -8,7 +8,7 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
-from data.reading.files import Files
+from data.formats.common.files import Files
 from engine.predict.result import Origin
 from utils import images
 from utils.files import PathLike, shown

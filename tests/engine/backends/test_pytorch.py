@@ -91,7 +91,7 @@ class NormAfterRelu(nn.ModuleDict):
     ("backbone", "norms_left"),
     [
         ("fast", 0),
-        ("test_resnet", 0),
+        ("test_resnet", 1),  # its stem is a Sequential, and then a norm
         ("test_efficientnet", 0),
         ("mobilenetv4_conv_small_035", 0),
         (NormAfterRelu(), 2),
