@@ -16,7 +16,7 @@ from data.grid import score_boxes
 from data.resize import Resize
 from engine.backends.base import Outputs
 from engine.backends.graphs import Graphed
-from engine.device import autocast, choose_device, choose_precision, describe
+from engine.device import autocast, choose_device, choose_precision, describe, memory_format
 from models.io.description import Description, parse_description
 from models.io.weights import load_weights
 from models.yolo import YOLOv1
@@ -52,7 +52,7 @@ class TorchBackend:
 
         fold_batch_norm(model)
         cast_weights(model, self.precision)
-        model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model.to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
         self.run = torch.no_grad()(autocast(device, self.precision)(model.forward))
         self.from_pixels: Callable[[Tensor], Tensor] = self._from_pixels
         if device.type == "cuda":

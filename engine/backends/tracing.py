@@ -1,7 +1,6 @@
 """A network and its decoding as an ONNX graph, and the check that the graph computes the same."""
 
 import logging
-import math
 import re
 import warnings
 from pathlib import Path
@@ -11,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from configs.schema import FULLY_CONNECTED
 from data.grid import score_boxes
 from data.resize import Resize
 from engine.backends.base import HEAD, ExportedBackend, Outputs
-from models.backbones import dinov2
 from models.yolo import YOLOv1
 from utils.messages import InputError, first_line, import_extra
 
@@ -39,8 +38,8 @@ def save_onnx(model: YOLOv1, resize: Resize, metadata: dict[str, str], path: Pat
         import_extra(package, "export")
     from engine.backends.simplifying import simplify  # needs those packages
 
-    if model.settings["backbone"] == dinov2.NAME and not resize.varies:
-        _resize_positions(model.network.backbone, model.settings["image_size"])
+    if model.settings["backbone"] not in FULLY_CONNECTED and not resize.varies:
+        model.network.backbone.fix_input_size(model.settings["image_size"])
     program = _trace(Decoding(model).eval().to(memory_format=torch.contiguous_format), resize)
     program.model.metadata_props.update(metadata)
     _name_the_head(program.model.graph)
@@ -61,13 +60,6 @@ def difference(model: YOLOv1, exported: ExportedBackend) -> float:
             scale = max(1, ours.abs().max().item())
             worst.append(np.abs(theirs - ours.numpy()).max() / scale)
     return float(np.max(worst))
-
-
-def _resize_positions(backbone: Any, image_size: int) -> None:
-    """Once and for all, as other runtimes don't resize them the way that torch does."""
-    positions, side = backbone.model.vit.pos_embed, image_size // backbone.reduction
-    stored = math.isqrt(positions.shape[1] - 1)
-    positions.data = dinov2.resized(positions, stored, (side, side), antialias=True)
 
 
 def _name_the_head(graph: Any) -> None:

@@ -17,7 +17,6 @@ from torch.nn import functional as F
 from configs.backbones import TRANSFORMERS, Transformer
 from utils.messages import InputError
 
-NAME, WIDTH, HEADS = "dinov2-small", 384, 6  # TEMPORARY
 PATCHES = 28  # a side, for which positions are stored
 RENAMES = {
     r"^embeddings\.patch_embeddings\.projection": "patch_embed.proj",
