@@ -4,33 +4,38 @@ import argparse
 import gc
 import signal
 import sys
+from typing import Any
 
 from configs.schema import choose
 from utils.cli import Parser, run, within
 from utils.files import output_folder, shown
 from utils.memory import garbage_collection_paused
 from utils.messages import InputError, say
-from utils.video.names import without_password
+from utils.video.names import may_hold_password, without_password
 
 DETECTOR_FLAGS = (
     *("conf", "iou", "agnostic_nms", "classes", "size", "tile", "flip"),
-    *("track", "count_line", "csv", "precision", "cfg", "backbone"),
+    *("track", "count_line", "zone", "point", "csv", "precision", "cfg", "backbone"),
 )
 
 
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as Ctrl-C does
+    # These stop it as Ctrl-C does, but for a SIGHUP that `nohup` has set to be ignored.
+    stops = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    stops = [stop for stop in stops if signal.getsignal(stop) != signal.SIG_IGN]
+    before = {stop: signal.signal(stop, signal.default_int_handler) for stop in stops}
     try:
         return predict(arguments(argv))
     except InputError as error:  # a message may quote an argument
         message = str(error)
-        for address in (argument for argument in argv if "://" in argument):
+        for address in (word for word in argv if may_hold_password(word)):
             for form in (address, repr(address)[1:-1]):
                 message = message.replace(form, without_password(address))
         raise InputError(message) from None
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for stop, handler in before.items():
+            signal.signal(stop, handler)
 
 
 def arguments(argv: list[str]) -> argparse.Namespace:
@@ -46,23 +51,29 @@ def arguments(argv: list[str]) -> argparse.Namespace:
     add("--tile", type=int, metavar="PIXELS", help="also look at overlapping tiles of this side")
     add("--flip", action="store_true", help="also look at the mirror image")
     add("--track", action="store_true", help="give each object of a video a lasting id")
-    add("--count-line", type=line, metavar="X1,Y1,X2,Y2", help="track, and count what crosses it")
+    shape: dict[str, Any] = {"type": numbers, "action": "append"}
+    add("--count-line", **shape, metavar="X1,Y1,X2,Y2", help="count what crosses it; repeatable")
+    add("--zone", **shape, metavar="X1,Y1,X2,Y2,X3,Y3...", help="count what enters it; repeatable")
+    add("--point", metavar="centre|bottom", help="the point of a box that counts (default: centre)")
+    add("--every", type=within(int, 1), default=1, metavar="N", help="use each Nth frame")
     parser.add_device()
     add("--precision", default="auto", help="float32, bfloat16 or float16 (default: the fastest)")
     parser.add_out("predict")
     add("--show", action="store_true", help="also open a window; q closes it")
     add("--explain", action="store_true", help="also draw the grid, all boxes and the class map")
     add("--save-labels", metavar="FORMAT", help="also save a dataset: voc, yolo, coco and more")
-    add("--csv", metavar="FILE", help="also save a row for each detection")
+    add("--csv", metavar="FILE", help="also save a row for each detection, and one for each event")
     parser.add_json()
     return parser.parse_args(argv)
 
 
-def line(text: str) -> list[float]:
+def numbers(text: str) -> list[float]:
     try:
         return [float(number) for number in text.split(",")]
     except ValueError:
-        raise argparse.ArgumentTypeError(f"should be like 320,0,320,480, not {text}") from None
+        raise argparse.ArgumentTypeError(
+            f"should be pixels, like 320,0,320,480, not {text}"
+        ) from None
 
 
 def predict(args: argparse.Namespace) -> int:
@@ -72,12 +83,15 @@ def predict(args: argparse.Namespace) -> int:
     from engine.predict.writers import OutputFolder
     from utils.window import Window
 
-    sources = find_sources(args.sources)
-    if (args.track or args.count_line) and all(map(is_photo, sources)):
-        flag = "--count-line" if args.count_line else "--track"
-        raise InputError(f"{flag} needs a video, a stream or a camera, and there are only photos")
-    if args.save_labels and not any(map(is_photo, sources)):
-        raise InputError("--save-labels needs photos; --csv and --json save a video's detections")
+    tracking = [flag for flag in ("count_line", "zone", "track") if getattr(args, flag)]
+    sources = find_sources(args.sources, as_frames=bool(tracking))
+    if tracking and all(map(is_photo, sources)):
+        raise InputError(
+            f"--{tracking[0].replace('_', '-')} needs a video, a folder of frames, a stream or "
+            "a camera, and there are only photos"
+        )
+    if args.every > 1 and all(map(is_photo, sources)):
+        say("warning: --every has no effect on photos; with --track, a folder of them is a video")
 
     if args.save_labels is not None:  # checked now, before --csv is opened
         from data.formats.recognise import WRITERS
@@ -90,9 +104,12 @@ def predict(args: argparse.Namespace) -> int:
         detector = Detector.load(args.weights, args.device, **keywords)
         gc.freeze()
     say(f"weights: {shown(detector.path)}, device: {detector.network}, conf: {detector.conf:.3g}")
-    prelabels = Prelabels(args.save_labels, detector.classes) if args.save_labels else None
     out = OutputFolder(output_folder(args.out, "predict"))
-    prediction = Prediction(detector, out, Window(args.show), args.json, args.explain, prelabels)
+    prelabels = (
+        Prelabels(args.save_labels, detector.classes, out.path) if args.save_labels else None
+    )
+    window = Window(args.show)
+    prediction = Prediction(detector, out, window, args.json, args.explain, prelabels, args.every)
     return 2 if prediction.run(sources) else 0
 
 

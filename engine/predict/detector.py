@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
 from pathlib import Path
@@ -22,6 +22,7 @@ from engine.predict.result import Origin, Result
 from engine.predict.sources import needs_stream, read_clips
 from engine.predict.tiles import merge_views
 from engine.predict.writers import DetectionTable
+from engine.track.counters import Shapes, counters_from
 from engine.track.tracker import Tracker
 from models.io.find import find_weights
 from utils.cli import flags_as_keywords
@@ -96,7 +97,9 @@ class Detector:
         conf: float | None = None,
         iou: float = 0.5,
         track: bool = False,
-        count_line: Sequence[float] | None = None,
+        count_line: Shapes = None,
+        zone: Shapes = None,
+        point: str | None = None,
         csv: PathLike | None = None,
         precision: "str | torch.dtype" = "auto",
         cfg: PathLike | None = None,
@@ -108,9 +111,9 @@ class Detector:
         The keywords are `predict.py`'s flags, `classes`, `size`, `tile`, `flip` and `agnostic_nms`
         among them, and `bgr`. `conf`, `size` and `tile` default to the weights' own.
         """
+        counters = counters_from(count_line, zone, point)
         path = find_weights(weights)
         backend, saved = open_backend(path, device, precision, cfg, backbone)
-        tracks = track or count_line is not None
         detector = cls(
             backend,
             saved.classes,
@@ -119,12 +122,13 @@ class Detector:
             path,
             DEFAULT_CONF if saved.conf is None else saved.conf,
             tile=saved.tile,
-            tracker=Tracker(saved.classes, count_line) if tracks else None,
+            tracker=Tracker(saved.classes, counters) if track or counters else None,
             provenance=saved.provenance,
             cfg=cfg,
             backbone=backbone,
         )._with(conf, iou, **settings)
-        return detector if csv is None else replace(detector, table=DetectionTable(Path(csv)))
+        table = None if csv is None else DetectionTable(Path(csv), has_events=bool(counters))
+        return replace(detector, table=table)
 
     @property
     def names(self) -> dict[int, str]:
@@ -183,15 +187,15 @@ class Detector:
 
         `source` is a file, a folder, a glob, an address or a camera's number; or an iterable of
         those, or of images, which are then one video's frames. The tracker starts anew with each
-        video. What can't be read raises an error; or `on_error` is given that, and the rest go on.
+        video, and with a tracker a folder of images is a video too.
+
+        What can't be read raises an error; or `on_error` is given that, and the rest go on.
         """
         if not (isinstance(every, int | np.integer) and every >= 1):
             raise InputError(f"every={every}: must be a whole number from 1")
         detector = self._with(conf, iou, **settings)
-        for is_video, clip in read_clips(source, every, detector.prepare):
-            if is_video and self.tracker:
-                self.tracker.reset()
-            with closing(clip):
+        for is_video, clip in read_clips(source, every, detector.prepare, bool(self.tracker)):
+            with closing(clip), self._one_video() if is_video else nullcontext():
                 for views in clip:
                     try:
                         if isinstance(views, InputError):
@@ -233,14 +237,23 @@ class Detector:
     def detect(self, batch: Sequence[Views], track: bool = True) -> list[Result]:
         """The second half of a call."""
         outputs = self._outputs([pixels for views in batch for pixels in views.inputs])
-        results = [self._result(views, list(islice(outputs, len(views.inputs)))) for views in batch]
-        for result in results:
-            if self.tracker and track:
-                with flags_as_keywords():
-                    self.tracker.update(result)
+        results = []
+        for views in batch:
+            results.append(self._result(views, list(islice(outputs, len(views.inputs))), track))
             if self.table:
-                self.table.add(result)
+                self.table.add(results[-1])
         return results
+
+    @contextmanager
+    def _one_video(self) -> Iterator[None]:
+        """Tracks start anew with a video, and stays in zones end with it."""
+        if self.tracker:
+            self.tracker.reset()
+        try:
+            yield
+        finally:
+            if self.tracker and (events := self.tracker.finish()) and self.table:
+                self.table.add_events(events)
 
     def _outputs(self, inputs: list[np.ndarray]) -> Iterator[Outputs]:
         """Each input's. Those of one shape run as a batch."""
@@ -251,13 +264,18 @@ class Detector:
                     self._refuse_output()
                 yield from map(Outputs, *outputs)
 
-    def _result(self, views: Views, outputs: list[Outputs]) -> Result:
+    def _result(self, views: Views, outputs: list[Outputs], track: bool) -> Result:
         found, *others = map(self._decode, outputs, views.windows, views.mirrored)
         if others:
             found = merge_views([found, *others], views.windows, self.iou, self.agnostic_nms)
         boxes, labels, scores = found
         found = Detections(boxes.astype(np.float32), labels, scores.astype(np.float32))
-        return Result(found, self.conf, self.classes, views.image, outputs[0], views.origin)
+        image, origin, tracked = views.image, views.origin, None
+        if self.tracker and track:
+            with flags_as_keywords():
+                size = image.shape[1], image.shape[0]
+                tracked = self.tracker.update(found, self.conf, size, origin.time)
+        return Result(found, self.conf, self.classes, image, outputs[0], origin, tracked)
 
     def _decode(self, outputs: Outputs, window: np.ndarray, is_mirrored: bool) -> Detections:
         """One view's detections, in the photo's pixels."""

@@ -3,7 +3,7 @@
 import errno
 import json
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -14,7 +14,7 @@ from PIL import Image
 
 from engine.predict.detector import Detector
 from engine.predict.result import Result
-from engine.predict.sources import Source, is_photo
+from engine.predict.sources import Frames, Source, is_photo, open_source
 from engine.predict.writers import OutputFolder
 from engine.visualise.explain import explain
 from utils.files import percent_encode
@@ -37,6 +37,7 @@ class Prediction:
     as_json: bool = False
     explains: bool = False
     prelabels: "Prelabels | None" = None
+    every: int = 1
 
     def __post_init__(self) -> None:
         self._failed = 0
@@ -101,34 +102,42 @@ class Prediction:
             )
 
     def _video(self, source: Source) -> None:
-        from utils.video.live import open_video
-        from utils.video.writing import VideoWriter
+        from utils.video.writing import VideoWriter  # PyAV is slow to import
 
-        video = open_video(source)
-        stem = f"camera-{source}" if isinstance(source, int) else "stream"
-        stem = source.stem if isinstance(source, Path) else stem
-        writer = VideoWriter(self.out.new_path(stem, ".mp4"), video)
-        done, is_whole = 0, False
-        try:
-            with closing(self.detector.stream(video)) as results:
-                for result in progress(results, video.name, total=video.length, unit="frame"):
-                    picture = self._explain(result) if self.explains else result.draw()
-                    writer.write(Frame(np.asarray(picture), result.time, result.duration))
-                    self._report(result, frame=result.frame, time=round(result.time, 4))
-                    done += 1
-                    self.window.show(picture, percent_encode(video.name), wait=False)
-                    if self.window.closed:
-                        return
+        with ExitStack() as ending:  # each step is taken, though an earlier one fails
+            video = ending.enter_context(closing(open_source(source, self.every)))
+            writer = VideoWriter(self.out.new_path(_stem(source), ".mp4"), video)
+            done, is_whole = 0, False
+            ending.callback(lambda: self._summarise(video.name, done, writer.path))
+            ending.callback(self.window.close)
+            ending.callback(lambda: writer.close(is_whole))
+            results = ending.enter_context(closing(self.detector.stream(video)))
+            for result in progress(results, video.name, total=video.length, unit="frame"):
+                picture = self._explain(result) if self.explains else result.draw()
+                writer.write(Frame(np.asarray(picture), result.time, result.duration))
+                self._report(result, frame=result.frame, time=round(result.time, 4))
+                if self.prelabels is not None:
+                    self.prelabels.add_frame(writer.path.stem, result)
+                done += 1
+                self.window.show(picture, percent_encode(video.name), wait=False)
+                if self.window.closed:
+                    return
             is_whole = True
-        finally:
-            writer.close(is_whole)
-            video.close()
-            self.window.close()
-            if done:
-                say(f"{percent_encode(video.name)}: {count(done, 'frame')} → {writer.path}")
-            if done and self.detector.tracker and self.detector.tracker.counter:
-                say(self.detector.tracker.counter.table())
+
+    def _summarise(self, name: str, frames: int, path: Path) -> None:
+        if frames:
+            say(f"{percent_encode(name)}: {count(frames, 'frame')} → {path}")
+            for table in self.detector.tracker.tables() if self.detector.tracker else []:
+                say(table)
 
     def _report(self, result: Result, **moment: Any) -> None:
         if self.as_json:
             print(json.dumps({"image": result.source} | moment | result.to_dict()), flush=True)
+
+
+def _stem(source: Source) -> str:
+    if isinstance(source, Frames):
+        return source.folder.resolve().name or "frames"
+    if isinstance(source, Path):
+        return source.stem
+    return f"camera-{source}" if isinstance(source, int) else "stream"

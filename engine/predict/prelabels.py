@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from data.formats.common.files import Files
 from data.formats.common.records import RawLabels, Record
@@ -29,15 +30,21 @@ def doubt(result: Result) -> float:
 
 
 class Prelabels:
-    """Gathers each photo's detections, without its pixels."""
+    """Gathers each image's detections. A video's frames wait on the disk, under `out`."""
 
-    def __init__(self, format: str, classes: list[str]) -> None:
+    def __init__(self, format: str, classes: list[str], out: Path) -> None:
         self.format, self.classes = format, classes
+        self._frames = tempfile.TemporaryDirectory(prefix=".frames-", dir=out)
         self._records: list[Record] = []
         self._doubts: list[float] = []
 
     def __len__(self) -> int:
         return len(self._records)
+
+    def add_frame(self, stem: str, result: Result) -> None:
+        path = Path(self._frames.name, f"{stem}-{result.frame:06}.jpg")
+        Image.fromarray(result.image).save(path, quality=95)
+        self.add(path, result)
 
     def add(self, path: Path, result: Result) -> None:
         boxes = result.found.boxes
@@ -45,7 +52,8 @@ class Prelabels:
             height, width, _ = result.image.shape
             low = np.minimum(boxes[:, :2].round(), (width - 1, height - 1))
             boxes = np.hstack([low, np.maximum(boxes[:, 2:].round(), low + 1)])
-        record = Record(percent_encode(path.stem, NOT_UTF_8), str(path), os.path.abspath(path))
+        name = percent_encode(path.stem, NOT_UTF_8)
+        record = Record(name, str(result.source), os.path.abspath(path))
         for (x1, y1, x2, y2), name in zip(boxes.tolist(), result.names, strict=True):
             record.add((x1, y1, x2, y2), name)
         self._records.append(record)
@@ -54,7 +62,7 @@ class Prelabels:
     def save(self, folder: Path, review: Path) -> None:
         """`folder` must be new: labels that someone has corrected are never replaced."""
         folder.mkdir()
-        with tempfile.TemporaryDirectory() as aside:
+        with self._frames, tempfile.TemporaryDirectory() as aside:
             records = [_readable(r, Path(aside, str(n))) for n, r in enumerate(self._records)]
             raw = RawLabels(records, classes=self.classes)
             writer = DatasetWriter(validate(raw, Files(), scale_boxes=False), {})

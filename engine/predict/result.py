@@ -12,7 +12,8 @@ import numpy as np
 from PIL import Image
 
 from engine.backends.base import Outputs
-from engine.track.line_counter import Counts, draw_counts
+from engine.track.tally import Tally
+from engine.track.tracker import Tracked
 from utils.detections import Detections
 from utils.draw_box import draw_objs
 from utils.messages import import_extra
@@ -51,24 +52,23 @@ class Result:
         image: np.ndarray,
         outputs: Outputs,
         origin: Origin,
+        tracked: Tracked | None = None,
     ) -> None:
         is_kept = found.scores > conf
+        if tracked:
+            is_kept[tracked.rows] = True
         self.found, self.weak = found.take(is_kept), found.take(~is_kept)
         self.conf, self._classes = conf, classes
         self.names = [classes[label - 1] for label in self.found.labels.tolist()]  # [N]
         self.image = image  # uint8 [H, W, 3], upright
         self.source, self.frame, self.time, self.duration = origin
         self.outputs, self.output = outputs, outputs.grid  # the network's, for the whole image
-        self.tracks: list[int | None] | None = None  # [N] with a tracker; None until confirmed
-        self.line: tuple[float, ...] | None = None
-        self.counts: Counts | None = None  # of the line's crossings, up to this frame
-
-    def accept(self, rows: np.ndarray) -> None:
-        """Move these rows of `weak` to the detections, before any is read as a tensor."""
-        is_taken = np.isin(np.arange(len(self.weak.labels)), rows)
-        self.names += [self._classes[label - 1] for label in self.weak.labels[is_taken].tolist()]
-        self.found = Detections.join([self.found, self.weak.take(is_taken)])
-        self.weak = self.weak.take(~is_taken)
+        self.tracks = tracked.tracks if tracked else None  # [N]; an id is None until confirmed
+        self.tally = tally = tracked.tally if tracked else Tally([])
+        self.lines, self.zones, self.events = tally.lines, tally.zones, tally.events
+        # The first line, and its crossings up to this frame.
+        self.line = tuple(self.lines[0].points.ravel().tolist()) if self.lines else None
+        self.counts = self.lines[0].counts if self.lines else None
 
     @cached_property
     def boxes(self) -> "Tensor":
@@ -137,8 +137,7 @@ class Result:
             captions=labels,
             smallest_font=None if font_size else max(10, round(side / 120)),
         )
-        if self.line and self.counts is not None:
-            draw_counts(picture, self.line, self.counts, self._classes, line, font_size or font)
+        self.tally.draw(picture, self._classes, line, font_size or font)
         return picture
 
     def crops(self) -> list[Image.Image]:
@@ -156,8 +155,7 @@ class Result:
         for detection, track in zip(detections, self.tracks or [], strict=False):
             detection["track"] = track
         height, width, _ = self.image.shape
-        counts = {} if self.counts is None else {"counts": self.counts}
-        return {"width": width, "height": height, "detections": detections} | counts
+        return {"width": width, "height": height, "detections": detections} | self.tally.to_dict()
 
     def to_supervision(self) -> Any:
         """As `supervision.Detections`, whose class ids count from 0. No track yet is −1."""

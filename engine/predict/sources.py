@@ -4,6 +4,7 @@ import glob
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
+from dataclasses import dataclass
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
@@ -14,20 +15,38 @@ from utils import images
 from utils.files import PathLike, shown
 from utils.messages import InputError, count, first_few, say
 from utils.prefetch import one_ahead
-from utils.video.names import ADDRESS, SCHEMES, SUFFIXES, without_password
+from utils.video.frames import USUAL_RATE, Video
+from utils.video.names import ADDRESS, SCHEMES, SUFFIXES, may_hold_password, without_password
+from utils.video.pictures import FrameFolder
 
-Source = Path | str | int  # a file, a stream's address or a camera's number
+
+@dataclass(frozen=True)
+class Frames:
+    """A folder's images, taken as one video."""
+
+    folder: Path
+    paths: tuple[Path, ...]
+
+    def __str__(self) -> str:
+        return str(self.folder)
+
+
+Source = Path | Frames | str | int  # a str is a stream's address, and an int a camera's number
 Prepare = Callable[[Any, Origin], Any]  # what is done to each image, if possible one image ahead
 Clip = Generator[Any, None, None]  # its results; an `InputError` for what could not be read
 KNOWN = {*images.SUFFIXES, *SUFFIXES}
 VIDEOS = {*SUFFIXES, ".ts"}  # TypeScript shares .ts with MPEG, so it is a video only when named
+HOW_AN_ADDRESS_STARTS = "a stream's address starts with rtsp://, http:// or https://"
 
 
-def find_sources(names: Sequence[PathLike]) -> list[Source]:
-    """Files, the images and videos under folders, what globs match, streams and cameras."""
+def find_sources(names: Sequence[PathLike], as_frames: bool = False) -> list[Source]:
+    """Files, the images and videos under folders, what globs match, streams and cameras.
+
+    With `as_frames`, each folder that holds images and no videos is one video.
+    """
     sources: list[Source] = []
     for name in names:
-        found = _find(name)
+        found = _find(name, as_frames)
         if not found and len(names) == 1:
             fault = "holds no images or videos" if os.path.isdir(name) else "no such file or folder"
             raise InputError(fault, name)
@@ -43,13 +62,25 @@ def is_photo(source: Any) -> bool:
 def needs_stream(name: PathLike) -> bool:
     """Whether it is a video, an address, a folder or a glob."""
     is_glob = not os.path.exists(name) and any(sign in str(name) for sign in "*?")
-    is_video = Path(name).suffix.lower() in VIDEOS or bool(ADDRESS.fullmatch(str(name)))
-    return is_glob or is_video or os.path.isdir(name)
+    is_video = Path(name).suffix.lower() in VIDEOS
+    is_address = not os.path.exists(name) and may_hold_password(str(name))
+    return is_glob or is_address or is_video or os.path.isdir(name)
 
 
-def read_clips(source: Any, every: int, prepare: Prepare) -> Iterator[tuple[bool, Clip]]:
+def open_source(source: Source, every: int) -> Video:
+    if isinstance(source, Frames):
+        say(f"note: {source}: its images are taken as a video of {USUAL_RATE} frames a second")
+        return FrameFolder(source.folder, source.paths, every)
+    from utils.video.live import open_video  # PyAV is slow to import
+
+    return open_video(source, every)
+
+
+def read_clips(
+    source: Any, every: int, prepare: Prepare, as_frames: bool
+) -> Iterator[tuple[bool, Clip]]:
     """Each video and each run of photos, and whether it is a video."""
-    for kind, group in groupby(_members(source), _kind):
+    for kind, group in groupby(_members(source, as_frames), _kind):
         if kind == "photos":
             photos = (_photo(path, prepare) for path in group)
             # A caller's generator is drawn only on their own thread, when they ask.
@@ -61,15 +92,15 @@ def read_clips(source: Any, every: int, prepare: Prepare) -> Iterator[tuple[bool
             yield from ((True, _video(video, every, prepare)) for video in group)
 
 
-def _members(source: Any) -> Iterator[Any]:
+def _members(source: Any, as_frames: bool) -> Iterator[Any]:
     if isinstance(source, str | os.PathLike):
-        yield from find_sources([source])
+        yield from find_sources([source], as_frames)
     elif _kind(source) == "videos" or getattr(source, "ndim", 4) < 4:
         yield source
     elif isinstance(source, Iterable) and not isinstance(source, bytes):
         for member in source:
             is_name = isinstance(member, str | os.PathLike)
-            yield from (_find(member) or [Path(member)]) if is_name else [member]
+            yield from (_find(member, as_frames) or [Path(member)]) if is_name else [member]
     else:
         yield source
 
@@ -92,11 +123,9 @@ def _photo(path: Path, prepare: Prepare) -> Any:
 
 def _video(source: Any, every: int, prepare: Prepare) -> Clip:
     """A video that is given open stays open, and skips frames as it was told to then."""
-    from utils.video.live import open_video  # PyAV is slow to import
-
     try:
         is_name = isinstance(source, Source)
-        with closing(open_video(source, every)) if is_name else nullcontext(source) as video:
+        with closing(open_source(source, every)) if is_name else nullcontext(source) as video:
             name = video.name.removeprefix("camera ") if video.is_live else video.name
             frames = (
                 prepare(frame.pixels, Origin(name, frame.number, frame.time, frame.duration))
@@ -108,27 +137,39 @@ def _video(source: Any, every: int, prepare: Prepare) -> Clip:
         yield error
 
 
-def _find(name: PathLike) -> list[Source]:
+def _find(name: PathLike, as_frames: bool) -> list[Source]:
     if isinstance(name, str) and (address := ADDRESS.fullmatch(name)):
         scheme, public = address[1].lower(), without_password(name)
         if scheme not in SCHEMES:
-            raise InputError("a stream's address starts with rtsp://, http:// or https://", public)
+            raise InputError(HOW_AN_ADDRESS_STARTS, public)
         if os.path.splitext(public)[1].lower() in images.SUFFIXES:
             raise InputError("is a photo, not a stream; download it first", public)
         return [f"{scheme}://{address[2]}"]
     if os.path.isdir(name):
         by_suffix = Files().by_suffix(os.path.abspath(name))
-        return _known(name, [shown(path) for paths in by_suffix.values() for path in paths])
+        files = _known(name, [shown(path) for paths in by_suffix.values() for path in paths])
+        return _as_frames(files) if as_frames else [*files]
     if os.path.exists(name):
         return [Path(name)]
     if isinstance(name, str) and name.isdecimal():
         return [int(name)]
     # Windows' shells leave globs to the program.
     matches = glob.glob(os.path.expanduser(name), recursive=True)
-    return _known(name, [path for path in matches if not os.path.isdir(path)])
+    if not matches and may_hold_password(str(name)):
+        raise InputError(f"is no file, and {HOW_AN_ADDRESS_STARTS}", without_password(str(name)))
+    return [*_known(name, [path for path in matches if not os.path.isdir(path)])]
 
 
-def _known(name: PathLike, files: list[str]) -> list[Source]:
+def _as_frames(files: list[Path]) -> list[Source]:
+    sources: list[Source] = []
+    for folder, group in groupby(sorted(files, key=lambda p: p.parent), lambda p: p.parent):
+        paths = tuple(group)
+        is_video = len(paths) > 1 and all(map(is_photo, paths))
+        sources += [Frames(folder, paths)] if is_video else paths
+    return sources
+
+
+def _known(name: PathLike, files: list[str]) -> list[Path]:
     """The images and videos among `files`. The others are counted."""
     paths = list(map(Path, sorted(files)))
     skipped = [path.suffix.lower() or path.name for path in paths]

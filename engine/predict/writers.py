@@ -8,12 +8,14 @@ from pathlib import Path
 from PIL import Image
 
 from engine.predict.result import Result
+from engine.track.tally import Event
 from utils.draw_grid import save_picture
 from utils.files import percent_encode, safe_name, unused_name
 from utils.messages import InputError
 
 JPEG_SIDE = 65_500  # pixels, at most
 COLUMNS = ["image", "frame", "time", "label", "score", "x1", "y1", "x2", "y2", "track"]
+EVENT_COLUMNS = ["image", *Event._fields]
 NOT_UTF_8 = re.compile(r"[\ud800-\udfff]")  # a file name's stray bytes
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
 
@@ -34,34 +36,55 @@ class OutputFolder:
         return path
 
 
-class DetectionTable:
-    """A row for each detection, written as it comes.
+class Table:
+    """A CSV file whose rows are written as they come.
 
     It replaces only an earlier such table, and only once there is a result to put in its place.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, columns: list[str]) -> None:
+        self.path, self._columns = path, columns
         self._is_stale = path.is_file() and path.stat().st_size > 0
         if self._is_stale:
             with path.open("r+", encoding="utf-8-sig", errors="replace") as file:
-                if file.readline(200).strip() != ",".join(COLUMNS):
+                if file.readline(200).strip() != ",".join(columns):
                     raise InputError(f"--csv {path}: is another file, which is not overwritten")
         else:
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_rows(path, [COLUMNS])
+            write_rows(path, [columns])
+
+    def add(self, rows: Sequence[Sequence[object]]) -> None:
+        if self._is_stale:
+            write_rows(self.path, [self._columns])
+            self._is_stale = False
+        if rows:
+            write_rows(self.path, rows, mode="a")
+
+
+class DetectionTable:
+    """A row for each detection; and in NAME-events.csv, one for each event of a line or zone."""
+
+    def __init__(self, path: Path, has_events: bool = False) -> None:
+        self.path, self._detections = path, Table(path, COLUMNS)
+        self._events: Table | None = None
+        if has_events:
+            self._events = Table(path.with_stem(f"{path.stem}-events"), EVENT_COLUMNS)
+        self._source: str | None = None
 
     def add(self, result: Result) -> None:
-        if self._is_stale:
-            write_rows(self.path, [COLUMNS])
-            self._is_stale = False
+        self._source = result.source
         origin = [result.source, result.frame, result.time and round(result.time, 4)]
         rows = [
             [*origin, found["label"], found["score"], *found["box"], found.get("track")]
             for found in result.to_dict()["detections"]
         ]
-        if rows:
-            write_rows(self.path, rows, mode="a")
+        self._detections.add(rows)
+        self.add_events(result.events)
+
+    def add_events(self, events: Iterable[Event]) -> None:
+        """Of the last result's video."""
+        if self._events:
+            self._events.add([[self._source, *event.rounded()] for event in events])
 
 
 def write_rows(path: Path, rows: Iterable[Sequence[object]], mode: str = "w") -> None:

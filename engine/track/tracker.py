@@ -1,114 +1,219 @@
-"""A lasting id for each object of a video, by ByteTrack (Zhang et al., 2022) from `trackers`."""
+"""A lasting id for each object of a video.
 
-from collections import Counter
+The method is ByteTrack's (Zhang et al., 2022): a Kalman filter says where each object should be,
+and is matched by overlap to the strong detections first, then to the weak ones. Here the filter
+runs on real time, and boxes are widened for a last round of matching, as in C-BIoU (Yang et al.,
+2023), so that skipped frames and fast objects are followed too.
+"""
+
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from engine.predict.result import Result
-from engine.track.line_counter import LineCounter
-from utils.detections import Detections, area, intersection, overlap
-from utils.messages import InputError
+from engine.track.counters import Line, Sighting, Zone
+from engine.track.tally import Event, Tally
+from utils.detections import Detections, overlap
+from utils.video.frames import USUAL_RATE
 
-PATIENCE = 30  # frames for which an object may be hidden and keep its id
-INSIDE = 0.7  # of the smaller box: with this much in the other, two are guesses at one object,
-ALIKE = 0.25  # unless their IoU is under this, as a passenger's and a bus's is
-WEAK = 0.4  # of the threshold: a detection this strong can carry a track on, but not start one
+WEAK = 0.4  # of `conf`: a detection this strong can carry a track on, but not start one
+SAME_OBJECT = 0.6  # IoU of two boxes of different classes; 97% of VOC's riders have less
+STRONG_IOU, WEAK_IOU, WIDE_IOU = 0.2, 0.4, 0.2
+OTHER_CLASS = 0.6
+WIDEN = 0.5
+PATIENCE, LEAST_FRAMES = 1.0, 3
+ACCELERATION, FIRST_SPEED = 30.0, 100.0
+SMOOTH = True
+HITS = 2
+NEW_PATIENCE = 2
+SIZE_GAIN = 1
 
 
-@dataclass
+class Motion:
+    """A Kalman filter of constant velocity on a box's centre. Its size follows with no velocity.
+
+    Variances are in units of a detection's own, so one 2×2 covariance serves both axes and boxes
+    of any size.
+    """
+
+    def __init__(self, box: np.ndarray) -> None:
+        self.centre, self.size = (box[:2] + box[2:]) / 2, box[2:] - box[:2]
+        self.velocity = np.zeros(2)
+        self.covariance = np.diag([1, FIRST_SPEED**2])  # of position and velocity
+
+    @property
+    def box(self) -> np.ndarray:
+        return np.concatenate([self.centre - self.size / 2, self.centre + self.size / 2])
+
+    def predict(self, seconds: float) -> None:
+        step = np.array([[1, seconds], [0, 1]])
+        noise = np.array([[seconds**3 / 3, seconds**2 / 2], [seconds**2 / 2, seconds]])
+        self.centre = self.centre + seconds * self.velocity
+        self.covariance = step @ self.covariance @ step.T + ACCELERATION**2 * noise
+
+    def correct(self, box: np.ndarray) -> None:
+        gain = self.covariance[0] / (self.covariance[0, 0] + 1)
+        error = (box[:2] + box[2:]) / 2 - self.centre
+        self.centre = self.centre + gain[0] * error
+        self.velocity = self.velocity + gain[1] * error
+        self.size = self.size + SIZE_GAIN * gain[0] * (box[2:] - box[:2] - self.size)
+        self.covariance = self.covariance - np.outer(gain, self.covariance[0])
+
+
 class Track:
     """What is remembered of one object."""
 
-    number: int  # from 1, in each video
-    last_seen: int = 0
-    votes: Counter[int] = field(default_factory=Counter)  # frames, by label
+    def __init__(self, box: np.ndarray) -> None:
+        self.motion = Motion(box)
+        self.number: int | None = None  # from 1 in each video, once it is confirmed
+        self.votes: dict[int, float] = defaultdict(float)  # summed scores, by label
+        self.uncounted: list[tuple[np.ndarray, float]] = []  # boxes and times
+        self.last_time, self.missed_frames = 0.0, 0
+
+    @property
+    def label(self) -> int:
+        return max(self.votes, key=self.votes.__getitem__)
+
+    def is_lost(self, time: float) -> bool:
+        if self.number is None:
+            return self.missed_frames >= NEW_PATIENCE
+        return self.missed_frames > LEAST_FRAMES and time - self.last_time > PATIENCE
+
+
+class Tracked(NamedTuple):
+    """One frame's outcome."""
+
+    rows: np.ndarray  # of the detections: the strong ones, and weak ones that carry a track on
+    tracks: list[int | None]  # for each of those rows
+    tally: Tally
 
 
 class Tracker:
-    """Give it each frame's result in order. With a `line`, it also counts."""
+    """Give it each frame's detections in order. It tells its `counters` where the objects are."""
 
-    def __init__(self, classes: list[str], line: Sequence[float] | None = None) -> None:
-        try:
-            from trackers import ByteTrackTracker
-        except ImportError as error:
-            # Later releases require the OpenCV that needs libGL, beside the headless one.
-            cure = 'pip install "trackers==2.1.*"'
-            raise InputError(f"tracking needs another package: {cure}") from error
-        self._algorithm, self.classes, self.line = ByteTrackTracker, classes, line
+    def __init__(self, classes: list[str], counters: Sequence[Line | Zone] = ()) -> None:
+        self.classes, self.counters = classes, counters
         self.reset()
+
+    @property
+    def counter(self) -> Line | None:
+        """The first line."""
+        return next((counter for counter in self.counters if isinstance(counter, Line)), None)
 
     def reset(self) -> None:
         """Start on another video."""
-        self.counter = None if self.line is None else LineCounter(self.line)
-        self._byte_track = self._algorithm(
-            lost_track_buffer=PATIENCE, track_activation_threshold=0.5, high_conf_det_threshold=0.5
-        )
-        self._tracks: dict[int, Track] = {}  # by ByteTrack's id
-        self._frames = self._numbers = 0
+        self._tracks: list[Track] = []
+        self._size: tuple[int, int] | None = None
+        self._time, self._numbers = -float(1 / USUAL_RATE), 0
+        for counter in self.counters:
+            counter.reset()
 
-    def update(self, result: Result) -> None:
-        """Set the result's `tracks` and `counts`. Weak detections that carry a track on join it."""
-        self._frames += 1
-        usable = result.weak.take(result.weak.scores > WEAK * result.conf)
-        found = Detections.join([result.found, usable])
-        rows = _distinct(found.boxes)
-        objects = found.take(rows)
-        tracks = self._follow(objects, is_strong=rows < len(result))
+    def update(
+        self, found: Detections, conf: float, size: tuple[int, int], time: float | None = None
+    ) -> Tracked:
+        """`found` is best first, with those under `conf` too. `size` is (width, height)."""
+        if self._size is None:
+            for counter in self.counters:
+                counter.check_fits(*size)
+            self._size = size
+        # All is kept in the first frame's pixels, as a stream may change its size.
+        scale = np.divide(size, self._size)
+        found = found.take(found.scores > WEAK * conf)
+        found = found._replace(boxes=found.boxes / np.tile(scale, 2))
+        time = self._time + float(1 / USUAL_RATE) if time is None else time
+        for track in self._tracks:
+            track.motion.predict(max(0, time - self._time))
+            track.missed_frames += 1
+        self._time = time
 
-        # What can be counted must be seen. `usable` is the start of `weak`, which is sorted.
-        followed = rows[np.flatnonzero([track is not None for track in tracks])] - len(result)
-        result.accept(followed[followed >= 0])
+        owners = self._associate(found, conf)
+        sightings = [s for row, track in owners.items() for s in self._see(track, found, row)]
+        lost = [track.number for track in self._tracks if track.number and track.is_lost(time)]
+        self._tracks = [track for track in self._tracks if not track.is_lost(time)]
 
-        overlaps = overlap(result.found.boxes[:, None], objects.boxes)
-        owners = [tracks[row.argmax()] for row in overlaps]
-        result.tracks = [track.number if track else None for track in owners]
-        if self.counter:
-            self.counter.check_fits(*result.image.shape[1::-1])
-            for track, box in zip(tracks, objects.boxes, strict=True):
-                if track:
-                    ((label, _),) = track.votes.most_common(1)
-                    self.counter.update(track.number, self.classes[label - 1], box)
-            result.line, result.counts = self.counter.line, self.counter.counts
-        self._forget_the_lost()
+        numbers = {row: track.number for row, track in owners.items() if track.number}
+        rows = sorted({*np.flatnonzero(found.scores > conf).tolist(), *numbers})
+        states = [counter.update(sightings, lost, time) for counter in self.counters]
+        tally = Tally(states, tuple(scale.tolist()))
+        return Tracked(np.array(rows, int), [numbers.get(row) for row in rows], tally)
 
-    def _follow(self, objects: Detections, is_strong: np.ndarray) -> list[Track | None]:
-        from supervision import Detections as Given
+    def finish(self) -> list[Event]:
+        """At the end of a video: the stays in zones that are still open."""
+        return [event for counter in self.counters for event in counter.finish()]
 
-        # ByteTrack only asks which side of its threshold a score is on, and ours is the model's.
-        given = Given(objects.boxes, confidence=is_strong.astype(float))
-        given.data["row"] = np.arange(len(given))
-        followed = self._byte_track.update(given)
-        tracks: list[Track | None] = [None] * len(objects.boxes)
-        for row, key in zip(followed.data.get("row", []), followed.tracker_id, strict=True):
-            if key >= 0:
-                if key not in self._tracks:
-                    self._numbers += 1
-                    self._tracks[key] = Track(self._numbers)
-                tracks[row] = track = self._tracks[key]
-                track.last_seen = self._frames
-                track.votes[int(objects.labels[row])] += 1
-        return tracks
+    def tables(self) -> list[str]:
+        """The counts of a finished video, for each line and zone."""
+        if self.counter and len(self.counters) == 1:
+            return [self.counter.table()]
+        return [counter.table(counter.name) for counter in self.counters]
 
-    def _forget_the_lost(self) -> None:
-        for key, track in list(self._tracks.items()):
-            if self._frames - track.last_seen > 2 * PATIENCE:
-                del self._tracks[key]
-                if self.counter:
-                    self.counter.forget(track.number)
+    def _associate(self, found: Detections, conf: float) -> dict[int, Track]:
+        """Each row's track, and a new one for each strong detection that is left over."""
+        rows = _distinct(found)
+        strong = [row for row in rows if found.scores[row] > conf]
+        weak = rows[len(strong) :]
+        confirmed = [track for track in self._tracks if track.number]
+        owners: dict[int, Track] = {}
+        for tracks, candidates, least, widen in (
+            (confirmed, strong, STRONG_IOU, 0),
+            (confirmed, weak, WEAK_IOU, 0),
+            (self._tracks, strong, WIDE_IOU, WIDEN),
+        ):
+            free = [track for track in tracks if track not in owners.values()]
+            left = [row for row in candidates if row not in owners]
+            if free and left:
+                similarity = _similarity(free, found.take(left), widen)
+                owners |= {left[j]: free[i] for i, j in best_pairs(similarity, least)}
+        for row, track in owners.items():
+            track.motion.correct(found.boxes[row])
+        new = {row: Track(found.boxes[row]) for row in strong if row not in owners}
+        self._tracks += new.values()
+        return dict(sorted((owners | new).items()))
+
+    def _see(self, track: Track, found: Detections, row: int) -> list[Sighting]:
+        """A track's first box is counted too, once a second confirms it."""
+        track.last_time, track.missed_frames = self._time, 0
+        track.votes[int(found.labels[row])] += float(found.scores[row])
+        track.uncounted.append((track.motion.box if SMOOTH else found.boxes[row], self._time))
+        if track.number is None:
+            if len(track.uncounted) < HITS:
+                return []
+            track.number = self._numbers = self._numbers + 1
+        path, track.uncounted = track.uncounted, []
+        name = self.classes[track.label - 1]
+        return [Sighting(track.number, name, box.tolist(), time) for box, time in path]
 
 
-def _distinct(boxes: np.ndarray) -> np.ndarray:
-    """One row for each object, from boxes that come best first.
-
-    Class is no guide: a kangaroo that is now a dog and now a sheep is one object.
-    """
-    smaller = np.minimum.outer(area(boxes), area(boxes))
-    is_inside = area(intersection(boxes[:, None], boxes)) > INSIDE * smaller
-    is_same = is_inside & (overlap(boxes[:, None], boxes) > ALIKE)
+def _distinct(found: Detections) -> list[int]:
+    """One row for each object: a kangaroo that is both a dog and a sheep is one."""
+    is_same = overlap(found.boxes[:, None], found.boxes) > SAME_OBJECT
+    is_same &= found.labels[:, None] != found.labels
     rows: list[int] = []
-    for row in range(len(boxes)):
-        if not is_same[row, rows].any():
+    for row, same in enumerate(is_same.tolist()):
+        if not any(same[earlier] for earlier in rows):
             rows.append(row)
-    return np.array(rows, dtype=int)
+    return rows
+
+
+def _similarity(tracks: list[Track], found: Detections, widen: float) -> np.ndarray:
+    """[tracks, detections]: the IoU of boxes that are widened by this share on each side."""
+
+    def widened(boxes: np.ndarray) -> np.ndarray:
+        margin = widen * (boxes[:, 2:] - boxes[:, :2])
+        return boxes + np.hstack([-margin, margin])
+
+    expected = np.array([track.motion.box for track in tracks])
+    is_alike = np.array([track.label for track in tracks])[:, None] == found.labels
+    iou = overlap(widened(expected)[:, None], widened(found.boxes))
+    return np.where(is_alike, iou, OTHER_CLASS * iou)
+
+
+def best_pairs(similarity: np.ndarray, least: float) -> list[tuple[int, int]]:
+    """Rows and columns, each at most once, the most similar first."""
+    pairs, similarity = [], similarity.copy()
+    while similarity.max(initial=0) > least:
+        row, column = divmod(int(similarity.argmax()), similarity.shape[1])
+        pairs.append((row, column))
+        similarity[row] = similarity[:, column] = 0
+    return pairs

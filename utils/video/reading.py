@@ -17,7 +17,6 @@ from PIL import Image
 from utils.images import to_array
 from utils.messages import InputError, count
 from utils.video.frames import USUAL_RATE, Frame
-from utils.video.frames import Video as Video  # TEMPORARY
 from utils.video.names import without_password
 
 TIMEOUT = 10  # seconds of silence from a server

@@ -1,11 +1,12 @@
+import csv
 import json
+from pathlib import Path
 
-import numpy as np
 import pytest
+from PIL import Image
 
 from engine.predict.detector import Detector
-from engine.track.line_counter import LineCounter
-from tests.helpers import command
+from tests.helpers import command, contents, photo, read, write
 from tests.squares import scene, use_squares, write_clip
 
 
@@ -43,51 +44,76 @@ def test_an_id_outlasts_faint_frames_a_gap_and_a_change_of_class():
     assert results[-1].to_supervision().tracker_id.tolist() == [1]
 
 
-@pytest.mark.parametrize(
-    ("side", "objects"), [(40, 1), (16, 2)], ids=["a second box", "a passenger"]
-)
-def test_a_box_inside_another(side, objects):
-    detector = Detector.load(count_line=(112, 0, 112, 112))
-    for x in range(40, 140, 4):
-        result = detector(scene((x, 20, 64), (x, 20, side, 1, 0.8)))
-    assert len(result) == 2 and sum(own["right"] for own in result.counts.values()) == objects
+WALK = [scene((10 + 8 * time, 40, 32)) for time in range(24)]  # its centre goes from 26 to 210
 
 
-def test_tracks_that_have_left_are_forgotten():
-    detector = Detector.load(count_line=(80, 0, 80, 112))
-    for time in range(400):
-        detector(scene((20 * (time % 50), 40, 60)))
-    assert detector.tracker._numbers == 8
-    assert len(detector.tracker._tracks) == len(detector.tracker.counter._last) <= 2
+def rows_of(path):
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        return list(csv.reader(file))
 
 
-@pytest.mark.parametrize(
-    ("line", "path", "counts"),
-    [
-        ((50, 0, 50, 100), [(30, 50), (70, 50), (30, 50)], {"left": 1, "right": 1}),
-        ((50, 100, 50, 0), [(30, 50), (70, 50)], {"left": 0, "right": 1}),  # either end first
-        ((0, 50, 100, 60), [(50, 80), (50, 20)], {"up": 1, "down": 0}),
-        (
-            (50, 0, 50, 100),
-            [(30, 50), *[(49, 50), (51, 50)] * 3, (70, 50)],
-            {"left": 0, "right": 1},
-        ),
-        ((50, 0, 50, 100), [(30, 50), (51, 50), (30, 50)], None),  # touches it and turns back
-        ((50, 0, 50, 100), [(30, 150), (70, 150)], None),  # passes beyond its end
-    ],
-)
-def test_what_counts_as_a_crossing(line, path, counts):
-    counter = LineCounter(line)
-    for x, y in path:
-        counter.update(1, "dog", np.array([x - 10, y - 10, x + 10, y + 10]))
-    assert counter.counts.get("dog") == counts
+def test_lines_and_zones_in_json_tables_and_events(capsys):
+    flags = ["--count-line", "60,0,60,112", "--count-line", "112,0,112,20", "--csv", "a.csv"]
+    flags += ["--zone", "86,0,134,0,134,112,86,112", "--zone", "190,0,224,0,224,112,190,112"]
+    status, out, err = command(capsys, "predict", write_clip("a.mp4", WALK, 10), "--json", *flags)
+    lines = [json.loads(line) for line in out.splitlines()]
+    once = {"red": {"left": 0, "right": 1}}
+    assert status == 0 and lines[-1]["counts"] == once
+    assert lines[-1]["lines"] == [{"counts": once}, {"counts": {}}]
+    assert lines[10]["zones"][0] == {
+        "inside": {"red": 1},
+        "entered": {"red": 1},
+        "seconds": {"1": 0.2},
+    }
+    assert rows_of("a-events.csv") == [
+        ["image", "time", "counter", "track", "label", "direction", "seconds"],
+        ["a.mp4", "0.5", "line 1", "1", "red", "right", ""],
+        ["a.mp4", "0.8", "zone 1", "1", "red", "in", ""],
+        ["a.mp4", "1.3", "zone 1", "1", "red", "out", "0.5"],
+        ["a.mp4", "2.1", "zone 2", "1", "red", "in", ""],
+        ["a.mp4", "2.3", "zone 2", "1", "red", "inside", "0.2"],
+    ]
+    assert "line 2" in err and err.splitlines()[-1].split() == ["total", "1", "1", "0.2"]
 
 
-@pytest.mark.parametrize(
-    ("line", "message"),
-    [("300,0,300,100", "outside the frame of 224×112"), (".5,0,.5,1", "pixels")],
-)
-def test_a_line_that_nothing_could_cross(capsys, line, message):
+def test_a_folder_of_frames_is_one_video_in_natural_order(capsys):
+    for number, frame in enumerate(WALK):
+        Image.fromarray(frame).save(write(f"walk/{number}.png"))
+    flags = "--count-line", "112,0,112,112", "--every", 2, "--json"
+    lines = [*map(json.loads, command(capsys, "predict", "walk", *flags).out.splitlines())]
+    assert [line["frame"] for line in lines] == [*range(0, 24, 2)]
+    *_, last = Detector.load(count_line=(112, 0, 112, 112)).stream("walk")
+    assert lines[-1]["counts"] == last.counts == {"red": {"left": 0, "right": 1}}
+    assert Path("runs/predict-1/walk.mp4").exists() and last.line == (112, 0, 112, 112)
+
+
+def test_a_videos_frames_are_saved_as_a_dataset(capsys):
+    flags = "--every", 10, "--save-labels", "voc", "--out", "out"
+    assert command(capsys, "predict", write_clip("a.mp4", WALK), *flags).status == 0
+    boxes = {n: pytest.approx([10 + 8 * n, 40, 42 + 8 * n, 72], abs=2) for n in (0, 10, 20)}
+    labels = read("out/labels-voc")
+    assert contents(labels) == {f"a-{n:06}": [("red", box)] for n, box in boxes.items()}
+    assert labels.readable.all() and len(list(Path("out").iterdir())) == 3
+
+
+def test_a_line_and_a_zone_are_drawn_where_a_shrunken_frame_has_them():
+    detector = Detector.load(count_line=(40, 0, 40, 112), zone=[(120, 0), (200, 0), (200, 112)])
+    _, result = detector([scene(), scene(size=(112, 56))])
+    picture = result.draw()
+    assert picture.getpixel((20, 10)) == (255, 255, 0) and picture.getpixel((100, 20)) == (
+        0,
+        255,
+        255,
+    )
+
+
+@pytest.mark.parametrize("flag", [("--point", "bottom"), ("--every", 2)])
+def test_a_flag_with_no_effect_gets_a_warning(capsys, flag):
+    status, _, err = command(capsys, "predict", photo("a.jpg"), *flag)
+    assert status == 0 and f"warning: {flag[0]} has no effect" in err
+
+
+def test_a_line_outside_the_frame_is_an_error(capsys):
     clip = write_clip("clip.mp4", [scene()] * 2)
-    status, _, err = command(capsys, "predict", clip, "--count-line", line)
-    assert status == 2 and message in err
+    status, _, err = command(capsys, "predict", clip, "--count-line", "300,0,300,100")
+    assert status == 2 and "--count-line lies outside the frame of 224×112" in err

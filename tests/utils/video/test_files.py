@@ -1,4 +1,6 @@
+import errno
 import json
+import signal
 from fractions import Fraction
 from pathlib import Path
 
@@ -99,15 +101,34 @@ def test_odd_sides_and_colours_survive(predict):
     np.testing.assert_allclose(played()[1][16, 25], (10, 15, 200), atol=4)
 
 
-def test_ctrl_c_leaves_a_playable_video(predict, monkeypatch):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_signal_leaves_a_playable_video_and_prints_the_counts(predict, monkeypatch, name):
+    if not hasattr(signal, name):
+        pytest.skip("this system has no such signal")
     calls, detect = [], Detector.detect
 
-    def interrupted(*arguments):
+    def interrupted(*arguments, **keywords):
         calls.append(1)
         if len(calls) == 4:
-            raise KeyboardInterrupt
-        return detect(*arguments)
+            signal.raise_signal(getattr(signal, name))
+        return detect(*arguments, **keywords)
 
     monkeypatch.setattr(Detector, "detect", interrupted)
-    assert predict(write_clip("clip.mp4", [FRAME] * 6, sound=("aac", 3))).status == 130
+    clip = write_clip("clip.mp4", [FRAME] * 6, sound=("aac", 3))
+    usual = signal.default_int_handler if name == "SIGINT" else signal.SIG_DFL
+    before = signal.signal(getattr(signal, name), usual)  # a job in the background ignores some
+    try:
+        status, _, err = predict(clip, "--count-line", "50,0,50,72")
+    finally:
+        signal.signal(getattr(signal, name), before)
+    assert status == 130 and "crossings" in err
     assert len(played()[0]) == 3 and Path(OUT).stat().st_size < 6000  # nor the rest of the sound
+
+
+def test_the_counts_are_printed_though_the_disk_is_full(predict, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device", OUT)
+
+    monkeypatch.setattr("utils.video.writing.VideoWriter._rewrite", fail)
+    status, _, err = predict(write_clip("clip.mp4", [FRAME] * 6), "--count-line", "50,0,50,72")
+    assert status == 2 and "crossings" in err and "No space" in err and len(played()[0]) == 6

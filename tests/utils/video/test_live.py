@@ -106,6 +106,8 @@ def test_a_file_on_a_server_is_read_whole_and_once(capsys, server):
     [
         ("http://me:wrong2@{}/live", "401"),
         ("ftp://me:wrong2@{}/live", "starts with rtsp://"),
+        ("http:/me:wrong2@{}/live", "starts with rtsp://"),
+        ("a.mp4 me:wrong2@{}/live", "starts with rtsp://"),
         ("http://me:wrong2@{}/a.jpg", "is a photo"),
         ("a.mp4 --json http://me:wrong2@{}/live", "unrecognized"),
         ("a.mp4 b.mp4 --classes red http://me:wrong2@{}/live", "know no"),
