@@ -23,6 +23,9 @@ def main(argv: list[str] | None = None) -> int:
         help="score result files instead: comp4_det_*.txt, <image>.txt or COCO's JSON",
     )
     add("--metric", choices=METRICS, help="default: voc07")
+    add("--conf", type=float, help="for precision and recall (default: the weights' own)")
+    add("--flip", action="store_true", help="also detect in the mirror image, and merge the two")
+    parser.add_size()
     parser.add_recipe()
     parser.add_device()
     parser.add_out("evaluate")
@@ -33,8 +36,8 @@ def main(argv: list[str] | None = None) -> int:
     from engine.evaluate.report import write_report
     from engine.evaluate.scoring import evaluate, save_results
 
-    sources = {"detections": args.detections, "backbone": args.backbone, "config": args.config}
-    scores = evaluate(args.weights, split=args.split, **sources, **keys)
+    flags = ("weights", "split", "detections", "config", "backbone", "conf", "flip", "size")
+    scores = evaluate(**{flag: getattr(args, flag) for flag in flags}, **keys)
     if args.json:
         print(json.dumps(scores.to_dict()), flush=True)
     say(scores.table())

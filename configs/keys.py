@@ -44,8 +44,3 @@ def only_used(given: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]
     for key in unused:
         say(f"warning: {key} has no effect here, as only these are read: {first_few([*keys], 16)}")
     return {key: value for key, value in given.items() if key not in unused}
-
-
-def refuse_others(given: dict[str, Any], keys: Collection[str]) -> None:  # TEMPORARY
-    for key in given.keys() - only_used(given, keys).keys():
-        del given[key]

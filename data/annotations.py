@@ -20,7 +20,7 @@ class Problem(NamedTuple):
 
     file: str
     message: str
-    fatal: bool = False  # the dataset can't be used until it is mended
+    fatal: bool = False  # the dataset can't be used until it is fixed
 
     def __str__(self) -> str:
         return f"{self.file}: {self.message}"
@@ -67,6 +67,14 @@ class Annotations:
         """One image's boxes, labels and difficult flags."""
         own = slice(self.offsets[index], self.offsets[index + 1])
         return self.boxes[own], self.labels[own], self.difficult[own]
+
+    def class_counts(self, objects: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """[C] how many of the `objects` (a mask; by default all) each class has."""
+        return np.bincount(self.labels[objects], minlength=len(self.classes) + 1)[1:]
+
+    def classes_of(self, objects: np.ndarray | slice = slice(None)) -> list[str]:
+        """The classes that occur among them."""
+        return [self.classes[k] for k in np.flatnonzero(self.class_counts(objects))]
 
     def take(self, rows: np.ndarray | slice) -> Self:
         """The images that `rows` (indices, a mask or a slice) selects."""

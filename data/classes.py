@@ -24,10 +24,7 @@ def class_key(name: str) -> str:
 
 def distinct(names: Iterable[str]) -> list[str]:
     """Each class once, in order, under its first spelling."""
-    spellings: dict[str, str] = {}
-    for name in names:
-        spellings.setdefault(class_key(name), tidy(name))
-    return list(spellings.values())
+    return joined([[name] for name in names])
 
 
 def joined(lists: Sequence[Sequence[str]]) -> list[str]:

@@ -17,6 +17,7 @@ from data.annotations import Annotations
 from data.formats.voc import parse_xml_to_dict, to_dict
 from data.reading.labels import read_split
 from data.resize import Resize
+from utils.detections import Detections
 from utils.files import PathLike
 from utils.images import read_image
 
@@ -57,18 +58,22 @@ class My_Dataset(Dataset[Item]):
         self.annotations = root_file
         self.transforms = [transform] if callable(transform) else list(transform or [])
         self.image_size = images_size
-        self.fit = Resize(images_size)
+        self.resize = Resize(images_size)
         self.grid = grid
         self.num_boxes = num_boxes
         self.class_dict = {name: label for label, name in enumerate(root_file.classes, 1)}
         self.xml_list = _VocDicts(root_file)
 
     @classmethod
-    def fitted(cls, annotations: Annotations, fit: Resize, num_boxes: int = 2) -> Self:
-        cells = fit.size // fit.stride
-        dataset = cls(annotations, images_size=fit.size, grid=(cells, cells), num_boxes=num_boxes)
-        dataset.fit = fit
+    def resized(cls, annotations: Annotations, resize: Resize, num_boxes: int = 2) -> Self:
+        cells = resize.size // resize.stride
+        dataset = cls(
+            annotations, images_size=resize.size, grid=(cells, cells), num_boxes=num_boxes
+        )
+        dataset.resize = resize
         return dataset
+
+    fit, fitted = property(lambda self: self.resize), resized  # their names in earlier releases
 
     def __len__(self) -> int:
         return len(self.annotations)
@@ -76,7 +81,7 @@ class My_Dataset(Dataset[Item]):
     def __getitem__(self, index: int) -> Item:
         index = range(len(self))[index]
         image = self.read_image(index)
-        img = self.fit.apply(image).astype(np.float32) / 255
+        img = self.resize.apply(image).astype(np.float32) / 255
         for transform in self.transforms:
             img = transform(img)
 
@@ -86,7 +91,7 @@ class My_Dataset(Dataset[Item]):
             "labels": torch.tensor(labels),
             "difficult": torch.tensor(difficult),
         }
-        in_input = self.fit.to_input(boxes, self.annotations.sizes[index])
+        in_input = self.resize.to_input(boxes, self.annotations.sizes[index])
         grid = self.encode(in_input[~difficult], labels[~difficult])
         return torch.from_numpy(image) / 255, np.asarray(img, dtype=np.float32), target, grid
 
@@ -98,7 +103,7 @@ class My_Dataset(Dataset[Item]):
     def encode(self, boxes: Tensor | ArrayLike, labels: Tensor | ArrayLike) -> Tensor:
         return grids.encode(boxes, labels, self.grid, self.num_boxes, len(self.class_dict))
 
-    def decode(self, grid: Tensor) -> grids.Objects:
+    def decode(self, grid: Tensor) -> Detections:
         return grids.decode(grid, self.num_boxes)
 
     @staticmethod

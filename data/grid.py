@@ -16,8 +16,6 @@ from torch import Tensor
 from utils.boxes import area, cxcywh_to_xyxy, grouped_nms
 from utils.detections import Detections
 
-Objects = Detections  # TEMPORARY
-
 
 def locate(boxes: Tensor, grid: tuple[int, int]) -> tuple[Tensor, Tensor]:
     """The cell that holds each box's centre, as `row · cols + col`, and the offset inside it."""

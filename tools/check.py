@@ -51,7 +51,7 @@ def main(argv: list[str] | None = None) -> int:
         say(f"  {'error: ' * problem.fatal}{problem}")
     figure = output_folder(args.out, "check") / "labels.png"
     boxes = images.boxes / np.tile(images.sizes[images.owners], 2)
-    write_whole(figure, dataset_overview(images.classes, images.labels, boxes))
+    write_whole(figure, dataset_overview(images.classes, images.class_counts(), boxes))
     say(f"figure: {figure}")
 
     if args.json:
@@ -59,7 +59,7 @@ def main(argv: list[str] | None = None) -> int:
             "images": len(images),
             "objects": len(images.labels),
             "difficult": int(images.difficult.sum()),
-            "classes": dict(zip(images.classes, by_class(images), strict=True)),
+            "classes": dict(zip(images.classes, images.class_counts().tolist(), strict=True)),
             "lost_to_grid": int(lost_objects(images, Resize.of(recipe), recipe.tile).sum()),
             "problems": [{"file": file, "message": message} for file, message, _ in problems],
         }
@@ -76,15 +76,11 @@ def splits_of(sources: list[ParsedDataset]) -> dict[str, Annotations]:
     return {name: join(parts[name]) for name in order}
 
 
-def by_class(images: Annotations) -> list[int]:
-    return np.bincount(images.labels, minlength=len(images.classes) + 1)[1:].tolist()
-
-
 def count_table(splits: dict[str, Annotations]) -> str:
     classes = next(iter(splits.values())).classes
     titles = ["images", "  with no objects", "objects", "  difficult", *(f"  {c}" for c in classes)]
     columns = [
-        [len(s), (np.diff(s.offsets) == 0).sum(), len(s.labels), s.difficult.sum(), *by_class(s)]
+        [len(s), sum(np.diff(s.offsets) == 0), len(s.labels), sum(s.difficult), *s.class_counts()]
         for s in splits.values()
     ]
     width = max(map(len, titles))
@@ -96,12 +92,12 @@ def count_table(splits: dict[str, Annotations]) -> str:
 
 
 def grid_report(images: Annotations, recipe: Recipe) -> str:
-    fit, (side, _), tile = Resize.of(recipe), recipe.grid, recipe.tile
-    objects = count(lost_objects(images, fit, tile).sum(), "object")
-    lost = f"{objects} ({lost_share(images, fit, tile):.1%}) to shared cells"
+    resize, (side, _), tile = Resize.of(recipe), recipe.grid, recipe.tile
+    objects = count(lost_objects(images, resize, tile).sum(), "object")
+    lost = f"{objects} ({lost_share(images, resize, tile):.1%}) to shared cells"
     if tile:
         return f"grid: {side}×{side} in tiles of {tile} loses about {lost}"
     report = f"grid: {side}×{side} loses {lost}"
-    if (ceiling := best_possible_map(images, fit, recipe.metric)) is not None:
+    if (ceiling := best_possible_map(images, resize, recipe.metric)) is not None:
         report += f"; a perfect fit to its targets scores mAP {ceiling:.3f} ({recipe.metric})"
-    return "\ngrid: ".join([report, *advice(images, fit, recipe.backbone)])
+    return "\ngrid: ".join([report, *advice(images, resize, recipe.backbone)])

@@ -1,11 +1,12 @@
-"""Why detections are wrong: the best threshold, confusions, and the paper's Figure 4."""
+"""Why detections are wrong: the best threshold, confusions, Figure 4, and mistakes in the labels."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from utils.metrics import FALSE, IGNORED, TRUE, Curve, Detections, Truth, best_overlap, match
+from utils.detections import Detections
+from utils.metrics import FALSE, IGNORED, TRUE, Curve, Truth, best_overlap, match
 
 KINDS = ("correct", "localisation", "similar", "other", "background")
 # Hoiem, Chodpathumwan and Dai (2012), whose method section 4.2 of the paper follows.
@@ -18,12 +19,10 @@ SIMILAR = (
 APART = 0.3  # below this IoU with every label, a detection is no loose box around one of them
 
 
-def best_f1(detections: Detections, outcome: np.ndarray, truth: Truth) -> tuple[float, ...]:
+def best_f1(detections: Detections, truth: Truth) -> tuple[float, ...]:
     """The threshold with the best F1 over all classes; then that F1, precision and recall."""
-    table = _by_threshold(detections, outcome, truth)
-    if not len(table):
-        return 0, 0, 0, 0
-    return tuple(table[table[:, 1].argmax()].tolist())
+    table = _by_threshold(detections, truth)
+    return tuple(table[table[:, 1].argmax()].tolist()) if len(table) else (0, 0, 0, 0)
 
 
 def steady_threshold(detections: Detections, truth: Truth) -> float | None:
@@ -32,10 +31,9 @@ def steady_threshold(detections: Detections, truth: Truth) -> float | None:
     On a handful of photos the best one is merely the score of the weakest object found, and
     would lose any weaker one.
     """
-    outcome, _ = match(detections, truth)
-    if not (outcome == TRUE).any():
+    scores, f1, _, _ = _by_threshold(detections, truth).T
+    if not f1.any():
         return None
-    scores, f1, _, _ = _by_threshold(detections, outcome, truth).T
     good = np.flatnonzero(f1 >= 0.98 * f1.max())
     floors = np.append(scores[1:], 0)  # each row holds for any threshold down to the next score
     middle = (scores[good[0]] + floors[good[-1]]) / 2
@@ -46,8 +44,9 @@ def steady_threshold(detections: Detections, truth: Truth) -> float | None:
     return float(f"{middle:.3g}")
 
 
-def _by_threshold(detections: Detections, outcome: np.ndarray, truth: Truth) -> np.ndarray:
+def _by_threshold(detections: Detections, truth: Truth) -> np.ndarray:
     """A row for each score, falling: it, and the F1, precision and recall of keeping it."""
+    outcome, _ = match(detections, truth)
     counted = np.flatnonzero(outcome != IGNORED)
     order = counted[np.argsort(-detections.scores[counted], kind="stable")]
     curve = Curve(detections.scores[order], outcome[order].cumsum(), (~truth.difficult).sum())
@@ -75,10 +74,9 @@ def confusion(detections: Detections, truth: Truth, num_classes: int) -> np.ndar
     return matrix
 
 
-def error_kinds(
-    detections: Detections, outcome: np.ndarray, truth: Truth, names: Sequence[str]
-) -> np.ndarray:
+def error_kinds(detections: Detections, truth: Truth, names: Sequence[str]) -> np.ndarray:
     """Counts [class, kind] among each class's N best detections, for its N objects."""
+    outcome, _ = match(detections, truth)
     counts = np.zeros((len(names), len(KINDS)), dtype=int)
     for label, name in enumerate(names, 1):
         rows = np.flatnonzero((detections.labels == label) & (outcome != IGNORED))
@@ -106,31 +104,37 @@ def forced_misses(cells: np.ndarray, missed: np.ndarray) -> np.ndarray:
 
 
 class Mistake(NamedTuple):
-    """A detection that the labels deny."""
+    """A confident false positive."""
 
     detection: int
     labelled: int | None  # the object that it says is of another class; None if it has no label
 
 
-def likely_mistakes(detections: Detections, truth: Truth, conf: float) -> list[Mistake]:
-    """Surest first. A detection counts if it outscores a quarter of those that are right."""
-    outcome, aimed = match(detections, truth)
-    scores = detections.scores
+def likely_mistakes(
+    predicted: Detections, pairs: Detections, truth: Truth, conf: float
+) -> list[Mistake]:
+    """Those of `predicted` that outscore a quarter of its true positives, the surest first.
+
+    `pairs` has every class of each box, which shows whether the model wavers between two.
+    """
+    outcome, aimed = match(predicted, truth)
+    scores = predicted.scores
     right = scores[(outcome == TRUE) & (scores > conf)]
     sure = scores > (np.quantile(right, 0.25) - 1e-9 if len(right) else conf)
     rows = np.flatnonzero(sure & (outcome == FALSE) & (aimed < 0))
     rows = rows[np.argsort(-scores[rows], kind="stable")]
     nearest, overlap = best_overlap(
-        detections.boxes[rows], detections.images[rows], truth.boxes, truth.images
+        predicted.boxes[rows], predicted.images[rows], truth.boxes, truth.images
     )
 
+    _, aimed = match(pairs, truth)
     support = np.zeros(len(truth.labels))  # each object's best score as its own class
-    np.maximum.at(support, aimed[aimed >= 0], scores[aimed >= 0])
+    np.maximum.at(support, aimed[aimed >= 0], pairs.scores[aimed >= 0])
     mistakes = []
     for row, labelled, iou in zip(rows.tolist(), nearest.tolist(), overlap, strict=True):
         if iou < APART:
             mistakes.append(Mistake(row, None))
-        elif iou >= 0.5 and support[labelled] <= conf:
+        elif iou >= 0.5 and support[labelled] < scores[row] / 10:
             mistakes.append(Mistake(row, labelled))
             support[labelled] = np.inf  # so that it is listed once
     return mistakes

@@ -35,6 +35,8 @@ TURNS = {
     7: (True, True, True), 8: (True, False, True),
 }  # fmt: skip
 
+_say_once = cache(say)
+
 
 class ImageFile(NamedTuple):
     """An image's file, or the bytes of it inside a larger file such as a TFRecord."""
@@ -197,11 +199,6 @@ def _ended(jpeg: bytes) -> Image.Image | None:
     last_row = (plain.height - 1) // 16 * 16
     above = slice(max(last_row - 1, 0))  # colour is blended across a block's edge
     return plain if np.array_equal(np.asarray(plain)[above], np.asarray(filled)[above]) else None
-
-
-@cache
-def _say_once(message: str) -> None:
-    say(message)
 
 
 def _as_file(source: PathLike | ImageFile) -> ImageFile:

@@ -1,4 +1,4 @@
-"""What the user is told: errors they can mend, notes and progress, all on standard error."""
+"""What the user is told: errors they can fix, notes and progress, all on standard error."""
 
 import difflib
 import importlib

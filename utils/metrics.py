@@ -4,19 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from utils.detections import Detections
+
 TRUE, FALSE, IGNORED = 1, 0, -1
-
-
-class Detections(NamedTuple):
-    """D boxes that a model found, in all images."""
-
-    images: np.ndarray  # [D] each detection's image
-    boxes: np.ndarray  # [D, 4] in pixels
-    labels: np.ndarray  # [D]
-    scores: np.ndarray  # [D]
-
-    def take(self, rows: np.ndarray) -> "Detections":
-        return Detections(*(part[rows] for part in self))
 
 
 class Truth(NamedTuple):
@@ -32,7 +22,7 @@ class Curve(NamedTuple):
     """One class's detections by falling score."""
 
     scores: np.ndarray
-    hits: np.ndarray  # true detections so far
+    hits: np.ndarray  # true positives so far
     objects: int  # to be found
 
     @property
@@ -53,11 +43,6 @@ class Curve(NamedTuple):
         # Compared in integers: in floating point, 3/10 is less than 3 × 0.1.
         reached = np.searchsorted(10 * self.hits, np.arange(11) * self.objects)
         return float(np.append(envelope, 0)[reached].mean())
-
-
-def join_detections(parts: list[Detections]) -> Detections:
-    empty = Detections(np.zeros(0, int), np.zeros((0, 4)), np.zeros(0, int), np.zeros(0))
-    return Detections(*map(np.concatenate, zip(empty, *parts, strict=True)))
 
 
 def devkit_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -88,7 +73,7 @@ def best_overlap(
 
 
 def match(detections: Detections, truth: Truth) -> tuple[np.ndarray, np.ndarray]:
-    """Each detection's outcome (TRUE, FALSE or IGNORED), and the object it aims at, or −1."""
+    """Each detection's outcome (TRUE, FALSE or IGNORED), and the object it overlaps by 0.5, or −1."""
     span = max(detections.labels.max(initial=0), truth.labels.max(initial=0)) + 1
     groups = [side.images * span + side.labels for side in (detections, truth)]
     best, overlap = best_overlap(detections.boxes, groups[0], truth.boxes, groups[1])
@@ -118,3 +103,7 @@ def mean_ap(ap: list[float | None]) -> float | None:
     """Over the classes that have objects to find."""
     known = [value for value in ap if value is not None]
     return sum(known) / len(known) if known else None
+
+
+join_detections, _New = Detections.join, Detections  # TEMPORARY
+Detections = lambda images, *columns: _New(*columns, images)  # type: ignore  # noqa  # TEMPORARY

@@ -69,11 +69,10 @@ def precision_recall(names: Sequence[str], curves: Sequence[Curve], ap: Sequence
     return to_png(figure)
 
 
-def dataset_overview(names: Sequence[str], labels: np.ndarray, boxes: np.ndarray) -> bytes:
+def dataset_overview(names: Sequence[str], counts: np.ndarray, boxes: np.ndarray) -> bytes:
     """Objects by class, box sizes and box centres, for `boxes` [M, 4] in 0..1."""
     figure = Figure((14, 4.6), layout="constrained")
     classes, sizes, centres = figure.subplots(1, 3)
-    counts = np.bincount(labels, minlength=len(names) + 1)[1:]
     order = np.argsort(-counts, kind="stable")[:30].tolist()
     titles = [class_title(names[k], k + 1) for k in order]
     classes.barh(range(len(order)), counts[order], tick_label=titles)

@@ -13,10 +13,10 @@ from data.annotations import Annotations, Problem
 from data.classes import CLASS_FILE, class_key, joined
 from data.formats.common.files import PEEK, Files, stem
 from data.formats.common.match_images import Index, find_images, written_stem
-from data.formats.common.records import RawLabels, Record, number, split_of_file
+from data.formats.common.records import RawLabels, Record, folder_of, number, reading, split_of_file
 from data.formats.common.shapes import CORNER_AND_SIZE, rectangle
 from data.formats.common.writing import DatasetWriter, write_json
-from utils.messages import InputError, first_line
+from utils.messages import InputError
 
 TITLE = "COCO JSON"
 CVAT_LICENCES = [{"name": "", "id": 0, "url": ""}]
@@ -30,21 +30,19 @@ def find(files: Files, root: str) -> list[str]:
 
 
 def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -> RawLabels:
-    root = path if os.path.isdir(path) else os.path.dirname(path)
+    root = folder_of(path)
     splits = _splits(_label_files(files, root), root) if root == path else {"": path}
     images = find_images(files, root)
     raw = RawLabels(convention=CORNER_AND_SIZE)
     lists: list[list[str]] = []
     parents: set[str] = set()
     for split, file in splits.items():
-        try:
-            categories = _read_file(files.json(file), file, split, images, raw)
-        except KeyError as error:
-            raise InputError(f"{file}: is not COCO JSON: an entry lacks {error}") from error
-        except (TypeError, AttributeError) as error:
-            raise InputError(f"{file}: is not COCO JSON: {first_line(error)}") from error
-        lists.append(list(categories.values()))
-        parents |= categories.parents
+        with reading(file, TITLE):
+            content = files.json(file)
+            lists.append(_read_file(content, file, split, images, raw))
+            for category in content["categories"]:
+                if (parent := category.get("supercategory")) != category["name"]:
+                    parents.add(class_key(str(parent)))
 
     # Roboflow adds a parent of all categories, which is no class.
     used = {class_key(name) for name in {n for record in raw.records for n in record.names}}
@@ -86,21 +84,10 @@ def _splits(paths: list[str], root: str) -> dict[str, str]:
     return splits
 
 
-class _Categories(dict[str, str]):
-    """Category id → name, in the order of the ids."""
-
-    def __init__(self, categories: list[dict[str, Any]]) -> None:
-        ordered = sorted(categories, key=lambda category: number(category["id"]))
-        super().__init__((_id(category["id"]), str(category["name"])) for category in ordered)
-        self.parents = {
-            class_key(str(category.get("supercategory")))
-            for category in categories
-            if category.get("supercategory") != category["name"]
-        }
-
-
-def _read_file(content: Any, path: str, split: str, images: Index, raw: RawLabels) -> _Categories:
-    categories = _Categories(content["categories"])
+def _read_file(content: Any, path: str, split: str, images: Index, raw: RawLabels) -> list[str]:
+    """Add its images to `raw`. Returns its category names, in the order of their ids."""
+    ordered = sorted(content["categories"], key=lambda category: number(category["id"]))
+    categories = {_id(category["id"]): str(category["name"]) for category in ordered}
     near = os.path.join(os.path.dirname(path), split) if split else os.path.dirname(path)
     # `instances_val2017.json` describes the folder `val2017`.
     hint = stem(path).rpartition("_")[2]
@@ -127,7 +114,7 @@ def _read_file(content: Any, path: str, split: str, images: Index, raw: RawLabel
             raw.problems.append(Problem(path, message))
         else:
             _read_object(entry, name, owner, by_cvat)
-    return categories
+    return list(categories.values())
 
 
 def _read_object(entry: dict[str, Any], name: str, record: Record, by_cvat: bool) -> None:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -13,9 +13,9 @@ import numpy as np
 from data.annotations import Annotations, unescaped
 from data.classes import labels_in
 from data.formats.common.match_images import written_stem
+from utils.detections import Detections
 from utils.files import percent_encode, read_json, read_text, safe_name, unused_name, write_whole
 from utils.messages import InputError, count, first_few, say
-from utils.metrics import Detections, join_detections
 
 NAME = re.compile(r"comp\d_(?:[-\w]+_)??det_(.+)\.txt")
 BREAKS_A_LINE = re.compile(r"[\x00-\x1f\x85\u2028\u2029]")
@@ -65,13 +65,13 @@ def read_results(folder: Path, images: Annotations, split: str) -> Detections:
         if not (label := own_stems.get(stem) or spellings[0] or spellings[1]):
             say(f"warning: {path}: the data has no such class; ignored")
             continue
-        names, table = _read_table([path], "id score x1 y1 x2 y2")
-        owners = np.array([rows.get(name, -1) for _, name in names], dtype=int)
-        parts.append(Detections(owners, table[:, 1:], np.full(len(table), label), table[:, 0]))
+        names, table = _read_table(path, "id score x1 y1 x2 y2")
+        owners = np.array([rows.get(name, -1) for name in names], dtype=int)
+        parts.append(Detections(table[:, 1:], np.full(len(table), label), table[:, 0], owners))
         unread.discard(label)
     for label in sorted(unread):
         say(f"warning: {folder} has no file for {images.classes[label - 1]}, so its AP is 0")
-    return join_detections(parts)
+    return Detections.join(parts)
 
 
 def read_rows(folder: Path, images: Annotations) -> Detections:
@@ -90,14 +90,14 @@ def read_rows(folder: Path, images: Annotations) -> Detections:
     if len(own) < len(files):
         say(f"warning: {count(len(files) - len(own), 'file')} of no image in this split; ignored")
 
-    names, table = _read_table(own, "name score x1 y1 x2 y2")
-    scores, boxes = _score_and_corners(table, folder)
-    labels = class_labels([name for _, name in names], images, folder)
-    owners = np.array([rows[path.stem] for path, _ in names], dtype=int)
-    return Detections(owners, boxes, labels, scores).take(labels > 0)
+    names, tables = zip(*(_read_table(p, "name score x1 y1 x2 y2") for p in own), strict=True)
+    scores, boxes = _score_and_corners(np.concatenate(tables), folder)
+    labels = _class_labels([name for part in names for name in part], images, folder)
+    owners = np.repeat([rows[path.stem] for path in own], [len(part) for part in names])
+    return Detections(boxes, labels, scores, owners).take(labels > 0)
 
 
-def class_labels(names: list[str], images: Annotations, path: Path) -> np.ndarray:
+def _class_labels(names: list[str], images: Annotations, path: Path) -> np.ndarray:
     """Each name's label, or 0 with a warning."""
     distinct = sorted(set(names))
     labels = dict(zip(distinct, labels_in(images.classes, distinct), strict=True))
@@ -125,17 +125,9 @@ def _score_and_corners(table: np.ndarray, folder: Path) -> tuple[np.ndarray, np.
     return scores, boxes
 
 
-def _read_table(paths: list[Path], form: str) -> tuple[list[tuple[Path, str]], np.ndarray]:
-    """For each line: its file and its name, which may hold spaces; and its five numbers."""
+def _read_table(path: Path, form: str) -> tuple[list[str], np.ndarray]:
+    """Each line's name, which may hold spaces, and its five numbers."""
     names, numbers = [], []
-    for path in paths:
-        for name, values in _lines(path, form):
-            names.append((path, name))
-            numbers.append(values)
-    return names, np.array(numbers).reshape(-1, 5)
-
-
-def _lines(path: Path, form: str) -> Iterator[tuple[str, list[float]]]:
     for line_number, line in enumerate(read_text(path).splitlines(), 1):
         if not line.strip():
             continue
@@ -148,7 +140,9 @@ def _lines(path: Path, form: str) -> Iterator[tuple[str, list[float]]]:
             raise InputError(
                 f"{path}: line {line_number}: should be `{form}`, with points in decimals, in UTF-8"
             )
-        yield name, values
+        names.append(name)
+        numbers.append(values)
+    return names, np.array(numbers).reshape(-1, 5)
 
 
 def _split_stem(split: str) -> str:
@@ -203,9 +197,9 @@ def read_coco_results(path: Path, images: Annotations) -> Detections:
             f"{path}: several images have the id {unclear[0]}; score one label file at a time"
         )
     owners = np.array([next(iter(rows[key]), -1) for key in image_ids], dtype=int)
-    labels = class_labels([categories[key] for key in category_ids], images, path)
+    labels = _class_labels([categories[key] for key in category_ids], images, path)
     boxes = np.hstack([table[:, :2], table[:, :2] + table[:, 2:4]])
-    return Detections(owners, boxes, labels, table[:, 4]).take(labels > 0)
+    return Detections(boxes, labels, table[:, 4], owners).take(labels > 0)
 
 
 def _meanings(images: Annotations) -> tuple[dict[str, list[int]], dict[str, str]]:

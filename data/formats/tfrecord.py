@@ -12,7 +12,7 @@ from typing import Any
 from data.classes import distinct, joined
 from data.formats.common.files import Files, stem
 from data.formats.common.match_images import find_images, written_stem
-from data.formats.common.records import RawLabels, Record, split_of_file
+from data.formats.common.records import RawLabels, Record, folder_of, split_of_file
 from data.formats.common.writing import DatasetWriter, write_lines
 from utils.files import decode_text
 from utils.messages import InputError, import_extra
@@ -28,7 +28,7 @@ def find(files: Files, root: str) -> list[str]:
 
 
 def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -> RawLabels:
-    root = path if os.path.isdir(path) else os.path.dirname(path)
+    root = folder_of(path)
     paths = _record_files(files, root) if root == path else [path]
     has_splits = root == path and any(split_of_file(file, root) for file in paths)
     images = find_images(files, root)

@@ -221,7 +221,8 @@ def write(writer: DatasetWriter, out: Path) -> list[str]:
         folders[key] = folder if writer.annotations.has_image.any() else f"{key}.txt"
         darknet.append(f"{'valid' if key == 'val' else key} = {key}.txt")
 
-    notes = writer.lost_flags(TITLE)
+    lost = int(writer.annotations.difficult.sum())
+    notes = [f"{TITLE} has no difficult or crowd flag: {lost:,} became plain objects"][:lost]
     description: dict[str, object] = dict(folders)
     if stand_ins := [key for key in ("train", "val") if key not in folders]:
         split = next(key for key in ("train", "trainval", *folders) if key in folders)

@@ -151,7 +151,7 @@ def _read_counts(path: str, content: dict[str, Any], layout: Layout) -> None:
     layout.num_classes = int(number(stated))
     if names and layout.num_classes not in (0, len(names)):
         spaced = [name for name in names if " " in name and layout.num_classes > len(names)]
-        cause = f"is a comma missing in {spaced[0]!r}?" if spaced else "mend the one that is wrong"
+        cause = f"is a comma missing in {spaced[0]!r}?" if spaced else "fix the one that is wrong"
         raise InputError(
             f"{path}: `nc` is {stated} but it has {count(len(names), 'name')}; {cause}"
         )

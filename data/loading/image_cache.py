@@ -1,28 +1,40 @@
-"""Images decoded and resized once, and kept wherever they fit."""
+"""A dataset's images at the input's size: from a cache if they fit one, or else from workers."""
 
 import math
 import os
 import shutil
+import signal
 import tempfile
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
+from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
 from data.annotations import Problem
 from data.augment.box_transform import BoxTransform
 from data.augment.pipeline import Tiles
 from data.dataset import My_Dataset
-from data.loading.workers import Request, decode_ahead
+from data.resize import GREY
 from utils.files import cache_folder, shown
 from utils.memory import cores, free_memory, processes_here
-from utils.messages import InputError, progress
+from utils.messages import InputError, progress, say
 
 PLACES = {"device": "device memory", "ram": "RAM", "disk": "a memory-mapped file"}
+GRACE_SECONDS = 60
+
+
+class Request(NamedTuple):
+    """The images that one batch is made from."""
+
+    rows: np.ndarray  # images, in any shape
+    seeds: np.ndarray | None = None  # of the same shape, for a box transform
 
 
 class ImageCache:
@@ -40,18 +52,18 @@ class ImageCache:
     ) -> None:
         self.dataset, self.device, self.transform = dataset, device, transform
         self.workers = int(min(16, cores() // processes_here()) if workers == "auto" else workers)
-        size, annotations = dataset.fit.size, dataset.annotations
+        size, annotations = dataset.resize.size, dataset.annotations
         self.shape: tuple[int, ...] = (len(dataset), size, size, 3)
-        self.place = "none" if transform else place  # `fill` settles "auto"
+        self.place = "none" if transform else place  # `fill` resolves "auto"
         self.images: Tensor | None = None
         self.readable = annotations.readable.copy()
         self._checked = False  # every readable image has been decoded once
 
         # One extra object at the end is what padding points to.
-        boxes = dataset.fit.to_input(annotations.boxes, annotations.sizes[annotations.owners])
+        boxes = dataset.resize.to_input(annotations.boxes, annotations.sizes[annotations.owners])
         self._boxes = np.vstack([boxes, np.zeros(4)]).astype(np.float32)
         self._labels = np.append(annotations.labels * ~annotations.difficult, 0)
-        self._windows = (dataset.fit.window(annotations.sizes, size) / size).astype(np.float32)
+        self._windows = (dataset.resize.window(annotations.sizes, size) / size).astype(np.float32)
         self.most_objects = int(np.diff(annotations.offsets).max(initial=1))
 
     @property
@@ -77,8 +89,7 @@ class ImageCache:
     def load(self, requests: Iterable[Request]) -> Generator[Tiles, None, None]:
         """Each request's tiles, on the device."""
         if self.images is None:
-            arguments = self.workers, self.transform, self._checked
-            batches = decode_ahead(self.dataset, requests, *arguments)
+            batches = self._from_workers(requests)
         else:
             batches = (self._gather(self.images, request.rows) for request in requests)
         with closing(batches):
@@ -106,7 +117,7 @@ class ImageCache:
         """Rows with their pixels, from threads that stay a few images ahead."""
 
         def decode(row: int) -> np.ndarray:  # Pillow and OpenCV release the GIL
-            return self.dataset.fit.apply(self.dataset.read_image(row))
+            return self.dataset.resize.apply(self.dataset.read_image(row))
 
         rows, threads = np.flatnonzero(self.readable).tolist(), max(1, self.workers)
         ahead: deque[Future[np.ndarray]] = deque()
@@ -120,6 +131,21 @@ class ImageCache:
                     path = self.dataset.annotations.image_files[row]
                     problems.append(Problem(shown(path), error.reason))
                     self.readable[row] = False
+
+    def _from_workers(self, requests: Iterable[Request]) -> Generator[Tiles, None, None]:
+        """An image that can't be read comes out blank; after `fill` has read it, it is an error."""
+        loader = DataLoader(
+            _Decoder(self.dataset, self.transform, self._checked),
+            batch_size=None,
+            sampler=requests,
+            num_workers=self.workers,
+            worker_init_fn=_start_worker,
+            generator=torch.Generator(),  # leaves the global one alone
+        )
+        for tiles in loader:
+            if isinstance(tiles, InputError):
+                raise tiles
+            yield tiles
 
     def _gather(self, cache: Tensor, rows: np.ndarray) -> Tiles:
         index = send(torch.from_numpy(rows.ravel()), cache.device)
@@ -182,3 +208,65 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
     if device.type == "cuda" and tensor.device.type == "cpu":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
+
+
+def _start_worker(_: int) -> None:
+    # Ctrl-C, and a scheduler's SIGTERM, reach every process. The trainer needs time to save.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if hasattr(signal, "alarm"):
+        signal.signal(signal.SIGTERM, lambda *_: signal.alarm(GRACE_SECONDS))
+    cv2.setNumThreads(0)
+
+
+class _Decoder(Dataset[Tiles | InputError]):
+    """Answers a whole request in one worker."""
+
+    def __init__(self, dataset: My_Dataset, transform: BoxTransform | None, checked: bool) -> None:
+        self.dataset, self.transform, self.checked = dataset, transform, checked
+        self.warned: set[str] = set()
+        self.most_objects = int(np.diff(dataset.annotations.offsets).max(initial=1))
+
+    def __getitem__(self, request: Request) -> Tiles | InputError:
+        seeds = request.seeds if self.transform and request.seeds is not None else 0 * request.rows
+        keys = list(zip(request.rows.ravel().tolist(), seeds.ravel().tolist(), strict=True))
+        try:
+            decoded = {key: self._decode(*key) for key in dict.fromkeys(keys)}
+        except InputError as error:  # returned, since DataLoader would add a traceback to it
+            return error
+        images, boxes, labels, windows = zip(*(decoded[key] for key in keys), strict=True)
+
+        most = max(self.most_objects, *map(len, labels))
+        parts = (
+            np.stack(images),
+            np.stack([np.pad(b, ((0, most - len(b)), (0, 0))) for b in boxes]).astype(np.float32),
+            np.stack([np.pad(own, (0, most - len(own))) for own in labels]),
+            np.stack(windows).astype(np.float32),
+        )
+        return Tiles(*(torch.from_numpy(part).unflatten(0, request.rows.shape) for part in parts))
+
+    def _decode(self, row: int, seed: int) -> tuple[np.ndarray, ...]:
+        resize = self.dataset.resize
+        boxes, labels, difficult = self.dataset.annotations.objects(row)
+        try:
+            image = self.dataset.read_image(row)
+        except InputError as error:
+            if self.checked:
+                raise InputError(f"{error}, though it was read when this run began") from error
+            if str(error) not in self.warned:  # by another tile of the same photo
+                self.warned.add(str(error))
+                say(f"warning: {error}")
+            return (
+                np.full((resize.size, resize.size, 3), GREY, np.uint8),
+                boxes,
+                0 * labels,
+                np.zeros(4),
+            )
+        if self.transform:
+            image, boxes, labels = self.transform(
+                image, boxes[~difficult], labels[~difficult], seed
+            )
+        else:
+            labels = labels * ~difficult
+        size = np.array(image.shape[1::-1])
+        window = resize.window(size, resize.size) / resize.size
+        return resize.apply(image), resize.to_input(boxes, size), labels, window

@@ -13,8 +13,7 @@ from data.annotations import Annotations
 from data.augment.params import AugmentParams, BatchRng, View, draw_params, is_mixed, is_mosaic
 from data.augment.pipeline import Tiles, augment
 from data.grid import encode
-from data.loading.image_cache import ImageCache, send
-from data.loading.workers import Request
+from data.loading.image_cache import ImageCache, Request, send
 
 
 class Batch(NamedTuple):
@@ -44,13 +43,13 @@ class TrainLoader:
     ) -> None:
         batch_size = int(recipe.batch_size)
         self.cache, self.recipe, self.batch_size = cache, recipe, batch_size
-        self.annotations, self.fit = cache.dataset.annotations, cache.dataset.fit
+        self.annotations, self.resize = cache.dataset.annotations, cache.dataset.resize
         self.rows = np.flatnonzero(cache.readable)
         self.steps = -(-len(self.rows) // batch_size)
         rank, processes = share
         self.own = range(batch_size * rank // processes, batch_size * (rank + 1) // processes)
-        self.reduction = self.fit.size // cache.shape[1]
-        self.canvases = self.fit.canvas(self.annotations.sizes)
+        self.reduction = self.resize.size // cache.shape[1]
+        self.canvases = self.resize.canvas(self.annotations.sizes)
         self.before, self.after = before, after
         self.prepare = compile(self._prepare) if compile else self._prepare
 
@@ -77,7 +76,7 @@ class TrainLoader:
         if self.recipe.image_weights:
             ap = ap or [0] * len(self.annotations.classes)
             weights = image_weights(self.annotations.take(self.rows), ap)
-        shapes = self.canvases[self.rows] if self.fit.varies else None
+        shapes = self.canvases[self.rows] if self.resize.varies else None
         return epoch_order(self.rows, self.batch_size, self.recipe.seed, epoch, weights, shapes)
 
     def _rng(self, epoch: int, step: int) -> BatchRng:
@@ -110,15 +109,15 @@ class TrainLoader:
     def _augment(self, tiles: Tiles, batch: np.ndarray, rng: BatchRng, step: int) -> Batch:
         cells = self._cells(rng.epoch, step)
         canvas = self.canvases[batch].max(axis=0)
-        width, height = (-(-canvas * cells // self.fit.size) * self.fit.stride).tolist()
-        view = View((height, width), cells * self.fit.stride, self._mosaic(rng.epoch))
+        width, height = (-(-canvas * cells // self.resize.size) * self.resize.stride).tolist()
+        view = View((height, width), cells * self.resize.stride, self._mosaic(rng.epoch))
         return self._warp(tiles, rng, view)
 
     def _cells(self, epoch: int, step: int) -> int:
         """The grid's long side in this batch, which `multi_scale` varies."""
         rng = BatchRng(self.recipe.seed, epoch, step, 1)
         change = rng.within(self.recipe.multi_scale, "size").item()
-        return max(1, round(self.fit.size * (1 + change) / self.fit.stride))
+        return max(1, round(self.resize.size * (1 + change) / self.resize.stride))
 
     def _warp(self, tiles: Tiles, rng: BatchRng, view: View) -> Batch:
         drawn = draw_params(self.recipe, rng, view)
@@ -127,7 +126,7 @@ class TrainLoader:
 
     def _prepare(self, tiles: Tiles, params: AugmentParams, shape: tuple[int, int]) -> Batch:
         images, boxes, labels = augment(tiles, params, self.recipe, shape, self.reduction)
-        grid = shape[0] // self.fit.stride, shape[1] // self.fit.stride
+        grid = shape[0] // self.resize.stride, shape[1] // self.resize.stride
         classes = len(self.annotations.classes)
         targets = encode(boxes, labels, grid, self.cache.dataset.num_boxes, classes)
         return Batch(images.contiguous(memory_format=torch.channels_last), targets, boxes, labels)

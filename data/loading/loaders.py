@@ -47,9 +47,9 @@ class StitchingLoader(TrainLoader):
             return super()._augment(tiles, batch, rng, step)
         cells = self._cells(rng.epoch, step)
         if self.recipe.stitcher == "canvas":
-            side = cells * self.fit.stride
+            side = cells * self.resize.stride
             return self._warp(tiles, rng, View((side, side), side / 2, mosaic=1, off_centre=0))
-        side = -(-cells // 2) * self.fit.stride
+        side = -(-cells // 2) * self.resize.stride
         apart = Tiles(*(part.transpose(1, 2).flatten(0, 1)[:, :, None] for part in tiles))
         return self._warp(apart, rng._replace(each=4), View((side, side), side))
 
@@ -61,8 +61,8 @@ class ShortestSideLoader(TrainLoader):
         sides, sizes = self.recipe.short_sides, self.annotations.sizes[batch]
         drawn = BatchRng(rng.seed, rng.epoch, step, 1).integers(len(sides), "short side").item()
         cells = self._cells(rng.epoch, step)
-        fit = self.fit._replace(size=cells * self.fit.stride, shortest=sides[drawn])
-        zoom = fit.scaled(sizes).max(axis=1) / self.fit.scaled(sizes).max(axis=1)
-        width, height = fit.canvas(sizes).max(axis=0).tolist()
-        tile_pixels = self.fit.size * zoom[self.own, None, None]
+        resize = self.resize._replace(size=cells * self.resize.stride, shortest=sides[drawn])
+        zoom = resize.scaled(sizes).max(axis=1) / self.resize.scaled(sizes).max(axis=1)
+        width, height = resize.canvas(sizes).max(axis=0).tolist()
+        tile_pixels = self.resize.size * zoom[self.own, None, None]
         return self._warp(tiles, rng, View((height, width), tile_pixels, self._mosaic(rng.epoch)))

@@ -41,7 +41,7 @@ def open_sources(
     sources = list(opened.values())
 
     listed = [s.annotations.classes for s in sources if s.lists_classes]
-    found = [name for s in sources if not s.lists_classes for name in _names_used(s.annotations)]
+    found = [name for s in sources if not s.lists_classes for name in s.annotations.classes_of()]
     classes = joined([*listed, distinct(sorted(found))]) if listed else classes_for(found)
     kept = _kept(classes, options.keep_classes)
     for source in sources:
@@ -70,13 +70,14 @@ def _open(
     class_file = options.classes or _own_class_file(path)
     classes = given or (read_classes(class_file) if class_file else [])
     background = options.unlabelled_as_background
-    choices = options.format, options.scale_boxes, background, _needs_masks(options)
+    masks = bool(getattr(options, "copy_paste", 0))  # only a training recipe has the key
+    choices = options.format, options.scale_boxes, background, masks
     cache = label_cache.cache_file(path, os.getcwd(), choices, classes, wanted)
     source = label_cache.load(cache)
     if source is None:
         files, started = Files(), time.time_ns()
         with garbage_collection_paused():
-            source = _read(files, path, classes, options, wanted)
+            source = _read(files, path, classes, options, wanted, masks)
             label_cache.save(cache, source, files, started)
     source.background = background
 
@@ -87,10 +88,6 @@ def _open(
     if not source.annotations.has_image.any():
         say(f"{source.path}: has no images, so the sizes in its labels are trusted")
     return _with_classes(source, classes, class_file) if classes else source
-
-
-def _needs_masks(options: LabelOptions) -> bool:
-    return bool(getattr(options, "copy_paste", 0))  # only a training recipe has the key
 
 
 def _own_class_file(path: str) -> str:
@@ -104,12 +101,17 @@ def _own_class_file(path: str) -> str:
 
 
 def _read(
-    files: Files, path: str, classes: list[str], options: LabelOptions, wanted: list[str]
+    files: Files,
+    path: str,
+    classes: list[str],
+    options: LabelOptions,
+    wanted: list[str],
+    masks: bool,
 ) -> ParsedDataset:
     raw, place, others = read_places(files, recognise(files, path, options.format), classes, wanted)
     raw.classes = raw.classes or classes
     report_copies(raw)
-    annotations = validate(raw, files, options.scale_boxes, _needs_masks(options))
+    annotations = validate(raw, files, options.scale_boxes, masks)
     if not annotations.labelled.any():
         first = f": {raw.problems[0]}" if raw.problems else ""
         raise InputError(f"{place.path}: has no labelled images{first}")
@@ -117,7 +119,8 @@ def _read(
     has_images = bool(annotations.has_image.any())
     for record in raw.records:
         _report_unpaired(record, has_images, options.unlabelled_as_background)
-    for name in _all_difficult(annotations):
+    to_find = annotations.classes_of(~annotations.difficult)
+    for name in [name for name in annotations.classes_of() if name not in to_find]:
         message = f"every {name} is marked difficult or a crowd, so none is trained on or scored"
         raw.problems.append(Problem(place.path, message))
     problems = [(-1, problem) for problem in raw.problems]
@@ -147,11 +150,6 @@ def _report_unpaired(record: Record, has_images: bool, background: bool) -> None
         record.report_image("has no image; left out")
 
 
-def _all_difficult(annotations: Annotations) -> list[str]:
-    labels = np.setdiff1d(annotations.labels, annotations.labels[~annotations.difficult])
-    return [annotations.classes[label - 1] for label in labels]
-
-
 def _flags_for(place: Place, path: str) -> str:
     if place.path == path:
         return f"{READERS[place.format].TITLE} (--set format={place.format})"
@@ -173,10 +171,6 @@ def _with_classes(source: ParsedDataset, classes: list[str], class_file: str) ->
         problems.append((row, Problem(shown(annotations.label_files[row]), message, fatal=True)))
     annotations = annotations.relabel(classes, labels)
     return replace(source, annotations=annotations, problems=problems, lists_classes=True)
-
-
-def _names_used(annotations: Annotations) -> list[str]:
-    return [annotations.classes[label - 1] for label in np.unique(annotations.labels)]
 
 
 def _kept(classes: list[str], keep: list[str]) -> list[str]:

@@ -34,14 +34,14 @@ class ParsedDataset:
         return {s: rows for s, rows in self.splits.items() if not (has_parts and s == "trainval")}
 
     def select(self, split: str) -> Annotations:
-        """A split's usable images. Where `train` or `val` is missing, a tenth stands for `val`."""
+        """A split's usable images. Without a `val` split, the hold-out serves as one."""
         name = self.name_of(split)
         stands_in = name == "val" or (name == "train" and name not in self.splits)
         if stands_in and not self.has_images_in("val"):
             pool = self.subset(self.rows("train"))
-            held_out = stable_tenth(pool)
+            held_out = hold_out_mask(pool)
             say(
-                f"{self.path}: has no val images, so a stable tenth stands for it "
+                f"{self.path}: has no val images, so the 10% hold-out of training is used as val "
                 f"({held_out.sum():,} of {count(len(pool), 'image')}; the split `all` has them all)"
             )
             return pool.take(held_out if name == "val" else ~held_out)
@@ -91,8 +91,8 @@ def stable_order(annotations: Annotations) -> np.ndarray:
     return np.array(sorted(range(len(keys)), key=keys.__getitem__), dtype=np.int64)
 
 
-def stable_tenth(annotations: Annotations) -> np.ndarray:
-    """A mask of a tenth of the images: at least one, but never the only one."""
+def hold_out_mask(annotations: Annotations) -> np.ndarray:
+    """Marks 10% of the images: at least one, but never the only one."""
     size = min(max(1, round(len(annotations) / 10)), len(annotations) - 1)
     return np.isin(np.arange(len(annotations)), stable_order(annotations)[:size])
 

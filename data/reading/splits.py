@@ -9,7 +9,7 @@ from configs.schema import SplitOptions
 from data.annotations import Annotations, join
 from data.reading.copies import copied_from, leak
 from data.reading.labels import announce, open_sources
-from data.reading.parsed_dataset import ParsedDataset, first_images, stable_tenth
+from data.reading.parsed_dataset import ParsedDataset, first_images, hold_out_mask
 from utils.messages import InputError, count, nearest, say
 
 
@@ -57,7 +57,7 @@ def training_splits(options: SplitOptions) -> Splits:
 def without_leaks(train: Annotations, val: Annotations) -> Annotations:
     """`val` without the images that are also in `train`, as the same file or a copy."""
     leaks = np.flatnonzero(copied_from(train, val)).tolist()
-    if len(leaks) == len(val):  # as when training on trainval: nothing to mend, file by file
+    if len(leaks) == len(val):  # as when training on trainval: no single file is at fault
         return val.take(slice(0))
     problems = [leak(val, row, "train") for row in leaks]
     return val.take(~np.isin(np.arange(len(val)), leaks)).with_problems(problems)
@@ -65,19 +65,15 @@ def without_leaks(train: Annotations, val: Annotations) -> Annotations:
 
 def untrained_classes(train: Annotations, others: Mapping[str, Annotations]) -> list[str]:
     """For each class with objects in one of the `others` and none in `train`, what to say."""
-    trained, messages = _classes_to_find(train), {}
+    trained, messages = train.classes_of(~train.difficult), {}
     for split, images in others.items():
-        for name in _classes_to_find(images) if trained else []:
+        for name in images.classes_of(~images.difficult) if trained else []:
             if name not in trained and name not in messages:
                 messages[name] = (
                     f"the class {name!r} has objects in {split} and none in train, so it is never "
                     f"learnt; the nearest trained class is {nearest(name, trained)!r}"
                 )
     return list(messages.values())
-
-
-def _classes_to_find(images: Annotations) -> list[str]:
-    return [images.classes[label - 1] for label in np.unique(images.labels[~images.difficult])]
 
 
 def _validation(source: ParsedDataset, split: str) -> Annotations:
@@ -95,11 +91,11 @@ def _divide(source: ParsedDataset, options: SplitOptions) -> tuple[Annotations, 
 
 
 def _hold_out(images: Annotations, name: str) -> tuple[Annotations, Annotations]:
-    tenth = stable_tenth(images)
+    held_out = hold_out_mask(images)
+    train, val = images.take(~held_out), images.take(held_out)
     say(
-        f"{name}: has no validation images apart from the training ones, so a stable tenth is "
-        f"held out ({count(tenth.sum(), 'image')}; --set hold_out=false trains on all)"
+        f"{name}: has no validation images apart from the training ones, so 10% of "
+        f"those are held out ({count(len(val), 'image')}; --set hold_out=false trains on all)"
     )
-    train, val = images.take(~tenth), images.take(tenth)
     copies = copied_from(val, train)  # of held-out images, which they would give away
     return train if copies.all() else train.take(~copies), val

@@ -2,7 +2,9 @@
 
 import contextlib
 import io
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 
 import numpy as np
 import torch
@@ -10,63 +12,91 @@ from torch import Tensor
 
 from data.annotations import Annotations
 from data.formats.coco import to_coco
-from data.grid import decode_output
-from data.loading.image_cache import ImageCache
-from data.loading.workers import Request
-from engine.train.distributed import Distributed
+from data.grid import decode_output, score_boxes
+from data.loading.image_cache import ImageCache, Request
+from data.loading.tiled import TiledDataset
+from data.resize import Resize
+from engine.predict.detector import WEAKEST
+from engine.predict.tiles import merge_views
+from utils.detections import Detections, area, best_classes, nms
 from utils.error_analysis import steady_threshold
 from utils.messages import import_extra, progress
-from utils.metrics import Detections, Truth, curves, join_detections
+from utils.metrics import Truth, curves
 
 TEST_CONF, TEST_IOU = 0.001, 0.5
 
 
-def as_input(images: Tensor) -> Tensor:
-    """uint8 [n, H, W, 3] → [n, 3, H, W] in 0..1. Cached features keep their values."""
-    images = images.permute(0, 3, 1, 2)
-    return images / 255 if images.dtype == torch.uint8 else images.float()
-
-
 @torch.no_grad()
-def detect_all(
+def detect_dataset(
     network: Callable[[Tensor], Tensor],
     cache: ImageCache,
     batch_size: int,
     observe: Callable[[np.ndarray], None] | None = None,
-) -> Detections:
-    """Every detection in the cache's images. An image that can't be read has none.
+    flip: bool = False,
+    conf: float = WEAKEST,
+) -> tuple[Detections, Detections]:
+    """The detections in each of the cache's photos, with its tiles and mirror images merged.
 
+    First every pair of box and class over 0.001, which AP is computed from. Then each box with its
+    best class alone, as `Detector` gives it at `conf` or above. An unreadable photo has none.
     `observe` is told each batch's rows, right after `network` has run on them.
     """
-    dataset, found = cache.dataset, []
-    fit, sizes = dataset.fit, dataset.annotations.sizes
-    canvases = fit.canvas(sizes)
+    dataset, sizes = cache.dataset, cache.dataset.annotations.sizes
+    photos, windows = np.arange(len(dataset)), np.hstack([0 * sizes, sizes])
+    if isinstance(dataset, TiledDataset):
+        photos, windows = dataset.photos, dataset.windows
+
+    views = defaultdict(list)  # photo → for each view of it, its row and both kinds of detections
+    for rows, images, was_read in _batches(cache, batch_size):
+        for mirrored in (False, True) if flip else (False,):
+            output = network(images.flip(-1) if mirrored else images).float().cpu()
+            if observe:
+                observe(rows)
+            pairs = decode_output(output, TEST_CONF, TEST_IOU, dataset.num_boxes)
+            boxes, scores = (part.numpy() for part in score_boxes(output, dataset.num_boxes))
+            for i in np.flatnonzero(was_read):
+                best = nms(best_classes(boxes[i], scores[i], min(conf, WEAKEST)), TEST_IOU)
+                place = dataset.resize, windows[rows[i]], mirrored
+                view = rows[i], _in_photo(pairs[i], *place), _in_photo(best, *place)
+                views[photos[rows[i]]].append(view)
+
+    scored, predicted = [], []
+    for photo in sorted(views):  # so that equal scores rank alike, whatever the batches
+        seen, all_pairs, all_best = zip(*sorted(views.pop(photo), key=itemgetter(0)), strict=True)
+        scored.append(_merged(all_pairs, windows[list(seen)], photo))
+        predicted.append(_merged(all_best, windows[list(seen)], photo))
+    return Detections.join(scored), Detections.join(predicted)
+
+
+def _batches(cache: ImageCache, batch_size: int) -> Iterator[tuple[np.ndarray, Tensor, Tensor]]:
+    """Rows; their inputs, of the shape that predicting gives them; and which could be read."""
+    resize = cache.dataset.resize
+    canvases = resize.canvas(cache.dataset.annotations.sizes)
     requests = []
-    for canvas in np.unique(canvases, axis=0):  # each image gets the input that predicting gives it
+    for canvas in np.unique(canvases, axis=0):
         rows = np.flatnonzero((canvases == canvas).all(axis=1) & cache.readable)
         requests += [Request(rows[i : i + batch_size]) for i in range(0, len(rows), batch_size)]
 
-    for (rows, _), tiles in zip(progress(requests, "detecting"), cache.load(requests), strict=True):
-        side = tiles.images.shape[1]
-        x, y = (fit.size - canvases[rows[0]]) * side // fit.size // 2
-        output = network(as_input(tiles.images[:, y : side - y, x : side - x])).cpu()
-        if observe:
-            observe(rows)
-        detections = decode_output(output, TEST_CONF, TEST_IOU, dataset.num_boxes)
-        for row, objects, was_read in zip(
-            rows, detections, tiles.windows.any(1).tolist(), strict=True
-        ):
-            if was_read:
-                boxes, labels, scores = (part.numpy() for part in objects)
-                boxes = fit.to_image(boxes, sizes[row])
-                own = Detections(np.full(len(labels), row), boxes, labels, scores)
-                found.append(own.take((boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])))
-    return by_image(join_detections(found))
+    for (rows, _), batch in zip(progress(requests, "detecting"), cache.load(requests), strict=True):
+        side = batch.images.shape[1]
+        x, y = (resize.size - canvases[rows[0]]) * side // resize.size // 2
+        images = batch.images[:, y : side - y, x : side - x].permute(0, 3, 1, 2)
+        is_pixels = images.dtype == torch.uint8  # cached features keep their values
+        yield rows, images / 255 if is_pixels else images.float(), batch.windows.any(1).cpu()
 
 
-def by_image(detections: Detections) -> Detections:
-    """Equal scores are then ranked the same way, however the work was divided."""
-    return detections.take(np.argsort(detections.images, kind="stable"))
+def _in_photo(found: Detections, resize: Resize, window: np.ndarray, mirrored: bool) -> Detections:
+    """From 0..1 of a view's input to its photo's pixels, without boxes wholly in the padding."""
+    boxes, labels, scores = map(np.asarray, found)
+    if mirrored:
+        boxes = boxes[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [1, 0, 1, 0]
+    boxes = resize.to_image(boxes, window[2:] - window[:2]) + np.tile(window[:2], 2)
+    return Detections(boxes, labels, scores).take(area(boxes) > 0)
+
+
+def _merged(views: Sequence[Detections], windows: np.ndarray, photo: int) -> Detections:
+    found = merge_views(views, windows, TEST_IOU) if len(views) > 1 else views[0]
+    return Detections(*found, images=np.full(len(found.labels), photo))
 
 
 def truth_of(annotations: Annotations) -> Truth:
@@ -81,12 +111,6 @@ def voc_ap(detections: Detections, annotations: Annotations, metric: str) -> lis
 def best_threshold(detections: Detections, annotations: Annotations) -> float | None:
     """The `conf` to predict with, by F1 over all classes; None if no detection is right."""
     return steady_threshold(detections, truth_of(annotations))
-
-
-def gather_detections(own: Detections, distributed: Distributed) -> Detections:
-    """Join the processes' detections, where each had every `distributed.size`-th image."""
-    own = own._replace(images=own.images * distributed.size + distributed.rank)
-    return by_image(join_detections(distributed.gather(own)))
 
 
 def coco_ap(detections: Detections, images: Annotations) -> list[float | None]:

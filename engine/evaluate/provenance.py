@@ -7,7 +7,7 @@ import base64
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -15,40 +15,40 @@ import numpy as np
 
 from configs.schema import SplitOptions
 from data.annotations import Annotations, join
-from data.reading.copies import byte_sizes
+from data.reading.copies import byte_sizes, copied_from, file_digest
 from data.reading.labels import announce
 from data.reading.parsed_dataset import ParsedDataset, first_images
 from data.reading.splits import Splits
-from utils.images import ImageFile
 from utils.memory import cores
 from utils.messages import InputError, count, first_few, say
 
-LETTERS = 8  # of a fingerprint: 48 bits, so two sets of 100,000 images hardly ever share one
+LETTERS = 8  # of a digest: 48 bits, so two sets of 100,000 images hardly ever share one
 
-Record = dict[str, Any]
+Provenance = dict[str, Any]
 
 
-def record(recipe: SplitOptions, splits: Splits, earlier: Record | None = None) -> Record:
+def record(recipe: SplitOptions, splits: Splits, earlier: Provenance | None = None) -> Provenance:
     """What weights carry as `provenance`.
 
     `earlier` is that of the weights which training starts or resumes from, whose training
     images stay seen.
     """
-    trained = {*fingerprints(splits.train), *listed(earlier, "train")}
-    validated = fingerprints(splits.val)
+    trained = {*digests_of(splits.train), *listed(earlier, "train")}
+    validated = digests_of(splits.val)
     return {
-        "train": _packed(trained),
+        "train": "".join(sorted(trained)),
         **describe(splits.val, recipe.val_split, validated),
         "val_labels": _labels_digest(splits.val, validated),
     }
 
 
-def describe(images: Annotations, split: str, prints: list[str]) -> Record:
+def describe(images: Annotations, split: str, digests: list[str]) -> Provenance:
     """What finds the same `images` again in a dataset."""
-    return {"val": _packed(prints), "val_split": split, "val_bytes": sorted(byte_sizes(images))}
+    sizes = sorted(byte_sizes(images))
+    return {"val": "".join(sorted(digests)), "val_split": split, "val_bytes": sizes}
 
 
-def find_again(provenance: Record, sources: Sequence[ParsedDataset]) -> Annotations:
+def _find_again(provenance: Provenance, sources: Sequence[ParsedDataset]) -> Annotations:
     """Those of a record's validation images that are in `sources`."""
     wanted, parts = Counter(listed(provenance, "val")), []
     for source in sources:
@@ -60,61 +60,52 @@ def find_again(provenance: Record, sources: Sequence[ParsedDataset]) -> Annotati
         if "val_bytes" in provenance:
             rows = rows[np.isin(byte_sizes(source.annotations.take(rows)), provenance["val_bytes"])]
         found = []
-        for row, fingerprint in zip(rows, fingerprints(source.annotations.take(rows)), strict=True):
-            if wanted[fingerprint] > 0:
-                wanted[fingerprint] -= 1
+        for row, digest in zip(rows, digests_of(source.annotations.take(rows)), strict=True):
+            if wanted[digest] > 0:
+                wanted[digest] -= 1
                 found.append(row)
         parts.append(source.subset(np.array(found, dtype=np.int64)))
     return join(parts)
 
 
-def seen_in_training(provenance: Record | None, prints: list[str]) -> int | None:
-    """How many of the images with these fingerprints trained the weights, if that is known."""
+def seen_in_training(provenance: Provenance | None, digests: list[str]) -> int | None:
+    """How many of the images with these digests trained the weights, if that is known."""
     trained = set(listed(provenance, "train"))
-    return sum(fingerprint in trained for fingerprint in prints) if trained else None
+    return sum(digest in trained for digest in digests) if trained else None
 
 
-def warn_if_trained_on(provenance: Record | None, val: Annotations) -> None:
+def warn_if_trained_on(provenance: Provenance | None, val: Annotations) -> None:
     """For training that starts from weights with this `provenance`, and validates on `val`."""
-    if provenance and (seen := seen_in_training(provenance, fingerprints(val))):
-        say(
-            f"warning: --weights were trained on {seen:,} of the "
-            f"{count(len(val), 'validation image')}, so new photos will score lower"
-        )
+    if provenance and (seen := seen_in_training(provenance, digests_of(val))):
+        say(f"warning: {seen_warning(seen, val, 'validation')}")
 
 
-def listed(provenance: Record | None, part: str) -> list[str]:
-    """The fingerprints of a record's "train" or "val" images."""
+def seen_warning(seen: int, images: Annotations, kind: str) -> str:
+    total = count(len(images), f"{kind} image")
+    return f"the weights were trained on {seen:,} of the {total}, so new photos will score lower"
+
+
+def listed(provenance: Provenance | None, part: str) -> list[str]:
+    """The digests of a record's "train" or "val" images."""
     text = str((provenance or {}).get(part, ""))
     return [text[start : start + LETTERS] for start in range(0, len(text), LETTERS)]
 
 
-def fingerprints(images: Annotations) -> list[str]:
+def digests_of(images: Annotations) -> list[str]:
     """A digest of each image's bytes, or "" where there are none to read."""
     with ThreadPoolExecutor(min(8, cores())) as pool:  # reading and hashing release the GIL
-        return list(pool.map(_fingerprint, map(images.image, range(len(images)))))
+        whole = pool.map(file_digest, map(images.image, range(len(images))))
+        return [base64.b64encode(digest).decode()[:LETTERS] for digest in whole]
 
 
-def _fingerprint(file: ImageFile) -> str:
-    try:
-        content = file.read_bytes()
-    except OSError:
-        return ""
-    return base64.b64encode(hashlib.sha256(content).digest()).decode()[:LETTERS]
-
-
-def _packed(prints: Iterable[str]) -> str:
-    return "".join(sorted(prints))
-
-
-def _labels_digest(images: Annotations, prints: list[str]) -> str:
+def _labels_digest(images: Annotations, digests: list[str]) -> str:
     """Changes with any image, box, class name or difficult flag, but not with their order."""
     described = []
-    for row, fingerprint in enumerate(prints):
+    for row, digest in enumerate(digests):
         boxes, labels, difficult = images.objects(row)
         names = [images.classes[label - 1] for label in labels]
         objects = zip(names, boxes.round(3).tolist(), difficult.tolist(), strict=True)
-        described.append((fingerprint, sorted(objects)))
+        described.append((digest, sorted(objects)))
     return hashlib.sha256(json.dumps(sorted(described)).encode()).hexdigest()[:16]
 
 
@@ -122,7 +113,7 @@ class Selection(NamedTuple):
     """The images to score."""
 
     images: Annotations
-    prints: list[str]  # their fingerprints
+    digests: list[str]  # their digests
     split: str
 
 
@@ -130,7 +121,7 @@ def select(
     sources: Sequence[ParsedDataset],
     split: str | None,
     limit: int | None,
-    record: Record | None = None,
+    record: Provenance | None = None,
     usual: str | None = None,
 ) -> Selection:
     """The images of `split`; without one, those that `record` lists, or else of `usual` or val."""
@@ -139,14 +130,15 @@ def select(
         split = str(record.get("val_split", "val"))
         title = "the run's own validation images" if "train" in record else "as when detecting"
     else:
-        split = title = split or usual or _default_split(sources)
+        only_test = all(list(source.splits) == ["test"] for source in sources)
+        split = title = split or usual or ("test" if only_test else "val")
         images = join([source.select(split) for source in sources])
     images = first_images(images, limit)
     announce(images.problems)
     if not len(images):
         raise InputError(f"{sources[0].path}: the split {split} has no usable images")
     say(f"split: {title}, {count(len(images), 'image')}")
-    return Selection(images, fingerprints(images), sources[0].name_of(split))
+    return Selection(images, digests_of(images), sources[0].name_of(split))
 
 
 def leak_warning(sources: Sequence[ParsedDataset], scored: Selection) -> str | None:
@@ -156,16 +148,11 @@ def leak_warning(sources: Sequence[ParsedDataset], scored: Selection) -> str | N
     if not sources or split in ("train", "trainval"):
         return None
     train, own = (join([s.subset(s.rows(name)) for s in sources]) for name in ("train", split))
-    if images.has_image.any():
-        train = train.take(np.isin(byte_sizes(train), byte_sizes(images)))
-        trained = set(fingerprints(train)) - {""}
-        shared = [fingerprint in trained for fingerprint in scored.prints]
-    else:
-        trained = set(_names(train))
-        shared = [name in trained for name in _names(images)]
-    # A run's own validation images may be a tenth that it held out of the training split.
-    in_split = set(_names(own))
-    leaks = images.ids[np.array(shared) & [name in in_split for name in _names(images)]].tolist()
+    trained, in_split, names = set(_names(train)), set(_names(own)), _names(images)
+    by_name = np.array([name in trained for name in names])
+    shared = copied_from(train, images) if images.has_image.any() else by_name
+    # A run's own validation images may be a hold-out from the training split.
+    leaks = images.ids[shared & [name in in_split for name in names]].tolist()
     if not leaks:
         return None
     return (
@@ -178,14 +165,10 @@ def _names(images: Annotations) -> list[str]:
     return [f"{file}/{name}" for file, name in zip(images.label_files, images.ids, strict=True)]
 
 
-def _default_split(sources: Sequence[ParsedDataset]) -> str:
-    return "test" if all(list(source.splits) == ["test"] for source in sources) else "val"
-
-
-def _recorded(record: Record, sources: Sequence[ParsedDataset]) -> Annotations | None:
+def _recorded(record: Provenance, sources: Sequence[ParsedDataset]) -> Annotations | None:
     """None where the dataset is another one, or has changed and has a clean `val` to offer."""
     wanted = len(listed(record, "val"))
-    images = find_again(record, sources)
+    images = _find_again(record, sources)
     if 2 * len(images) <= wanted:
         return None
     if len(images) < wanted:
@@ -195,6 +178,6 @@ def _recorded(record: Record, sources: Sequence[ParsedDataset]) -> Annotations |
         )
         if all(source.has_images_in("val") for source in sources):
             val = join([source.select("val") for source in sources])
-            if seen_in_training(record, fingerprints(val)) == 0:
+            if seen_in_training(record, digests_of(val)) == 0:
                 return None
     return images

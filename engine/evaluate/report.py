@@ -13,12 +13,13 @@ from data.reading.crowding import cells_of
 from engine.evaluate.detections import truth_of
 from engine.evaluate.scoring import Evaluation
 from utils import error_analysis, page, plots
+from utils.detections import Detections
 from utils.draw_box import drawable, font_for
-from utils.error_analysis import Mistake, likely_mistakes
+from utils.error_analysis import Mistake
 from utils.files import shown, write_whole
 from utils.images import read_image
 from utils.messages import InputError, count, say
-from utils.metrics import FALSE, TRUE, Detections, curves, match
+from utils.metrics import FALSE, TRUE, curves, match
 
 MATRIX_CLASSES = 40
 WORST, MISTAKES, SIDE = 12, 100, 510
@@ -27,46 +28,44 @@ Layers = dict[str, tuple[np.ndarray, np.ndarray]]  # colour → boxes and labels
 
 def write_report(scores: Evaluation, out: Path) -> None:
     """Writes `report.html` and `precision_recall.png`."""
-    images, found = scores.scored.images, scores.found
-    detections, truth = found.detections, truth_of(images)
-    outcome, aimed = match(detections, truth)
-    sure = detections.scores > found.conf
+    images, predicted = scores.scored.images, scores.predicted
+    truth, sure = truth_of(images), predicted.take(predicted.scores > scores.conf)
+    outcome, aimed = match(sure, truth)
     missed = ~images.difficult
-    missed[aimed[sure & (outcome == TRUE)]] = False
+    missed[aimed[outcome == TRUE]] = False
 
-    by_class = curves(detections, truth, len(images.classes))
+    by_class = curves(scores.detections, truth, len(images.classes))
     chart = plots.precision_recall(images.classes, by_class, list(scores.ap.values()))
     write_whole(out / "precision_recall.png", chart)
-    mistakes, number = label_mistakes(detections, images, found.conf)
+    mistakes = error_analysis.likely_mistakes(predicted, scores.detections, truth, scores.conf)
     content = page.page(
-        f"{found.origin} on {count(len(images), f'{scores.scored.split} image')}",
+        f"{scores.origin} on {count(len(images), f'{scores.scored.split} image')}",
         *(page.paragraph(f"Warning: {text}.", "warning") for text in scores.warnings),
-        _summary(scores, outcome, missed),
+        _summary(scores, missed),
         page.section("Precision and recall", "At IoU 0.5.", page.picture(chart, "png", "curves")),
-        _kinds_of_error(detections, outcome, images),
-        _confusions(detections.take(sure), images),
-        worst_images(detections.take(sure), outcome[sure], missed, images),
-        mistakes,
+        _kinds_of_error(scores.detections, images),
+        _confusions(sure, images),
+        _worst_images(sure, outcome, missed, images),
+        _label_mistakes(mistakes, predicted, images),
     )
     write_whole(out / "report.html", content)
-    listed = f", with {count(number, 'likely label mistake')}" if number else ""
+    listed = f", with {count(len(mistakes), 'likely label mistake')}" if mistakes else ""
     say(f"report: {out / 'report.html'}{listed}")
 
 
-def _summary(scores: Evaluation, outcome: np.ndarray, missed: np.ndarray) -> Any:
-    images, found = scores.scored.images, scores.found
-    plain, side = ~images.difficult, found.fit.size // found.fit.stride
+def _summary(scores: Evaluation, missed: np.ndarray) -> Any:
+    images, resize = scores.scored.images, scores.resize
+    plain, side = ~images.difficult, resize.size // resize.stride
     forced = np.zeros_like(missed)
-    cells = cells_of(images, found.fit, found.tile)
+    cells = cells_of(images, resize, scores.tile)
     forced[plain] = error_analysis.forced_misses(cells[plain], missed[plain])
-    counts = np.column_stack([_by_class(images, mask) for mask in (plain, missed, forced)])
+    counts = np.column_stack([images.class_counts(mask) for mask in (plain, missed, forced)])
     counts_of = dict(zip(images.classes, counts.tolist(), strict=True))
 
-    best = error_analysis.best_f1(found.detections, outcome, truth_of(images))
-    threshold, f1, precision, recall = best
+    threshold, f1, precision, recall = error_analysis.best_f1(scores.predicted, truth_of(images))
     return page.section(
         "No objects to score" if scores.map is None else f"mAP {scores.map:.3f} ({scores.metric})",
-        f"Precision, recall, misses, confusions and pictures are at --conf {found.conf:g}. "
+        f"Precision, recall, misses, confusions and pictures are at --conf {scores.conf:g}. "
         f"The best F1 on these images is {f1:.3f}, at --conf {threshold:.3f}: "
         f"precision {precision:.3f}, recall {recall:.3f}. "
         f"Of {missed.sum():,} missed objects, {forced.sum():,} share a cell of the "
@@ -78,15 +77,11 @@ def _summary(scores: Evaluation, outcome: np.ndarray, missed: np.ndarray) -> Any
     )
 
 
-def _by_class(images: Annotations, mask: np.ndarray) -> np.ndarray:
-    return np.bincount(images.labels[mask], minlength=len(images.classes) + 1)[1:]
-
-
-def _kinds_of_error(detections: Detections, outcome: np.ndarray, images: Annotations) -> Any:
-    kinds = error_analysis.error_kinds(detections, outcome, truth_of(images), images.classes)
+def _kinds_of_error(detections: Detections, images: Annotations) -> Any:
+    kinds = error_analysis.error_kinds(detections, truth_of(images), images.classes)
     shares = 100 * kinds / kinds.sum(axis=1, keepdims=True).clip(min=1)
     mean = shares.sum(axis=0) / max(1, kinds.any(axis=1).sum())
-    scored = np.flatnonzero(_by_class(images, ~images.difficult))
+    scored = np.flatnonzero(images.class_counts(~images.difficult))
     rows = [("mean of the classes", mean), *((images.classes[k], shares[k]) for k in scored)]
     return page.section(
         "Kinds of error, as in the paper's Figure 4",
@@ -113,7 +108,7 @@ def _confusions(detections: Detections, images: Annotations) -> Any:
     return page.section("Confusion matrix", text, page.heat_table("", names, counts))
 
 
-def worst_images(
+def _worst_images(
     found: Detections, outcome: np.ndarray, missed: np.ndarray, images: Annotations
 ) -> Any:
     misses = np.bincount(images.owners[missed], minlength=len(images))
@@ -130,29 +125,31 @@ def worst_images(
             "red": (wrong.boxes, wrong.labels),
         }
         with suppress(InputError):  # it was named when detecting failed on it
-            caption = f"{images.ids[row]}: {misses[row]} missed, {false[row]} false"
+            caption = (
+                f"{images.ids[row]}: {misses[row]} missed, {count(false[row], 'false positive')}"
+            )
             figures.append(page.figure(_draw(images, row, layers), caption))
-    text = "Green is found, yellow is missed, red is false." if figures else "None to show."
+    text = (
+        "Green: true positive. Yellow: missed. Red: false positive." if figures else "None to show."
+    )
     return page.section("The worst images", text, *figures)
 
 
-def label_mistakes(detections: Detections, images: Annotations, conf: float) -> tuple[Any, int]:
-    """The section, and the number of mistakes."""
-    mistakes = likely_mistakes(detections, truth_of(images), conf)
+def _label_mistakes(mistakes: list[Mistake], detections: Detections, images: Annotations) -> Any:
     text = (
-        f"{count(len(mistakes), 'confident detection')} with no label, or on a label of another "
+        f"{count(len(mistakes), 'confident false positive')} with no label, or on a label of another "
         "class; the surest first. Red is the detection, yellow the label in doubt, and blue the "
         "other labels. Often it is the model that is wrong, so look before you edit."
     )
     if len(mistakes) > MISTAKES:
         text += f" Only the first {MISTAKES} are shown."
     figures = [_mistake(mistake, detections, images) for mistake in mistakes[:MISTAKES]]
-    section = page.section("Likely label mistakes", text if mistakes else "None.", *figures)
-    return section, len(mistakes)
+    return page.section("Likely label mistakes", text if mistakes else "None.", *figures)
 
 
 def _mistake(mistake: Mistake, detections: Detections, images: Annotations) -> Any:
-    row, box, label, score = (part[mistake.detection] for part in detections)
+    row = detections.images[mistake.detection]
+    box, label, score = detections.take(mistake.detection)
     layers = {"deepskyblue": images.objects(row)[:2]}
     fault = "has no label"
     if mistake.labelled is not None:
@@ -183,7 +180,7 @@ def _draw(images: Annotations, row: int, layers: Layers) -> bytes:
             draw.rectangle((x1, y1, x2, y2), outline=colour, width=2)
             font = font_for(images.classes[label - 1], size=15)
             name = drawable(images.classes[label - 1], label, font)
-            # A false box often lies on a label, so its name goes to the other corner.
+            # A false positive often lies on a label, so its name goes to the other corner.
             top = max(y1, y2 - 20) if colour == "red" else y1
             draw.text((x1 + 3, top + 1), name, colour, font, stroke_width=1, stroke_fill="black")
     buffer = io.BytesIO()

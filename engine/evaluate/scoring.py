@@ -1,11 +1,11 @@
 """`evaluate`: from weights or result files to scores."""
 
 import json
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -24,30 +24,21 @@ from data.formats.result_files import (
     write_results,
 )
 from data.loading.image_cache import ImageCache
+from data.loading.tiled import TiledDataset
 from data.reading.labels import open_sources
 from data.reading.parsed_dataset import ParsedDataset
 from data.resize import Resize
 from engine.evaluate import provenance
-from engine.evaluate.detections import best_threshold, coco_ap, detect_all, truth_of, voc_ap
-from engine.evaluate.provenance import Selection, leak_warning, select
-from engine.predict.detector import WEAKEST, Detector
+from engine.evaluate.detections import best_threshold, coco_ap, detect_dataset, truth_of, voc_ap
+from engine.evaluate.provenance import Selection, leak_warning, seen_warning, select
+from engine.predict.detector import Detector
+from utils.detections import Detections
 from utils.files import PathLike, read_json, shown, write_whole
-from utils.messages import InputError, count, first_few, progress, say
-from utils.metrics import Detections, curves, join_detections, mean_ap
+from utils.messages import InputError, count, first_few, say
+from utils.metrics import curves, mean_ap
 
 ByClass = dict[str, float | None]
 SCORED = "images.json"  # beside the result files: which images they cover
-
-
-class Findings(NamedTuple):
-    """Detections, and what is known of the model that made them."""
-
-    detections: Detections
-    origin: str  # the weights, or the result files
-    fit: Resize
-    conf: float  # the threshold at which precision and recall are given
-    seen_in_training: int | None = None  # of the scored images; None if nothing records it
-    tile: int | None = None
 
 
 @dataclass
@@ -56,8 +47,14 @@ class Evaluation:
 
     metric: str
     scored: Selection
-    found: Findings
-    warnings: list[str]  # reasons to distrust the scores
+    origin: str  # the weights, or the result files
+    detections: Detections  # every pair of box and class, for AP
+    predicted: Detections  # each box with its best class, as `predict.py` gives it
+    conf: float  # the threshold at which precision and recall are given
+    resize: Resize
+    tile: int | None = None
+    seen_in_training: int | None = None  # of the scored images; None if nothing records it
+    warnings: list[str] = field(default_factory=list)  # reasons to distrust the scores
 
     def __repr__(self) -> str:
         return f"Evaluation(metric={self.metric!r}, map={self.map})"
@@ -65,10 +62,9 @@ class Evaluation:
     @cached_property
     def ap(self) -> ByClass:
         """None for a class with no object to find."""
-        detections, images = self.found.detections, self.scored.images
         if self.metric == "coco":
-            return self._named(coco_ap(detections, images))
-        return self._named(voc_ap(detections, images, self.metric))
+            return self._named(coco_ap(self.detections, self.scored.images))
+        return self._named(voc_ap(self.detections, self.scored.images, self.metric))
 
     @property
     def map(self) -> float | None:
@@ -76,23 +72,19 @@ class Evaluation:
 
     @property
     def precision(self) -> ByClass:
-        """At `found.conf` and IoU 0.5. None for a class with no detection."""
+        """At `conf` and IoU 0.5. None for a class with no detection."""
         return self._named([hits / kept if kept else None for hits, kept, _ in self._counts])
 
     @property
     def recall(self) -> ByClass:
         return self._named([hits / total if total else None for hits, _, total in self._counts])
 
-    @property
-    def seen_in_training(self) -> int | None:
-        return self.found.seen_in_training
-
     def to_dict(self) -> dict[str, Any]:
         return {
             "metric": self.metric,
             "map": self.map,
             "ap": self.ap,
-            "conf": self.found.conf,
+            "conf": self.conf,
             "precision": self.precision,
             "recall": self.recall,
             "images": len(self.scored.images),
@@ -108,7 +100,7 @@ class Evaluation:
     def table(self) -> str:
         rows, mean = self.rows(), f"mAP ({self.metric})"
         width = max(map(len, [mean, *(row[0] for row in rows)]))
-        lines = [f"{'':{width}}      AP  precision  recall  (at conf {self.found.conf:g})"]
+        lines = [f"{'':{width}}      AP  precision  recall  (at conf {self.conf:g})"]
         lines += [f"{name:{width}}  {ap:>6}  {p:>9}  {r:>6}" for name, ap, p, r in rows]
         lines.append(f"{mean:{width}}  {_figure(self.map):>6}")
         if unscored := len(self.ap) - len(rows):
@@ -117,9 +109,8 @@ class Evaluation:
 
     @cached_property
     def _counts(self) -> list[tuple[int, int, int]]:
-        """For each class: its true detections, all that count, and its objects."""
-        detections, images = self.found.detections, self.scored.images
-        sure = detections.take(detections.scores > self.found.conf)
+        """For each class: its true positives, all its detections, and its objects."""
+        images, sure = self.scored.images, self.predicted.take(self.predicted.scores > self.conf)
         return [
             (int(np.max(curve.hits, initial=0)), len(curve.hits), curve.objects)
             for curve in curves(sure, truth_of(images), len(images.classes))
@@ -142,15 +133,24 @@ def evaluate(
     metric: str | None = None,
     config: PathLike | None = None,
     backbone: str | None = None,
+    conf: float | None = None,
+    flip: bool = False,
+    size: int | None = None,
     **keys: Any,
 ) -> Evaluation:
     """Score `weights`, or else the result files `detections`, against the labels of `data`.
 
     Without a `split`, the images are those that the weights were validated on, or else `val`.
+    `conf`, `flip` and `size` are as in `Detector.load`; `conf` sets precision and recall, not AP.
     Other keywords are the recipe keys that scoring uses. The result has `.map` and `.ap`.
     """
     if detections and (weights or backbone):
         raise InputError("give --weights or --detections, not both")
+    if conf is not None and not 0 <= conf <= 1:
+        raise InputError(f"--conf {conf}: must be from 0 to 1")
+    for flag, is_given in (("--flip", flip), ("--size", size is not None)):
+        if detections and is_given:
+            say(f"warning: {flag} has no effect on result files")
     if detections and keys.get("device") == "cpu":  # where result files are always scored
         del keys["device"]
     keys = only_used(keys, evaluate_keys(bool(detections)))
@@ -166,31 +166,48 @@ def evaluate(
     sources = open_sources(recipe.data, recipe, [split or ""])
     if detections:
         scored, found = _from_files(Path(detections), sources, split, recipe)
+        conf = (best_threshold(found, scored.images) or 0) if conf is None else conf
+        scores = Evaluation(
+            metric, scored, shown(detections), found, found, conf, Resize.of(recipe)
+        )
     else:
         if not any(source.annotations.has_image.any() for source in sources):
             raise InputError(f"{recipe.data[0]}: has no images; only --detections can be scored")
-        detector = _load(weights, backbone, recipe, keys)
+        detector = Detector.load(
+            weights,
+            recipe.device,
+            conf=conf,
+            tile=(recipe.tile or 0) if "tile" in keys else recipe.tile,  # None is the weights' own
+            flip=flip,
+            size=size,
+            precision=recipe.precision,
+            cfg=recipe.cfg,
+            backbone=backbone,
+        )
+        tiles = f", tiles of {detector.tile} px" if detector.tile else ""
+        say(f"weights: {shown(detector.path)}, device: {detector.backend}{tiles}")
         scored = select(sources, split, recipe.limit, detector.provenance)
-        found = _from_weights(detector, scored, recipe)
+        scores = _from_weights(detector, scored, recipe, metric)
 
-    warnings = [
-        text for text in (_seen_warning(scored, found), leak_warning(sources, scored)) if text
-    ]
-    for text in warnings:
+    if scores.seen_in_training:
+        scores.warnings.append(seen_warning(scores.seen_in_training, scored.images, "scored"))
+    if leak := leak_warning(sources, scored):
+        scores.warnings.append(leak)
+    for text in scores.warnings:
         say(f"warning: {text}")
-    return Evaluation(metric, scored, found, warnings)
+    return scores
 
 
 def save_results(scores: Evaluation, out: Path) -> None:
     """The devkit's result files, which `detections=out` scores again."""
-    images, prints, split = scores.scored
-    write_results(scores.found.detections, images, split, out)
-    write_whole(out / SCORED, json.dumps(provenance.describe(images, split, prints)))
+    images, digests, split = scores.scored
+    write_results(scores.detections, images, split, out)
+    write_whole(out / SCORED, json.dumps(provenance.describe(images, split, digests)))
 
 
 def _from_files(
     path: Path, sources: list[ParsedDataset], split: str | None, recipe: Recipe
-) -> tuple[Selection, Findings]:
+) -> tuple[Selection, Detections]:
     if not path.exists():
         raise InputError(f"--detections {path}: no such folder or file")
     record = read_json(path / SCORED) if devkit_files(path) and (path / SCORED).exists() else None
@@ -216,73 +233,27 @@ def _from_files(
         raise InputError(f"{path}: none of its image ids is in this split; choose another --split")
     if not known.all():
         say(f"warning: {count((~known).sum(), 'detection')} of images outside this split; ignored")
-    found = found.take(known)
-    return scored, Findings(
-        found, shown(path), Resize.of(recipe), best_threshold(found, images) or 0
-    )
+    return scored, found.take(known)
 
 
-def _load(
-    weights: PathLike | None, backbone: str | None, recipe: Recipe, given: Collection[str]
-) -> Detector:
-    """`given` are the keys that were set by name."""
-    detector = Detector.load(
-        weights,
-        recipe.device,
-        cfg=recipe.cfg,
-        precision=recipe.precision,
-        tile=(recipe.tile or 0) if "tile" in given else recipe.tile,  # None is the weights' own
-        backbone=backbone,
-    )
-    if detector.tile and (unused := sorted({"batch_size", "workers"} & set(given))):
-        say(f"warning: {unused[0]} has no effect here: a batch is one photo's tiles")
-    tiles = f", tiles of {detector.tile} px" if detector.tile else ""
-    say(f"weights: {shown(detector.path)}, device: {detector.network}{tiles}")
-    return detector
-
-
-def _from_weights(detector: Detector, scored: Selection, recipe: Recipe) -> Findings:
-    images = scored.images
+def _from_weights(detector: Detector, scored: Selection, recipe: Recipe, metric: str) -> Evaluation:
+    images, resize, tile, conf = scored.images, detector.resize, detector.tile, detector.conf
     labels = _labels_by_name(detector.classes, images, recipe.single_class)
-    seen = provenance.seen_in_training(detector.provenance, scored.prints)
+    seen = provenance.seen_in_training(detector.provenance, scored.digests)
     if seen is None:
         say("these weights have no record of their training images, so they may have seen these")
 
-    if detector.tile:
-        found = _detect_in_tiles(detector, images)
-    else:
-        dataset = My_Dataset.fitted(images, detector.fit, detector.num_boxes)
-        workers = 0 if recipe.workers == "auto" and len(images) <= 64 else recipe.workers
-        fitting = 32 if detector.device.type == "cuda" else 4
-        batch_size = fitting if recipe.batch_size == "auto" else recipe.batch_size
-        cache = ImageCache(dataset, detector.device, workers=workers)
-        found = detect_all(detector.run, cache, batch_size)
-    found = found._replace(labels=labels[found.labels])
-    found = found.take(found.labels > 0)
-    return Findings(found, shown(detector.path), detector.fit, detector.conf, seen, detector.tile)
-
-
-def _detect_in_tiles(detector: Detector, images: Annotations) -> Detections:
-    """As `predict.py` does it: each photo's tiles are a batch."""
-    dataset, parts = My_Dataset(images), []
-    for row in progress(np.flatnonzero(images.readable).tolist(), "detecting"):
-        try:
-            boxes, labels, scores = detector(dataset.read_image(row), conf=WEAKEST).found
-        except InputError as error:
-            path = images.image_files[row]
-            say(f"warning: {shown(path)}: {error.reason}")
-            continue
-        parts.append(Detections(np.full(len(labels), row), boxes, labels, scores))
-    return join_detections(parts)
-
-
-def _seen_warning(scored: Selection, found: Findings) -> str | None:
-    if not found.seen_in_training:
-        return None
-    return (
-        f"the weights were trained on {found.seen_in_training:,} of the "
-        f"{count(len(scored.images), 'scored image')}, so new photos will score lower"
+    dataset = My_Dataset.resized(images, resize, detector.num_boxes)
+    dataset = TiledDataset(dataset, tile, min_visible=0) if tile else dataset
+    workers = 0 if recipe.workers == "auto" and len(images) <= 64 else recipe.workers
+    usual = 32 if detector.device.type == "cuda" else 4
+    batch_size = usual if recipe.batch_size == "auto" else recipe.batch_size
+    cache = ImageCache(dataset, detector.device, workers=workers)
+    pairs, best = (
+        found._replace(labels=labels[found.labels]).take(labels[found.labels] > 0)
+        for found in detect_dataset(detector.run, cache, batch_size, flip=detector.flip, conf=conf)
     )
+    return Evaluation(metric, scored, shown(detector.path), pairs, best, conf, resize, tile, seen)
 
 
 def _labels_by_name(known: Sequence[str], images: Annotations, single_class: bool) -> np.ndarray:

@@ -17,7 +17,7 @@ from data.dataset import My_Dataset
 from data.loading.feature_cache import FeatureCache
 from data.loading.image_cache import ImageCache
 from data.loading.loader import Batch
-from data.loading.tiled import Tiled
+from data.loading.tiled import TiledDataset
 from data.resize import Resize
 from engine.train.compiler import Compiler
 from engine.train.distributed import Distributed
@@ -87,8 +87,8 @@ def new_model(
 
 
 def dataset_of(images: Annotations, recipe: Recipe) -> My_Dataset:
-    dataset = My_Dataset.fitted(images, Resize(*recipe.input), recipe.num_boxes)
-    return Tiled(dataset, recipe.tile, recipe.min_visible) if recipe.tile else dataset
+    dataset = My_Dataset.resized(images, Resize(*recipe.input), recipe.num_boxes)
+    return TiledDataset(dataset, recipe.tile, recipe.min_visible) if recipe.tile else dataset
 
 
 def filled_cache(
@@ -109,8 +109,10 @@ def filled_cache(
 
 
 def refuse_dropping_every_box(dataset: My_Dataset, recipe: Recipe) -> None:
-    images, fit = dataset.annotations, dataset.fit
-    boxes = fit.size * fit.to_input(images.boxes, images.sizes[images.owners])[~images.difficult]
+    images, resize = dataset.annotations, dataset.resize
+    boxes = (
+        resize.size * resize.to_input(images.boxes, images.sizes[images.owners])[~images.difficult]
+    )
     short, long = np.sort(boxes[:, 2:] - boxes[:, :2], axis=1).T
     large = short >= recipe.min_size
     # Any change of aspect takes a box that is just at the limit over it.

@@ -12,7 +12,6 @@ from data.augment.box_transform import BoxTransform
 from data.dataset import My_Dataset
 from data.loading.loader import TrainLoader
 from data.loading.loaders import new_loader
-from data.loading.tiled import Tiled
 from data.reading.crowding import advice, lost_share
 from data.reading.splits import Splits, training_splits
 from data.resize import Resize
@@ -32,7 +31,7 @@ from engine.train.parts import (
 from engine.train.recovery import Recovery, explaining_out_of_memory
 from engine.train.stitcher import Stitcher
 from engine.train.trainer import Trainer, TrainStep
-from engine.train.validate import Validator, merge_tiles
+from engine.train.validate import Validator
 from models.io.weights import RESIZE_KEYS, described_weights, load_checkpoint, load_weights
 from utils.files import PathLike, output_folder
 from utils.messages import InputError, count, first_few, say
@@ -153,10 +152,7 @@ def _validator(splits: Splits, step: TrainStep) -> Validator:
     own = splits.val.take(slice(step.distributed.rank, None, step.distributed.size))
     dataset = dataset_of(own, step.recipe)
     cache = None if splits.val.difficult.all() else filled_cache(dataset, step)
-    validator = Validator(splits.val, cache, step, splits.val_decides)
-    if isinstance(dataset, Tiled):
-        validator.to_photos = partial(merge_tiles, dataset)
-    return validator
+    return Validator(splits.val, cache, step, splits.val_decides)
 
 
 def _description(recipe: Recipe, splits: Splits, earlier: dict[str, Any] | None) -> dict[str, Any]:

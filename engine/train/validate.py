@@ -1,6 +1,6 @@
 """Scoring a model on the validation images while it trains."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
 from typing import NamedTuple
@@ -13,20 +13,12 @@ from data.annotations import Annotations
 from data.grid import encode
 from data.loading.image_cache import ImageCache
 from data.loading.loader import Batch, TrainLoader
-from data.loading.tiled import Tiled
-from engine.evaluate.detections import (
-    TEST_IOU,
-    best_threshold,
-    detect_all,
-    gather_detections,
-    voc_ap,
-)
-from engine.predict.decoding import Found
-from engine.predict.detector import WEAKEST
-from engine.predict.merging import merge_views
+from engine.evaluate.detections import best_threshold, detect_dataset, voc_ap
+from engine.train.distributed import Distributed
 from engine.train.trainer import TrainStep
 from models.yolo import YOLOv1
-from utils.metrics import Detections, join_detections, mean_ap
+from utils.detections import Detections
+from utils.metrics import mean_ap
 
 RECALIBRATE_UNTIL = 300  # steps; from then on, batch norm's running statistics keep up
 IMAGES_TO_RECALIBRATE = 48
@@ -48,7 +40,6 @@ class Validator:
         self, images: Annotations, cache: ImageCache | None, train_step: TrainStep, decides: bool
     ) -> None:
         self.images, self.cache, self.train_step = images, cache, train_step
-        self.to_photos: Callable[[Detections], Detections] = lambda found: found  # from its rows
         self.decides = decides and cache is not None  # which weights are best, and their threshold
 
     def recalibrate_batch_norm(self, loader: TrainLoader, epoch: int, steps_done: int) -> None:
@@ -78,38 +69,33 @@ class Validator:
 
         size = max(1, int(step.recipe.batch_size) // distributed.size // step.accumulate)
         with evaluating(model):
-            own = detect_all(run, self.cache, size, observe)
-        found = gather_detections(self.to_photos(own), distributed)
-        ap = voc_ap(found, self.images, step.recipe.metric)
+            own = detect_dataset(run, self.cache, size, observe)
+        pairs, predicted = (_gathered(part, distributed) for part in own)
+        ap = voc_ap(pairs, self.images, step.recipe.metric)
         shares = distributed.gather((float(sum(losses)), int(self.cache.readable.sum())))
         loss, images = np.sum(shares, axis=0).tolist()
-        return Scores(ap, mean_ap(ap), loss / max(1, images), best_threshold(found, self.images))
+        return Scores(
+            ap, mean_ap(ap), loss / max(1, images), best_threshold(predicted, self.images)
+        )
 
     def _batch(self, rows: np.ndarray, images: Tensor, output: Tensor) -> Batch:
         """The targets for a batch of validation images, which share one canvas."""
         assert self.cache is not None
         dataset = self.cache.dataset
         boxes, labels = (torch.from_numpy(part) for part in self.cache.labels_of(rows))
-        canvas = dataset.fit.canvas(dataset.annotations.sizes[rows[0]])
-        boxes = 0.5 + (boxes - 0.5) * torch.tensor(dataset.fit.size / canvas).float().repeat(2)
+        canvas = dataset.resize.canvas(dataset.annotations.sizes[rows[0]])
+        boxes = 0.5 + (boxes - 0.5) * torch.tensor(dataset.resize.size / canvas).float().repeat(2)
         boxes, labels = boxes.to(output.device), labels.to(output.device)
         grid = output.shape[1], output.shape[2]
         targets = encode(boxes, labels, grid, dataset.num_boxes, len(dataset.class_dict))
         return Batch(images, targets, boxes, labels)
 
 
-def merge_tiles(tiled: Tiled, found: Detections) -> Detections:
-    """Detections in the tiles → those in the photos that they were cut from."""
-    found = found.take(found.scores > WEAKEST)
-    boxes = found.boxes + np.tile(tiled.windows[found.images, :2], 2)
-    everything, photos = Found(boxes, found.labels, found.scores), []
-    starts = np.searchsorted(found.images, np.arange(len(tiled) + 1))
-    for photo in range(len(tiled.source)):
-        rows = np.flatnonzero(tiled.photos == photo)
-        views = [everything.take(np.arange(starts[row], starts[row + 1])) for row in rows]
-        merged = merge_views(views, tiled.windows[rows], TEST_IOU) if len(rows) > 1 else views[0]
-        photos.append(Detections(np.full(len(merged.labels), photo), *merged))
-    return join_detections(photos)
+def _gathered(own: Detections, distributed: Distributed) -> Detections:
+    """All processes' detections, in the images' order. Each had every `distributed.size`-th."""
+    own = own._replace(images=own.images * distributed.size + distributed.rank)
+    found = Detections.join(distributed.gather(own))
+    return found.take(np.argsort(found.images, kind="stable"))
 
 
 @contextmanager

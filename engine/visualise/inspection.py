@@ -14,7 +14,7 @@ from data.augment.box_transform import BoxTransform
 from data.dataset import My_Dataset
 from data.loading.image_cache import ImageCache
 from data.loading.loaders import new_loader
-from data.loading.tiled import Tiled
+from data.loading.tiled import TiledDataset
 from data.resize import Resize
 from engine.visualise.pictures import draw_labels, target_picture
 from utils.draw_grid import sheet
@@ -28,9 +28,9 @@ def inspect(
     images: Annotations, recipe: Recipe, number: int, augment: bool
 ) -> Iterator[tuple[str, Image.Image]]:
     """`number` sampled images, each as its id and a picture."""
-    dataset = My_Dataset.fitted(images, Resize.of(recipe), recipe.num_boxes)
+    dataset = My_Dataset.resized(images, Resize.of(recipe), recipe.num_boxes)
     if recipe.tile:
-        dataset = Tiled(dataset, recipe.tile, recipe.min_visible)
+        dataset = TiledDataset(dataset, recipe.tile, recipe.min_visible)
         images = dataset.annotations
     samples = _augmented(dataset, recipe) if augment else _plain(dataset, recipe.seed)
     for _, (row, image, target, boxes, labels) in zip(range(number), samples, strict=False):
@@ -62,7 +62,7 @@ def _labelled(dataset: My_Dataset, row: int, height: int) -> Image.Image:
 
 
 def _plain(dataset: My_Dataset, seed: int) -> Iterator[Sample]:
-    images, fit = dataset.annotations, dataset.fit
+    images, resize = dataset.annotations, dataset.resize
     for row in np.random.default_rng(seed).permutation(np.flatnonzero(images.readable)).tolist():
         try:
             _, img, _, grid = dataset[row]
@@ -70,7 +70,7 @@ def _plain(dataset: My_Dataset, seed: int) -> Iterator[Sample]:
             say(f"warning: {error}; skipped")
             continue
         boxes, labels, difficult = images.objects(row)
-        in_input = torch.tensor(fit.to_input(boxes, images.sizes[row]), dtype=torch.float32)
+        in_input = torch.tensor(resize.to_input(boxes, images.sizes[row]), dtype=torch.float32)
         yield (
             row,
             torch.from_numpy(img).permute(2, 0, 1),

@@ -100,18 +100,18 @@ def outcome(capsys, monkeypatch):
     write("found/comp4_det_val_dog.txt", "a 0.9 10 20 50 60\nb 0.8 10 20 50 60\n")
     write("dark.py", "def dark(image, **objects):\n    return {'image': image // 2, **objects}")
 
-    calls, detect_all, cells_of = [], scoring.detect_all, report.cells_of
+    calls, detect_dataset, cells_of = [], scoring.detect_dataset, report.cells_of
 
-    def spy(network, cache, batch_size):
+    def spy(network, cache, batch_size, **options):
         calls.append((batch_size, cache.workers))
         cache.workers = 0
-        return detect_all(network, cache, batch_size)
+        return detect_dataset(network, cache, batch_size, **options)
 
-    def spy_on_the_grid(images, fit, tile):  # the report shows it only if objects share a cell
-        calls.append(fit)
-        return cells_of(images, fit, tile)
+    def spy_on_the_grid(images, resize, tile):  # the report shows it only if objects share a cell
+        calls.append(resize)
+        return cells_of(images, resize, tile)
 
-    monkeypatch.setattr(scoring, "detect_all", spy)
+    monkeypatch.setattr(scoring, "detect_dataset", spy)
     monkeypatch.setattr(report, "cells_of", spy_on_the_grid)
     monkeypatch.setattr("utils.plots.precision_recall", lambda *_: b"")  # slow, and adds nothing
 

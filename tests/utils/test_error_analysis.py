@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from utils.detections import Detections
 from utils.error_analysis import likely_mistakes, steady_threshold
-from utils.metrics import Detections, Truth
+from utils.metrics import Truth
 
 
 @pytest.mark.parametrize(
@@ -21,7 +22,7 @@ def test_the_threshold_lies_amid_the_good_ones(right, wrong, expected):
     labels = np.ones(objects, int)
     truth = Truth(np.arange(objects), box.repeat(objects, 0), labels, labels == 0)
     images = np.array([*range(len(right)), *[objects] * len(wrong)])
-    found = Detections(images, box.repeat(total, 0), np.ones(total, int), np.array(right + wrong))
+    found = Detections(box.repeat(total, 0), np.ones(total, int), np.array(right + wrong), images)
     assert steady_threshold(found, truth) == expected
 
 
@@ -40,9 +41,11 @@ TRUTH = Truth(np.zeros(2, int), np.array([LEFT, RIGHT]), np.array([1, 2]), np.ze
         ([(LEFT, 1, 0.8)], []),  # a duplicate
         ([([200, 0, 239, 99], 2, 0.9)], []),  # a loose box, at IoU 0.4
         ([(LEFT, 2, 0.9)], []),  # it also sees the cat there
+        ([(RIGHT, 1, 0.9), (RIGHT, 2, 0.1)], []),  # it wavers
+        ([(RIGHT, 1, 0.9), (RIGHT, 2, 0.08)], [(1, 1)]),
     ],
 )
 def test_only_firm_disagreements_are_listed(others, expected):
     boxes, labels, scores = map(np.array, zip((LEFT, 1, 0.8), *others, strict=True))
-    detections = Detections(np.zeros(len(boxes), int), boxes, labels, scores)
-    assert likely_mistakes(detections, TRUTH, conf=0.25) == expected
+    detections = Detections(boxes, labels, scores, np.zeros(len(boxes), int))
+    assert likely_mistakes(detections, detections, TRUTH, conf=0.25) == expected

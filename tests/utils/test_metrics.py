@@ -3,7 +3,8 @@ import pytest
 
 from tools.benchmark import plain
 from utils import error_analysis
-from utils.metrics import Detections, Truth, curves, match, mean_ap
+from utils.detections import Detections
+from utils.metrics import Truth, curves, mean_ap
 
 A, B, FAR = [0, 0, 9, 9], [20, 0, 29, 9], [50, 50, 59, 59]
 
@@ -13,7 +14,7 @@ def found(*boxes, labels=None):
     n = len(boxes)
     scores = np.linspace(0.9, 0.1, n)
     return Detections(
-        np.zeros(n, int), np.reshape(boxes, (n, 4)), np.array(labels or [1] * n, int), scores
+        np.reshape(boxes, (n, 4)), np.array(labels or [1] * n, int), scores, np.zeros(n, int)
     )
 
 
@@ -74,10 +75,9 @@ def test_it_equals_the_plain_loop(seed, metric):
         boxes = np.hstack([corners, corners + random.integers(8, 14, (n, 2))])
         return random.integers(0, 5, n), boxes, random.integers(1, 4, n)
 
-    detections, objects = (
-        Detections(*scene(200), random.random(200).round(1)),
-        Truth(*scene(40), random.random(40) < 0.2),
-    )
+    images, boxes, labels = scene(200)
+    detections = Detections(boxes, labels, random.random(200).round(1), images)
+    objects = Truth(*scene(40), random.random(40) < 0.2)
     for label, curve in enumerate(curves(detections, objects, 3), 1):
         by_image = {}
         for image, box, kind, difficult in zip(*objects, strict=True):
@@ -91,7 +91,7 @@ def test_it_equals_the_plain_loop(seed, metric):
 
 def test_best_f1_by_hand():
     detections, objects = found(A, FAR, B, FAR, FAR), truth(A, B)  # F1: 2/3, 2/4, 4/5, 4/6, 4/7
-    best = error_analysis.best_f1(detections, match(detections, objects)[0], objects)
+    best = error_analysis.best_f1(detections, objects)
     assert best == pytest.approx((0.5, 0.8, 2 / 3, 1))
 
 
@@ -106,9 +106,7 @@ def test_figure_4_by_hand():
     objects = truth(*cats, A, B, labels=[1] * 5 + [2, 3])
     loose = [200, 0, 202, 9]
     detections = found(cats[0], loose, A, B, FAR, cats[2])  # the sixth is past the top 5
-    kinds = error_analysis.error_kinds(
-        detections, match(detections, objects)[0], objects, ["cat", "dog", "car"]
-    )
+    kinds = error_analysis.error_kinds(detections, objects, ["cat", "dog", "car"])
     assert kinds.tolist() == [[1, 1, 1, 1, 1], [0] * 5, [0] * 5]
 
 

@@ -152,7 +152,7 @@ def read_xml(files: Files, path: str) -> etree._Element:
         return etree.fromstring(files.read(path), PARSER)
     except etree.XMLSyntaxError as error:
         reason = " ".join(error.msg.split())
-        raise InputError(f"is not valid XML ({reason}); mend it, saved as UTF-8", path) from error
+        raise InputError(f"is not valid XML ({reason}); fix it, saved as UTF-8", path) from error
 
 
 def stamp(path: str) -> Stamp:

@@ -60,10 +60,6 @@ class DatasetWriter:
             (folder / name).write_bytes(content)
         return name
 
-    def lost_flags(self, title: str) -> list[str]:
-        number = int(self.annotations.difficult.sum())
-        return [f"{title} has no difficult or crowd flag: {number:,} became plain objects"][:number]
-
 
 def _with_its_end(file: ImageFile) -> bytes:
     """Other tools refuse a JPEG that lacks its last few bytes, unless it has an end marker."""

@@ -10,8 +10,8 @@ from data.annotations import TEXT
 from data.formats.result_files import read_results, split_in, write_results
 from engine.evaluate.scoring import evaluate
 from tests.helpers import DOG, photo, read, voc_set, voc_xml, write
+from utils.detections import Detections
 from utils.messages import InputError
-from utils.metrics import Detections
 
 HIT = {"image_id": "a", "category_id": 12, "bbox": [10, 20, 40, 40], "score": 0.9}  # VOC's dog
 
@@ -77,7 +77,7 @@ def test_names_survive_result_files():
     ids = ["a%20b", "a\nb", "a\u2028b", "A", "a", "a", "a-2"]
     images = read(voc_set(a=voc_xml(DOG))).take(np.zeros(7, int))
     images = replace(images, classes=classes, ids=np.array(ids, TEXT), labels=np.arange(1, 8))
-    written = Detections(np.arange(7), np.ones((7, 4)), np.arange(1, 8), np.ones(7))
+    written = Detections(np.ones((7, 4)), np.arange(1, 8), np.ones(7), np.arange(7))
     Path("out").mkdir()
     write_results(written, images, "night_2", Path("out"))
 

@@ -13,7 +13,7 @@ from data.dataset import My_Dataset
 from data.loading.feature_cache import FeatureCache
 from data.loading.image_cache import ImageCache
 from data.loading.loaders import new_loader
-from data.loading.tiled import Tiled
+from data.loading.tiled import TiledDataset
 from data.resize import Resize
 from tests.helpers import STILL, read, voc_xml, write
 
@@ -33,7 +33,7 @@ def painted(size=(64, 64), **photos):
 
 def pasted_into_red(images):
     recipe = load_recipe(changes=STILL | {"image_size": 64, "batch_size": 2, "copy_paste": 1})
-    cache = ImageCache(My_Dataset.fitted(images, Resize.of(recipe)), CPU, "ram")
+    cache = ImageCache(My_Dataset.resized(images, Resize.of(recipe)), CPU, "ram")
     cache.fill()
     loader = new_loader(cache, recipe)
     image, _, boxes, labels = (
@@ -60,7 +60,7 @@ def test_copy_paste_cuts_along_an_outline():
 
 def test_tiles_hold_the_part_of_each_object_that_shows():
     photos = My_Dataset(painted((128, 64), red=[[40, 10, 68, 30]]))
-    tiles = Tiled(photos, 64, min_visible=0.25)
+    tiles = TiledDataset(photos, 64, min_visible=0.25)
     boxes = [tiles[row][2]["boxes"].tolist() for row in range(len(tiles))]
     assert boxes == [[[40, 10, 68, 30]], [[40, 10, 64, 30]], [[8, 10, 36, 30]], []]
     assert (tiles.read_image(2)[..., 0] > 0).nonzero()[1].min() == 8
@@ -77,7 +77,7 @@ class Counting(torch.nn.AvgPool2d):
 def features(images):
     backbone = Counting(32)
     backbone.sizes = []
-    dataset = My_Dataset.fitted(images, Resize(64))
+    dataset = My_Dataset.resized(images, Resize(64))
     cache = FeatureCache(dataset, CPU, "ram", 0, backbone, torch.float32)
     cache.fill()
     return cache.images, backbone.sizes[1:]

@@ -43,7 +43,7 @@ def batches(images, share=(0, 1), transform=None, stitch=False, **keys):
     recipe = load_recipe(
         changes={"image_size": 128, "stride": 32, "workers": 0, "batch_size": 4} | keys
     )
-    dataset = My_Dataset.fitted(images, Resize.of(recipe))
+    dataset = My_Dataset.resized(images, Resize.of(recipe))
     cache = image_cache.ImageCache(dataset, CPU, recipe.cache, recipe.workers, transform=transform)
     assert cache.fill() == []
     loader = new_loader(cache, recipe, share, lambda: stitch)

@@ -23,7 +23,7 @@ def split(*data, **keys):
 def test_without_splits_a_stable_tenth_is_held_out(capsys):
     train, val, _ = split(twenty())
     assert (len(val), sorted(train + val)) == (2, IDS)
-    assert capsys.readouterr().err.count("stable tenth") == 1
+    assert capsys.readouterr().err.count("held out") == 1
     assert read(split="val").ids.tolist() == val  # so evaluate.py scores the same images
     assert read(split="train").ids.tolist() == train
     assert split(twenty("elsewhere"), seed=5)[1] == val

@@ -66,11 +66,15 @@ def test_the_report_stands_alone_and_names_stay_text(capsys, shapes, trained):
     assert {path.parent for path in Path("..").rglob("comp4*")} == {Path("../work/out")}
 
 
-def test_precision_and_recall_are_at_the_models_threshold(capsys, shapes, trained):
-    detector, names = Detector.load(trained), []
+@pytest.mark.parametrize(
+    ("flags", "keywords"),
+    [([], {}), (["--conf", 0.02], {"conf": 0.02}), (["--flip"], {"flip": True})],
+)
+def test_precision_and_recall_are_those_of_predicting(capsys, shapes, trained, flags, keywords):
+    detector, names = Detector.load(trained, **keywords), []
     for path in sorted(shapes.glob("JPEGImages/*")):
         names += detector(path).names
-    scored = evaluate(capsys, shapes, "--split", "all", "--weights", trained.folder)
+    scored = evaluate(capsys, shapes, "--split", "all", "--weights", trained.folder, *flags)
     assert scored["conf"] == detector.conf
     objects = "".join(path.read_text() for path in shapes.glob("Annotations/*"))
     for name, precision in scored["precision"].items():  # both give the number of true detections
@@ -133,3 +137,24 @@ def test_long_and_odd_file_names_stop_neither_scoring_nor_drawing(capsys, shapes
     assert evaluate(capsys, *data, "--detections", "out")["ap"] == pytest.approx(scored["ap"])
     assert command(capsys, "draw_boxes", "--data", *data, "--out", "drawn").status == 0
     assert len(list(Path("drawn").iterdir())) >= 3
+
+
+def test_size_sets_the_networks_input(capsys, shapes, trained, monkeypatch):
+    shapes_seen, run = set(), Detector.run
+
+    def spy(self, images):
+        shapes_seen.add(max(images.shape[2:]))
+        return run(self, images)
+
+    monkeypatch.setattr(Detector, "run", spy)
+    evaluate(capsys, shapes, "--weights", trained.folder, "--size", 96)
+    assert shapes_seen == {96}
+
+
+def test_flags_for_weights_get_a_warning_with_result_files(capsys):
+    data = voc_set(splits={"val": "a"}, a=voc_xml(DOG))
+    write("found/a.txt", "dog 0.9 10 20 50 60")
+    flags = "--detections", "found", "--flip", "--size", 64, "--conf", 0.95, "--json"
+    status, out, err = command(capsys, "evaluate", "--data", data, *flags)
+    assert status == 0 and "--flip has no effect" in err and "--size has no effect" in err
+    assert (json.loads(out)["map"], json.loads(out)["recall"]["dog"]) == (1, 0)

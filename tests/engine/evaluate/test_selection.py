@@ -8,7 +8,7 @@ import pytest
 
 from configs.recipes import load_recipe
 from data.reading.splits import training_splits
-from engine.evaluate.provenance import listed, record
+from engine.evaluate.provenance import listed, record, warn_if_trained_on
 from engine.evaluate.scoring import evaluate
 from engine.train.training import train
 from tests.helpers import DOG, FIXTURES, TINY, command, photo, read, voc_set, voc_xml, write
@@ -109,3 +109,14 @@ def test_the_record_follows_content_and_labels():
     photo("set/JPEGImages/p0.jpg", quality=50)
     assert len(listed(recorded(), "train")) == 3
     assert len(listed(recorded(earlier=first), "train")) == 4
+
+
+def test_training_is_warned_of_validation_images_that_its_weights_know(capsys):
+    recipe = load_recipe(changes={"data": photos(train=IDS[:3], val=IDS[3:5], test=IDS[1:5])})
+    provenance = record(recipe, training_splits(recipe))
+    for known, split in ((provenance, "val"), (None, "test"), (provenance, "test")):
+        images = read(split=split)
+        capsys.readouterr()
+        warn_if_trained_on(known, images)
+        expected = known is not None and split == "test"
+        assert ("trained on 2 of the 4 validation images" in capsys.readouterr().err) == expected

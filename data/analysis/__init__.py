@@ -1,1 +1,0 @@
-"""What a dataset holds that training would stumble on."""

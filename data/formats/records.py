@@ -1,1 +1,0 @@
-from data.formats.common.records import RawLabels, Record  # noqa: F401  # TEMPORARY

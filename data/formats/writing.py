@@ -1,1 +1,0 @@
-from data.formats.common.writing import DatasetWriter  # noqa: F401  # TEMPORARY

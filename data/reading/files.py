@@ -1,1 +1,0 @@
-from data.formats.common.files import Files  # noqa: F401  # TEMPORARY
