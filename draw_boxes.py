@@ -24,8 +24,8 @@ def main(argv: list[str] | None = None) -> int:
         parser.error("give --split or --set train_split, not both")
     split = args.split or recipe.train_split
 
+    from data.loading.pictures import inspect
     from data.reading.labels import read_split
-    from engine.visualise.inspection import inspect
     from utils.draw_grid import save_picture
     from utils.window import Window
 

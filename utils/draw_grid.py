@@ -4,22 +4,12 @@ import io
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from utils.draw_box import colour_of, font_for
 from utils.files import write_whole
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-
-def to_picture(image: "Tensor") -> Image.Image:
-    """[3, H, W] in 0..1 → a PIL image."""
-    pixels = (image.permute(1, 2, 0) * 255).round().clamp(0, 255)
-    return Image.fromarray(pixels.byte().cpu().numpy())
 
 
 def draw_cells(

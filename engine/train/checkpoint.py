@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 from configs.recipes import dump_recipe
 from configs.schema import Recipe
 from data.loading.loader import Batch
-from engine.visualise.pictures import batch_picture
+from data.loading.pictures import batch_picture
 from models.io.find import BEST, LAST
 from models.io.weights import Weights
 from utils.draw_grid import save_picture
