@@ -53,9 +53,9 @@ class View(NamedTuple):
     """What all images of a batch share."""
 
     shape: tuple[int, int]  # the output's height and width
-    tile_pixels: float | np.ndarray  # a tile's side before any random scaling; or [n, 1, 1]
+    piece_pixels: float | np.ndarray  # a piece's side before any random scaling; or [n, 1, 1]
     mosaic: float = 0  # its probability
-    off_centre: float = 0.3  # how far from the middle its four tiles may meet, in tiles
+    off_centre: float = 0.3  # how far from the middle its four pieces may meet, in pieces
 
 
 def is_mosaic(rng: BatchRng, layers: int, probability: float) -> np.ndarray:
@@ -117,7 +117,7 @@ def _matrix(
     def stretch(by: np.ndarray) -> np.ndarray:
         return step(by, (0, 0), (1, 1))
 
-    middle = 1 + within(view.off_centre, "middle", 2)  # near where four tiles meet
+    middle = 1 + within(view.off_centre, "middle", 2)  # near where four pieces meet
     middle = np.where(whole_sheet[..., None], middle, 0.5)
     zoom = np.exp(within(options.scale, "scale") + within(options.aspect, "aspect") * [0.5, -0.5])
     flipped = rng.uniform("flip", layers, 2) < [options.flip, options.flip_vertical]
@@ -125,7 +125,7 @@ def _matrix(
     turn = np.concatenate([np.cos(angle), -np.sin(angle), np.sin(angle), np.cos(angle)], axis=-1)
     return (
         move(0.5 + within(options.shift, "shift", 2))
-        @ stretch(view.tile_pixels / np.array(view.shape[::-1]))
+        @ stretch(view.piece_pixels / np.array(view.shape[::-1]))
         @ step(np.tan(np.radians(within(options.shear, "shear", 2))), (0, 1), (1, 0))
         @ step(turn, (0, 0), (0, 1), (1, 0), (1, 1))
         @ stretch(np.where(flipped, -zoom, zoom))

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from data.augment.params import BatchRng
-from data.augment.pipeline import Tiles
+from data.augment.pipeline import Pieces
 from data.loading.image_cache import ImageCache, send
 from utils.boxes import area, intersection
 
@@ -14,14 +14,14 @@ MASK = 16  # the side of the bit mask that gives an object's outline inside its 
 
 
 class CopyPaste:
-    """Changes each image's first tile, before the augmentation. The host makes the choices."""
+    """Changes each image's first piece, before the augmentation. The host makes the choices."""
 
     def __init__(self, cache: ImageCache, probability: float) -> None:
         self.cache, self.probability = cache, probability
         masks = cache.dataset.annotations.masks
         self._masks = np.pad(masks, ((0, 1), (0, 0)))  # padding points to the last
 
-    def __call__(self, tiles: Tiles, rows: np.ndarray, rng: BatchRng) -> Tiles:
+    def __call__(self, pieces: Pieces, rows: np.ndarray, rng: BatchRng) -> Pieces:
         mates = (np.arange(len(rows)) ^ 1).clip(max=len(rows) - 1)  # an odd one out has itself
         boxes, labels = map(torch.from_numpy, self.cache.labels_of(rows))
         drawn = torch.from_numpy(rng.uniform("copy-paste", labels.shape[1]) < self.probability)
@@ -30,20 +30,20 @@ class CopyPaste:
         objects = self.cache.objects_of(rows[mates])
         outlines = np.unpackbits(self._masks[objects], axis=-1)
         shapes = torch.from_numpy(outlines).unflatten(-1, (MASK, MASK)) * pasted[..., None, None]
-        mask = _covered(boxes[mates], shapes, tiles.images.shape[3])
+        mask = _covered(boxes[mates], shapes, pieces.images.shape[3])
 
-        device = tiles.images.device
-        images, new_boxes = tiles.images.clone(), torch.zeros_like(tiles.boxes)
-        new_labels = torch.zeros_like(tiles.labels)
-        donors = tiles.images[send(torch.from_numpy(mates), device), 0, 0]
+        device = pieces.images.device
+        images, new_boxes = pieces.images.clone(), torch.zeros_like(pieces.boxes)
+        new_labels = torch.zeros_like(pieces.labels)
+        donors = pieces.images[send(torch.from_numpy(mates), device), 0, 0]
         images[:, 0, 0] = torch.where(send(mask, device)[..., None], donors, images[:, 0, 0])
         new_boxes[:, 0, 0] = send(boxes[mates], device)
         new_labels[:, 0, 0] = send(labels[mates] * pasted, device)
         boxes, labels = (
-            torch.cat([tiles.boxes, new_boxes], 3),
-            torch.cat([tiles.labels, new_labels], 3),
+            torch.cat([pieces.boxes, new_boxes], 3),
+            torch.cat([pieces.labels, new_labels], 3),
         )
-        return Tiles(images, boxes, labels, tiles.windows)
+        return Pieces(images, boxes, labels, pieces.windows)
 
 
 def _harmless(new: Tensor, wanted: Tensor, old: Tensor, present: Tensor) -> Tensor:

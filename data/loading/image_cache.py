@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from data.annotations import Problem
 from data.augment.box_transform import BoxTransform
-from data.augment.pipeline import Tiles
+from data.augment.pipeline import Pieces
 from data.dataset import My_Dataset
 from data.resize import GREY
 from utils.files import cache_folder, shown
@@ -86,15 +86,15 @@ class ImageCache:
             return f"none; {self.workers} workers decode ahead"
         return f"{self.bytes / 1e9:.2f} GB of {self.holds} in {PLACES[self.place]}"
 
-    def load(self, requests: Iterable[Request]) -> Generator[Tiles, None, None]:
-        """Each request's tiles, on the device."""
+    def load(self, requests: Iterable[Request]) -> Generator[Pieces, None, None]:
+        """Each request's pieces, on the device."""
         if self.images is None:
             batches = self._from_workers(requests)
         else:
             batches = (self._gather(self.images, request.rows) for request in requests)
         with closing(batches):
-            for tiles in batches:
-                yield Tiles(*(send(part, self.device) for part in tiles))
+            for pieces in batches:
+                yield Pieces(*(send(part, self.device) for part in pieces))
 
     def objects_of(self, rows: np.ndarray) -> np.ndarray:
         """[..., N] the numbers of each image's objects, padded with −1."""
@@ -132,7 +132,7 @@ class ImageCache:
                     problems.append(Problem(shown(path), error.reason))
                     self.readable[row] = False
 
-    def _from_workers(self, requests: Iterable[Request]) -> Generator[Tiles, None, None]:
+    def _from_workers(self, requests: Iterable[Request]) -> Generator[Pieces, None, None]:
         """An image that can't be read comes out blank; after `fill` has read it, it is an error."""
         loader = DataLoader(
             _Decoder(self.dataset, self.transform, self._checked),
@@ -142,12 +142,12 @@ class ImageCache:
             worker_init_fn=_start_worker,
             generator=torch.Generator(),  # leaves the global one alone
         )
-        for tiles in loader:
-            if isinstance(tiles, InputError):
-                raise tiles
-            yield tiles
+        for pieces in loader:
+            if isinstance(pieces, InputError):
+                raise pieces
+            yield pieces
 
-    def _gather(self, cache: Tensor, rows: np.ndarray) -> Tiles:
+    def _gather(self, cache: Tensor, rows: np.ndarray) -> Pieces:
         index = send(torch.from_numpy(rows.ravel()), cache.device)
         if self.device.type == "cuda" and self.place != "device":  # straight to where a GPU reads
             images = torch.empty(rows.size, *self.shape[1:], dtype=self.dtype, pin_memory=True)
@@ -155,7 +155,7 @@ class ImageCache:
         else:
             images = cache.index_select(0, index)
         parts = (*self.labels_of(rows), self._windows[rows])
-        return Tiles(images.unflatten(0, rows.shape), *map(torch.from_numpy, parts))
+        return Pieces(images.unflatten(0, rows.shape), *map(torch.from_numpy, parts))
 
     def _allocate(self) -> Tensor | None:
         if self.place == "none" or not self.bytes:
@@ -218,7 +218,7 @@ def _start_worker(_: int) -> None:
     cv2.setNumThreads(0)
 
 
-class _Decoder(Dataset[Tiles | InputError]):
+class _Decoder(Dataset[Pieces | InputError]):
     """Answers a whole request in one worker."""
 
     def __init__(self, dataset: My_Dataset, transform: BoxTransform | None, checked: bool) -> None:
@@ -226,7 +226,7 @@ class _Decoder(Dataset[Tiles | InputError]):
         self.warned: set[str] = set()
         self.most_objects = int(np.diff(dataset.annotations.offsets).max(initial=1))
 
-    def __getitem__(self, request: Request) -> Tiles | InputError:
+    def __getitem__(self, request: Request) -> Pieces | InputError:
         seeds = request.seeds if self.transform and request.seeds is not None else 0 * request.rows
         keys = list(zip(request.rows.ravel().tolist(), seeds.ravel().tolist(), strict=True))
         try:
@@ -242,7 +242,7 @@ class _Decoder(Dataset[Tiles | InputError]):
             np.stack([np.pad(own, (0, most - len(own))) for own in labels]),
             np.stack(windows).astype(np.float32),
         )
-        return Tiles(*(torch.from_numpy(part).unflatten(0, request.rows.shape) for part in parts))
+        return Pieces(*(torch.from_numpy(part).unflatten(0, request.rows.shape) for part in parts))
 
     def _decode(self, row: int, seed: int) -> tuple[np.ndarray, ...]:
         resize = self.dataset.resize

@@ -11,7 +11,7 @@ from torch import Tensor
 from configs.schema import Recipe
 from data.annotations import Annotations
 from data.augment.params import AugmentParams, BatchRng, View, draw_params, is_mixed, is_mosaic
-from data.augment.pipeline import Tiles, augment
+from data.augment.pipeline import Pieces, augment
 from data.grid import encode
 from data.loading.image_cache import ImageCache, Request, send
 
@@ -37,7 +37,7 @@ class TrainLoader:
         cache: ImageCache,
         recipe: Recipe,
         share: tuple[int, int] = (0, 1),
-        before: Sequence[Callable[[Tiles, np.ndarray, BatchRng], Tiles]] = (),
+        before: Sequence[Callable[[Pieces, np.ndarray, BatchRng], Pieces]] = (),
         after: Sequence[Callable[[Batch, BatchRng], Batch]] = (),
         compile: Callable[[Any], Any] | None = None,
     ) -> None:
@@ -61,11 +61,11 @@ class TrainLoader:
         steps = range(first_step, self.steps)
         requests = (self._request(order[step], self._rng(epoch, step)) for step in steps)
         with closing(self.cache.load(requests)) as loaded:
-            for step, tiles in zip(steps, loaded, strict=True):
+            for step, pieces in zip(steps, loaded, strict=True):
                 rows, rng = order[step], self._rng(epoch, step)
                 for change in self.before:
-                    tiles = change(tiles, rows[self.own], rng)
-                batch = self._augment(tiles, rows, rng, step)
+                    pieces = change(pieces, rows[self.own], rng)
+                batch = self._augment(pieces, rows, rng, step)
                 for finish in self.after:
                     batch = finish(batch, rng)
                 yield batch
@@ -99,19 +99,19 @@ class TrainLoader:
         return Request(*(np.where(shown, part, part[:, :1, :1]) for part in (rows, seeds)))
 
     def _shown(self, rng: BatchRng) -> np.ndarray:
-        """[n, L, k]: which of the tiles that an image can be made from will show."""
+        """[n, L, k]: which of the pieces that an image can be made from will show."""
         layers, mosaic = 2 if self.recipe.mixup else 1, self._mosaic(rng.epoch)
         is_first = np.arange(4 if mosaic else 1) == 0
         shown = is_mosaic(rng, layers, mosaic)[..., None] | is_first
         shown[:, 1:] &= is_mixed(rng, self.recipe.mixup)[:, None, None]
         return shown
 
-    def _augment(self, tiles: Tiles, batch: np.ndarray, rng: BatchRng, step: int) -> Batch:
+    def _augment(self, pieces: Pieces, batch: np.ndarray, rng: BatchRng, step: int) -> Batch:
         cells = self._cells(rng.epoch, step)
         canvas = self.canvases[batch].max(axis=0)
         width, height = (-(-canvas * cells // self.resize.size) * self.resize.stride).tolist()
         view = View((height, width), cells * self.resize.stride, self._mosaic(rng.epoch))
-        return self._warp(tiles, rng, view)
+        return self._warp(pieces, rng, view)
 
     def _cells(self, epoch: int, step: int) -> int:
         """The grid's long side in this batch, which `multi_scale` varies."""
@@ -119,13 +119,13 @@ class TrainLoader:
         change = rng.within(self.recipe.multi_scale, "size").item()
         return max(1, round(self.resize.size * (1 + change) / self.resize.stride))
 
-    def _warp(self, tiles: Tiles, rng: BatchRng, view: View) -> Batch:
+    def _warp(self, pieces: Pieces, rng: BatchRng, view: View) -> Batch:
         drawn = draw_params(self.recipe, rng, view)
         params = AugmentParams(*(send(part, self.cache.device) for part in drawn))
-        return self.prepare(tiles, params, view.shape)
+        return self.prepare(pieces, params, view.shape)
 
-    def _prepare(self, tiles: Tiles, params: AugmentParams, shape: tuple[int, int]) -> Batch:
-        images, boxes, labels = augment(tiles, params, self.recipe, shape, self.reduction)
+    def _prepare(self, pieces: Pieces, params: AugmentParams, shape: tuple[int, int]) -> Batch:
+        images, boxes, labels = augment(pieces, params, self.recipe, shape, self.reduction)
         grid = shape[0] // self.resize.stride, shape[1] // self.resize.stride
         classes = len(self.annotations.classes)
         targets = encode(boxes, labels, grid, self.cache.dataset.num_boxes, classes)

@@ -8,7 +8,7 @@ import numpy as np
 
 from configs.schema import Recipe
 from data.augment.params import BatchRng, View
-from data.augment.pipeline import Tiles
+from data.augment.pipeline import Pieces
 from data.loading.copy_paste import CopyPaste
 from data.loading.image_cache import ImageCache
 from data.loading.loader import Batch, TrainLoader
@@ -42,27 +42,27 @@ class StitchingLoader(TrainLoader):
         """Any batch may turn out to be stitched, so all partners are loaded."""
         return np.ones((*super()._shown(rng).shape[:2], 4), dtype=bool)
 
-    def _augment(self, tiles: Tiles, batch: np.ndarray, rng: BatchRng, step: int) -> Batch:
+    def _augment(self, pieces: Pieces, batch: np.ndarray, rng: BatchRng, step: int) -> Batch:
         if not self.stitch():
-            return super()._augment(tiles, batch, rng, step)
+            return super()._augment(pieces, batch, rng, step)
         cells = self._cells(rng.epoch, step)
         if self.recipe.stitcher == "canvas":
             side = cells * self.resize.stride
-            return self._warp(tiles, rng, View((side, side), side / 2, mosaic=1, off_centre=0))
+            return self._warp(pieces, rng, View((side, side), side / 2, mosaic=1, off_centre=0))
         side = -(-cells // 2) * self.resize.stride
-        apart = Tiles(*(part.transpose(1, 2).flatten(0, 1)[:, :, None] for part in tiles))
+        apart = Pieces(*(part.transpose(1, 2).flatten(0, 1)[:, :, None] for part in pieces))
         return self._warp(apart, rng._replace(each=4), View((side, side), side))
 
 
 class ShortestSideLoader(TrainLoader):
     """Each batch draws one of `short_sides`. The cache holds the images at the largest."""
 
-    def _augment(self, tiles: Tiles, batch: np.ndarray, rng: BatchRng, step: int) -> Batch:
+    def _augment(self, pieces: Pieces, batch: np.ndarray, rng: BatchRng, step: int) -> Batch:
         sides, sizes = self.recipe.short_sides, self.annotations.sizes[batch]
         drawn = BatchRng(rng.seed, rng.epoch, step, 1).integers(len(sides), "short side").item()
         cells = self._cells(rng.epoch, step)
         resize = self.resize._replace(size=cells * self.resize.stride, shortest=sides[drawn])
         zoom = resize.scaled(sizes).max(axis=1) / self.resize.scaled(sizes).max(axis=1)
         width, height = resize.canvas(sizes).max(axis=0).tolist()
-        tile_pixels = self.resize.size * zoom[self.own, None, None]
-        return self._warp(tiles, rng, View((height, width), tile_pixels, self._mosaic(rng.epoch)))
+        piece_pixels = self.resize.size * zoom[self.own, None, None]
+        return self._warp(pieces, rng, View((height, width), piece_pixels, self._mosaic(rng.epoch)))

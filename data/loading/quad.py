@@ -11,19 +11,19 @@ from data.loading.loader import Batch
 
 
 def quad(batch: Batch, rng: BatchRng, num_boxes: int) -> Batch:
-    """Half of the groups are tiled 2×2. The others show their first image, enlarged."""
+    """Half of the groups are laid out 2×2. The others show their first image, enlarged."""
     images, boxes, labels = (_in_fours(part) for part in (batch.images, batch.boxes, batch.labels))
     drawn = rng._replace(each=len(batch.images) // rng.number).uniform("quad")[::4]
-    tiled = send(torch.from_numpy(drawn < 0.5), images.device)[:, None, None, None]
+    joined = send(torch.from_numpy(drawn < 0.5), images.device)[:, None, None, None]
 
     sheets = torch.cat([torch.cat(row.unbind(1), -1) for row in images.split(2, dim=1)], -2)
     enlarged = F.interpolate(images[:, 0], scale_factor=2, mode="bilinear")
-    images = torch.where(tiled, sheets, enlarged).contiguous(memory_format=torch.channels_last)
+    images = torch.where(joined, sheets, enlarged).contiguous(memory_format=torch.channels_last)
 
     place = torch.arange(4, device=images.device)[:, None]
     corners = torch.stack([place % 2, place // 2] * 2, dim=-1)  # [4, 1, 4]
-    boxes = torch.where(tiled, (boxes + corners) / 2, boxes).flatten(1, 2)
-    labels = (labels * (tiled[..., 0] | (place == 0))).flatten(1)
+    boxes = torch.where(joined, (boxes + corners) / 2, boxes).flatten(1, 2)
+    labels = (labels * (joined[..., 0] | (place == 0))).flatten(1)
 
     _, rows, cols, depth = batch.targets.shape
     targets = encode(boxes, labels, (2 * rows, 2 * cols), num_boxes, depth - 5 * num_boxes)
