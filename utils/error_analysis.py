@@ -1,4 +1,4 @@
-"""Why detections are wrong: the best threshold, confusions, Figure 4, and mistakes in the labels."""
+"""Why detections are wrong: the best threshold, confusions, Figure 4, and label mistakes."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

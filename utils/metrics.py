@@ -73,7 +73,7 @@ def best_overlap(
 
 
 def match(detections: Detections, truth: Truth) -> tuple[np.ndarray, np.ndarray]:
-    """Each detection's outcome (TRUE, FALSE or IGNORED), and the object it overlaps by 0.5, or −1."""
+    """Each detection's outcome (TRUE, FALSE or IGNORED), and the object it matches, or −1."""
     span = max(detections.labels.max(initial=0), truth.labels.max(initial=0)) + 1
     groups = [side.images * span + side.labels for side in (detections, truth)]
     best, overlap = best_overlap(detections.boxes, groups[0], truth.boxes, groups[1])

@@ -137,9 +137,9 @@ def _worst_images(
 
 def _label_mistakes(mistakes: list[Mistake], detections: Detections, images: Annotations) -> Any:
     text = (
-        f"{count(len(mistakes), 'confident false positive')} with no label, or on a label of another "
-        "class; the surest first. Red is the detection, yellow the label in doubt, and blue the "
-        "other labels. Often it is the model that is wrong, so look before you edit."
+        f"{count(len(mistakes), 'confident false positive')} with no label, or on a label of "
+        "another class; the highest score first. Red is the detection, yellow the label in doubt, "
+        "and blue the other labels. Often it is the model that is wrong, so look before you edit."
     )
     if len(mistakes) > MISTAKES:
         text += f" Only the first {MISTAKES} are shown."

@@ -2,7 +2,16 @@ import json
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.helpers import DOG, command, photo, voc_object, voc_set, voc_xml, write
+
+
+@pytest.fixture(autouse=True)
+def no_chart(request, monkeypatch):
+    """It takes longer than all the rest, so only the tests that look at it draw it."""
+    if "by_hand" not in request.node.name:
+        monkeypatch.setattr("tools.check.dataset_overview", lambda *_: b"")
 
 
 def test_counts_problems_and_advice_by_hand(capsys):

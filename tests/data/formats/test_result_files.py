@@ -35,7 +35,8 @@ def found(files, data=None):
 )
 def test_each_format_gives_the_same(files):
     scores = found(files)
-    assert [part.tolist() for part in scores.found.detections] == [[0], [DOG[1]], [12], [0.9]]
+    own = scores.detections
+    assert [part.tolist() for part in (*own, own.images)] == [[DOG[1]], [12], [0.9], [0]]
     assert (scores.map, scores.precision["dog"], scores.recall["dog"]) == (0.5, 1, 0.5)
 
 

@@ -12,6 +12,13 @@ from models.io.weights import load_weights
 from tests.helpers import DOG, command, contents, read, voc_set, voc_xml, write
 
 
+@pytest.fixture(autouse=True)
+def no_chart(request, monkeypatch):
+    """It takes longer than all the rest, so only the tests that look at it draw it."""
+    if "report" not in request.node.name:
+        monkeypatch.setattr("utils.plots.precision_recall", lambda *_: b"")
+
+
 def evaluate(capsys, *arguments):
     status, out, err = command(capsys, "evaluate", "--json", "--data", *arguments)
     assert status == 0, err
@@ -147,7 +154,13 @@ def test_size_sets_the_networks_input(capsys, shapes, trained, monkeypatch):
         return run(self, images)
 
     monkeypatch.setattr(Detector, "run", spy)
-    evaluate(capsys, shapes, "--weights", trained.folder, "--size", 96)
+    arguments = "--data", shapes, "--size", 96, "--weights"
+    status, _, err = command(capsys, "evaluate", *arguments, trained.folder)
+    assert status == 2 and "--size 96" in err and "fixed size" in err
+    weights = load_weights(trained.best)
+    weights.resize = "rectangle"
+    weights.save(Path("any.safetensors"))
+    assert command(capsys, "evaluate", *arguments, "any.safetensors").status == 0
     assert shapes_seen == {96}
 
 
