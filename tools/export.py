@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from data.annotations import Annotations
 from data.resize import Resize
 from engine.backends import BACKENDS
-from engine.backends.base import metadata_of
+from engine.backends.base import ExportedBackend, metadata_of
 from engine.backends.pytorch import TorchBackend
 from engine.backends.tracing import difference, save_onnx
 from engine.evaluate.scoring import evaluate
@@ -32,6 +33,9 @@ def main(argv: list[str] | None = None) -> int:
     add = parser.add_argument
     parser.add_weights()
     add("--out", default="model.onnx", help="FILE.onnx, or FILE.xml for OpenVINO")
+    add("--nms", action="store_true", help="add an output with the detections after NMS")
+    add("--conf", type=within(float, 0, 1), help="the file's threshold (default: the weights' own)")
+    add("--iou", type=within(float, 0, 1), help="for --nms (default: 0.5)")
     add("--int8", action="store_true", help="make the backbone's numbers 8-bit integers")
     parser.add_size()
     parser.add_data(required=False)
@@ -47,6 +51,9 @@ def export(
     weights: PathLike | None = None,
     out: PathLike = "model.onnx",
     *,
+    nms: bool = False,
+    conf: float | None = None,
+    iou: float | None = None,
     int8: bool = False,
     size: int | None = None,
     data: PathLike | Sequence[PathLike] | None = None,
@@ -70,9 +77,12 @@ def export(
         raise InputError(f"--{unusable[0].replace('_', '-')} needs --data")
     if int8 and out.suffix == ".xml" and not data:
         raise InputError("--int8 needs --data for OpenVINO, to see the range of its values")
+    if iou is not None and not nms:
+        say("warning: iou has no effect without nms, which puts NMS into the file")
 
     own = _given(cfg=cfg, backbone=backbone)
-    detector = Detector.load(weights, "cpu", precision="float32", size=size, **own)
+    settings = _given(conf=conf, iou=iou, size=size)
+    detector = Detector.load(weights, "cpu", precision="float32", **settings, **own)
     say(f"weights: {shown(detector.path)}")
     samples: list[np.ndarray] = []
     if data:
@@ -84,7 +94,7 @@ def export(
 
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=out.parent) as aside:
-        made, largest = _write(detector, Path(aside), out.suffix, samples if int8 else None)
+        made, largest = _write(detector, Path(aside), out.suffix, nms, samples if int8 else None)
         if data:
             _check_map(score(made).map, reference.map, MAX_DROP if max_drop is None else max_drop)
         for file in sorted(made.parent.glob(f"{made.stem}.*")):  # OpenVINO's are two
@@ -96,7 +106,7 @@ def export(
 
 
 def _write(
-    detector: Detector, folder: Path, suffix: str, samples: Sequence[np.ndarray] | None
+    detector: Detector, folder: Path, suffix: str, nms: bool, samples: Sequence[np.ndarray] | None
 ) -> tuple[Path, float]:
     """The file, and its largest difference from PyTorch while it was float32."""
     assert isinstance(detector.backend, TorchBackend)
@@ -106,6 +116,14 @@ def _write(
     metadata = metadata_of(described, detector.resize)
     traced, made = folder / "traced.onnx", folder / f"float32{suffix}"
     save_onnx(model, detector.resize, metadata, traced)
+    if nms:
+        from engine.backends.nms import add_nms  # save_onnx has checked for its packages
+
+        # With no threshold, since nothing in a test image would pass the real one.
+        add_nms(traced, folder / "all.onnx", 0, detector.iou)
+        kind.export(folder / "all.onnx", probe := folder / f"probe{suffix}", metadata, None)
+        _check_nms(detector, kind(probe, "cpu", "float32"))
+        add_nms(traced, traced, detector.conf, detector.iou)
     kind.export(traced, made, metadata, None)
     largest = difference(model, kind(made, "cpu", "float32"))
     if not largest <= TOLERANCE:
@@ -114,6 +132,22 @@ def _write(
         made = made.with_stem("int8")
         kind.export(traced, made, metadata, samples)
     return made, largest
+
+
+def _check_nms(detector: Detector, exported: ExportedBackend) -> None:
+    """The file's `detections` must be those that `Detector` makes of its boxes and scores."""
+    size = detector.resize.size
+    pixels = np.random.default_rng(0).integers(0, 256, (size, size, 3), np.uint8)
+    images = pixels.transpose(2, 0, 1)[None] / np.float32(255)
+    ((theirs,),) = exported.compute(np.ascontiguousarray(images), ["detections"])
+    plain = replace(detector, backend=exported, resize=Resize(size), conf=0, tile=None)
+    boxes, labels, scores = plain(pixels)[: len(theirs)].numpy()
+    ours = np.column_stack([boxes / size, scores, labels])
+    ours = np.pad(ours, [(0, len(theirs) - len(ours)), (0, 0)])
+    is_same = np.abs(ours[:, None] - theirs).max(axis=2) <= TOLERANCE
+    # An IoU at the very limit may be rounded to either side.
+    if max((~is_same.any(axis=axis)).sum() for axis in (0, 1)) > 2:
+        raise InputError("--nms: the export's detections differ from Detector's; nothing saved")
 
 
 def _samples(images: Annotations, resize: Resize) -> list[np.ndarray]:

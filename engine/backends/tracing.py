@@ -53,8 +53,10 @@ def save_onnx(model: YOLOv1, resize: Resize, metadata: dict[str, str], path: Pat
 def difference(model: YOLOv1, exported: ExportedBackend) -> float:
     """The largest, on other batch sizes and shapes than the one that was traced."""
     resize, generator, worst = exported.resize, torch.Generator().manual_seed(0), []
-    for n, height in ((1, resize.size), (3, resize.stride if resize.varies else resize.size)):
-        images = torch.rand(n, 3, height, resize.size, generator=generator)
+    square = resize.size, resize.size
+    strip = resize.stride, resize.size + resize.stride
+    for n, shape in ((1, square), (3, strip if resize.varies else square)):
+        images = torch.rand(n, 3, *shape, generator=generator)
         outputs = exported.compute(images.numpy(), Outputs._fields)
         for theirs, ours in zip(outputs, Decoding(model)(images), strict=True):
             scale = max(1, ours.abs().max().item())
