@@ -5,6 +5,11 @@ python -m benchmarks.peer_predict --photos VOC2007/JPEGImages --yolo path/to/its
 A time is the mean from a decoded photo to its boxes: resizing, the network and suppression.
 Ultralytics' network is built from its yaml, untrained, and the time is the one that it reports.
 On a CPU it leaves one core free, so ours are timed on as many threads, and also on all.
+
+With `--model yolo26n.onnx`, that file is timed here, as our own ONNX files are: at 448 pixels, in
+the photo's shape, on all threads. Ultralytics makes it, with the head that needs no NMS, by
+
+yolo export model=yolo26n.yaml format=onnx imgsz=448 dynamic=True nms=False simplify=False
 """
 
 import re
@@ -19,6 +24,11 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.peer_program import CPU_THREADS, Ultralytics
+from data.resize import Resize
+from engine.backends import BACKENDS
+from engine.backends.base import threads
+from engine.backends.onnx import onnx_runtime
+from models.io.find import BUNDLED
 from utils.cli import Parser, run, within
 from utils.images import SUFFIXES, read_image
 from utils.messages import InputError, progress
@@ -32,8 +42,8 @@ def main() -> int:
     add = parser.add_argument
     add("--photos", type=Path, required=True, metavar="DIR")
     add("--yolo", default="yolo", help="ultralytics' command")
-    add("--model", default="yolo26n.yaml", help="its network (default: yolo26n.yaml)")
-    add("--weights", nargs="+", default=["voc-fast", "voc"], help="ours, also exported ones")
+    add("--model", default="yolo26n.yaml", help="its network, or its exported .onnx")
+    add("--weights", nargs="+", default=[*BUNDLED], help="ours, also exported ones")
     add("--count", type=within(int, 1), default=30, help="photos (default: 30)")
     add("--rounds", type=within(int, 1), default=3, help="the median of this many (default: 3)")
     parser.add_device()
@@ -48,35 +58,62 @@ def main() -> int:
     from engine.predict.detector import Detector
 
     device, most = choose_device(args.device), torch.get_num_threads()
-    peers_threads = CPU_THREADS if device.type == "cpu" else most
+    exported = _in_onnx_runtime(args.model) if args.model.endswith(".onnx") else None
+    peers_threads = CPU_THREADS if device.type == "cpu" and not exported else most
     detectors = {name: Detector.load(name, device) for name in args.weights}
     print(f"{describe(device)}, torch {torch.__version__}, {len(photos)} photos at batch 1")
 
     times = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
-        peer = Ultralytics(args.yolo, Path(folder), peers_threads)
+        peer = None if exported else Ultralytics(args.yolo, Path(folder), peers_threads)
         source = Path(folder, "photos")
         source.mkdir()
         for number, photo in enumerate(photos):
             Image.fromarray(photo).save(source / f"{number}.bmp")
         for _ in progress(range(args.rounds), "rounds"):  # in turns, so that drift hits all alike
-            for size in SIZES:
-                options = {"model": args.model, "source": source, "imgsz": size, "save": False}
-                printed = peer.detect("predict", device=device, **options)
-                times[f"{args.model} at {size}", peers_threads].append(_reported(printed))
+            if exported:
+                times[Path(args.model).name, threads()].append(_timed(exported, photos))
+            elif peer:
+                for size in SIZES:
+                    options = {"model": args.model, "source": source, "imgsz": size, "save": False}
+                    printed = peer.detect("predict", device=device, **options)
+                    times[f"{args.model} at {size}", peers_threads].append(_reported(printed))
             for name, detector in detectors.items():
                 # An exported model's runtime chooses its own threads.
-                is_torch = detector.path.suffix not in (".onnx", ".xml")
-                for threads in sorted({peers_threads, most}) if is_torch else [most]:
-                    torch.set_num_threads(threads)
-                    times[name, threads].append(_timed(detector, photos))
+                is_exported = detector.path.suffix in BACKENDS
+                for number in [threads()] if is_exported else sorted({peers_threads, most}):
+                    torch.set_num_threads(number)
+                    times[Path(name).name, number].append(_timed(detector, photos))
 
     medians = {key: statistics.median(values) for key, values in times.items()}
     baseline, width = next(iter(medians.values())), max(len(name) for name, _ in medians)
     print(f"{'':{width}}  threads        ms  frames/s   speed")
-    for (name, threads), ms in medians.items():
-        print(f"{name:{width}}  {threads:7}  {ms:8.1f}  {1000 / ms:8.1f}  {baseline / ms:5.2f}×")
+    for (name, number), ms in medians.items():
+        print(f"{name:{width}}  {number:7}  {ms:8.1f}  {1000 / ms:8.1f}  {baseline / ms:5.2f}×")
     return 0
+
+
+def _in_onnx_runtime(path: str) -> Callable[[np.ndarray], np.ndarray]:
+    """From a photo to its boxes, with the resizing and the settings that our own files get."""
+    with onnx_runtime("--model FILE.onnx") as runtime:
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = threads()
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # An untrained network's values may fade into denormal numbers, which are slow.
+        options.add_session_config_entry("session.set_denormal_as_zero", "1")
+        session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    resize = Resize(SIZES[0], 32, "rectangle")
+
+    def detect(photo: np.ndarray) -> np.ndarray:
+        size = np.array(photo.shape[1::-1])
+        canvas = resize.canvas(size)
+        pixels = resize.apply(photo, canvas).transpose(2, 0, 1)[None]
+        ((rows,),) = session.run(None, {"images": np.divide(pixels, np.float32(255), order="C")})
+        if rows.shape[1] != 6:
+            raise InputError(f"--model {path}: gives no detections; export it with nms=False")
+        return resize.to_image(rows[rows[:, 4] > 0.25, :4] / np.tile(canvas, 2), size)
+
+    return detect
 
 
 def _reported(printed: str) -> float:

@@ -1,22 +1,28 @@
 """The paper's Figure 2, for any photo."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from PIL import Image, ImageDraw
 
 from data.resize import Resize
-from engine.backends.base import Outputs
 from utils.detections import Detections
 from utils.draw_box import draw_objs, drawable, font_for
 from utils.draw_grid import draw_cells, sheet
 
 PANEL = 448  # pixels; a smaller input is enlarged to this or more
+NAMED = 32  # pixels; a smaller cell has no room for its class's name
 
 
 def explain(
-    image: np.ndarray, outputs: Outputs, found: Detections, classes: list[str], resize: Resize
+    image: np.ndarray,
+    outputs: Sequence[np.ndarray],
+    found: Detections,
+    classes: list[str],
+    resize: Resize,
 ) -> Image.Image:
-    """`outputs` are the network's for `image` alone, and `found` is what was kept of them."""
-    grid, size = outputs.grid, np.array(image.shape[1::-1])
+    """`outputs` are the network's boxes, scores and grid, and `found` is what was kept of them."""
+    (boxes, _, grid), size = outputs, np.array(image.shape[1::-1])
     num_boxes = (grid.shape[-1] - len(classes)) // 5
     zoom = -(-PANEL // resize.size)
     cell = resize.stride * zoom
@@ -25,21 +31,19 @@ def explain(
     picture = picture.resize((canvas * zoom).tolist())
     rows, cols, _ = grid.shape
 
-    boxes = outputs.boxes * np.tile(picture.size, 2)
+    boxes = boxes * np.tile(picture.size, 2)
     confidence = grid[..., 4 : 5 * num_boxes : 5].clip(0, 1)
     every_box = Image.blend(picture, Image.new("RGB", picture.size, "white"), 0.45)
     draw = ImageDraw.Draw(every_box, "RGBA")
+    faintest, thickest = (70, 7) if cell >= NAMED else (12, 2)  # a fine grid has many more boxes
     for box, value in zip(boxes.tolist(), confidence.flatten().tolist(), strict=True):
-        draw.rectangle(box, outline=(0, 0, 0, int(70 + 185 * value)), width=1 + round(7 * value))
+        opacity = int(faintest + (255 - faintest) * value)
+        draw.rectangle(box, outline=(0, 0, 0, opacity), width=1 + round(thickest * value))
 
     labels = grid[..., 5 * num_boxes :].argmax(-1) + 1
     class_map = draw_cells(picture, labels, opacity=0.25 + 0.55 * confidence.max(-1))
-    draw = ImageDraw.Draw(class_map)
-    for (row, col), label in np.ndenumerate(labels):
-        font = font_for(classes[label - 1], size=10)
-        name = drawable(classes[label - 1], label, font)[: cell // 6]
-        corner = col * cell + 3, row * cell + 2
-        draw.text(corner, name, "white", font, stroke_width=1, stroke_fill="black")
+    if cell >= NAMED:
+        _name_cells(class_map, labels, classes, cell)
 
     window = resize.window(size, canvas) * zoom
     scale = (window[2:] - window[:2]) / size
@@ -54,3 +58,12 @@ def explain(
         ),
     }
     return sheet(list(panels.values()), list(panels), columns=2)
+
+
+def _name_cells(picture: Image.Image, labels: np.ndarray, classes: list[str], cell: int) -> None:
+    draw = ImageDraw.Draw(picture)
+    for (row, col), label in np.ndenumerate(labels):
+        font = font_for(classes[label - 1], size=10)
+        name = drawable(classes[label - 1], label, font)[: cell // 6]
+        corner = col * cell + 3, row * cell + 2
+        draw.text(corner, name, "white", font, stroke_width=1, stroke_fill="black")

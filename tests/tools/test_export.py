@@ -3,6 +3,7 @@ import os
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -13,6 +14,7 @@ import torch
 
 import yolov1
 from data.resize import Resize
+from engine.backends import nms
 from engine.backends import onnx as onnx_backend
 from engine.backends.onnx import onnx_runtime
 from engine.predict.detector import Detector
@@ -41,9 +43,9 @@ def test_it_predicts_and_scores_as_pytorch(capsys, onnx, trained, shapes):
     assert str(ROOT).encode() not in onnx.read_bytes()
 
 
-def test_the_docs_consumer_needs_no_torch(onnx, trained, shapes):
+def test_the_docs_consumer_needs_no_torch(traced, trained, shapes):
     code = re.search(r"```python\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.S)[1]
-    shutil.copy(onnx, "model.onnx")
+    yolov1.export(trained, nms=True)
     shutil.copy(shapes / "JPEGImages/0000.jpg", "img.jpg")
     script = write("use.py", code + "import sys\nassert 'torch' not in sys.modules")
     status, out, err = python(script, ORT_DISABLE_TELEMETRY="1")
@@ -74,6 +76,32 @@ def test_rectangles_keep_a_free_shape_and_a_failed_check_leaves_no_file(
 def traced(onnx, monkeypatch):
     """Tracing takes seconds, so the file that is already there stands in for it."""
     monkeypatch.setattr(export, "save_onnx", lambda *given: shutil.copy(onnx, given[-1]))
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".xml"])
+@pytest.mark.parametrize(("conf", "iou"), [(0.02, 0.3), (1, 0.5)])
+def test_nms_in_the_file_gives_what_detector_gives(traced, trained, shapes, suffix, conf, iou):
+    path = yolov1.export(trained, "m" + suffix, nms=True, conf=conf, iou=iou)
+    photos = [cv2.resize(read_image(shapes / f"JPEGImages/000{n}.jpg"), (64, 64)) for n in range(3)]
+    images = np.float32(photos).transpose(0, 3, 1, 2).copy() / 255
+    (batch,) = Detector.load(path, precision="float32").backend.compute(images, ["detections"])
+    assert batch.shape == (3, 300, 6) and batch.any() == (conf < 1)
+    for rows, result in zip(batch, Detector.load(trained)(photos, conf, iou), strict=True):
+        boxes, labels, scores = result.numpy()
+        expected = np.column_stack([boxes / 64, scores, labels])
+        np.testing.assert_allclose(rows[: len(result)], expected, atol=1e-4)
+        assert not rows[len(result) :].any()
+
+
+def test_nms_that_differs_from_detectors_is_not_kept(traced, trained, monkeypatch):
+    monkeypatch.setattr(nms, "add_nms", partial(_without_suppression, nms.add_nms))
+    with pytest.raises(InputError, match="detections differ from Detector's"):
+        yolov1.export(trained, nms=True, iou=0.05)
+    assert not list(Path().iterdir())
+
+
+def _without_suppression(add_nms, source, out, conf, iou):
+    add_nms(source, out, conf, 1)
 
 
 def edited(onnx, **changes):

@@ -41,9 +41,9 @@ from models.yolo import sigmoid
 from tools.benchmark import plain
 from tools.benchmark.timing import Row, Stopwatch
 from tools.export import export
+from utils.detections import Detections
 from utils.memory import cores
 from utils.messages import InputError, say
-from utils.metrics import Detections
 from utils.user_code import is_user_code
 
 UNTUNED = {"precision": "float32", "compile": False}
@@ -123,7 +123,7 @@ class Jobs:
         labels = np.where(
             random.random(len(of)) < 0.5, images.labels[of], random.permutation(images.labels[of])
         )
-        found = Detections(images.owners[of], boxes.reshape(-1, 4), labels, random.random(len(of)))
+        found = Detections(boxes.reshape(-1, 4), labels, random.random(len(of)), images.owners[of])
 
         def one_by_one() -> None:
             for label in range(1, len(images.classes) + 1):
@@ -145,7 +145,7 @@ class Jobs:
         size, steps = int(recipe.batch_size), 4 if self.device.type == "cpu" else 50
         images, loss = self._photos(size * steps), new_loss(recipe)
         plain_model = new_model(recipe, images.classes, None, loss.activation).to(self.device)
-        dataset = My_Dataset.fitted(images, Resize(*recipe.input), recipe.num_boxes)
+        dataset = My_Dataset.resized(images, Resize(*recipe.input), recipe.num_boxes)
         cache = ImageCache(dataset, self.device, recipe.cache, recipe.workers)
         cache.fill()
 

@@ -1,0 +1,1 @@
+from engine.explain import explain  # noqa: F401  # TEMPORARY
