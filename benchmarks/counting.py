@@ -16,8 +16,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from engine.predict.detector import Detector
 from engine.track.counters import Line
 from engine.track.tracker import Tracker, best_pairs
+from models.io.find import find_weights
 from utils.cli import Parser, run, within
 from utils.detections import Detections, overlap
 from utils.files import cache_folder, read_text, write_whole
@@ -61,9 +63,6 @@ def read_boxes(clip: Clip, kind: str) -> list[Detections]:
 
 def detect(clip: Clip, args: argparse.Namespace) -> tuple[list[Detections], float]:
     """Each frame's people, weak ones too, and the weights' own threshold."""
-    from engine.predict.detector import Detector
-    from models.io.find import find_weights
-
     keywords = {key: getattr(args, key) for key in ("size", "tile", "flip", "iou")}
     key = find_weights(args.weights).read_bytes() + repr((clip, keywords)).encode()
     path = cache_folder() / "counting" / f"{hashlib.sha256(key).hexdigest()[:16]}.pickle"
@@ -94,7 +93,7 @@ def true_crossings(truth: Sequence[Detections], lines: np.ndarray) -> np.ndarray
 def score(
     clip: Clip, truth: list[Detections], found: list[Detections], conf: float, every: int = 1
 ) -> Counter[str]:
-    """Sums that can be added over clips. A reported box is right at an IoU over 0.5."""
+    """Sums that can be added over clips. A box with a track id is right at an IoU over 0.5."""
     lines = [Line((x, -clip.size[1], x, 2 * clip.size[1])) for x in clip.lines]
     tracker = Tracker(["person"], lines)
     sums: Counter[str] = Counter()
@@ -102,13 +101,14 @@ def score(
     for number in range(0, clip.length, every):
         people = found[number]._replace(labels=np.ones_like(found[number].labels))
         rows, tracks, _ = tracker.update(people, conf, clip.size, number / clip.rate)
+        numbered = [track for track in tracks if track]
+        rows = rows[np.flatnonzero([track is not None for track in tracks])]
         pairs = best_pairs(overlap(truth[number].boxes[:, None], people.boxes[rows]), 0.5)
         sums.update(objects=len(truth[number].labels), reported=len(rows), right=len(pairs))
         for true_row, row in pairs:
-            if track := tracks[row]:
-                person = int(truth[number].labels[true_row])
-                sums["switches"] += last_track.get(person, track) != track
-                last_track[person] = track
+            person, track = int(truth[number].labels[true_row]), numbered[row]
+            sums["switches"] += last_track.get(person, track) != track
+            last_track[person] = track
     ways = [line.counts.get("person", {}) for line in lines]
     counted = np.array([[own.get("left", 0), own.get("right", 0)] for own in ways])
     true = true_crossings(truth, clip.lines)

@@ -46,7 +46,8 @@ class Line:
         along = (end - start) / self._length
         across = np.array([-along[1], along[0]])
         axis = np.abs(across).argmax()
-        self._axes = np.array([along, across * np.sign(across[axis])])  # across is right, or down
+        across *= np.sign(across[axis])  # points right, or down
+        self._start, self._axes = start.tolist(), (along.tolist(), across.tolist())
         self.directions = ("up", "down") if axis else ("left", "right")
         self.reset()
 
@@ -83,7 +84,8 @@ class Line:
         return _table([[title, *self.directions], *rows, ["total", *totals]])
 
     def _crossing(self, seen: Sighting) -> Event | None:
-        along, across = (self._axes @ (seen.point(self.point) - self.points[0])).tolist()
+        (x, y), (start_x, start_y) = seen.point(self.point), self._start
+        along, across = (a * (x - start_x) + b * (y - start_y) for a, b in self._axes)
         passage = self._passages.setdefault(seen.track, _Passage(across > 0, along, across))
         if (across > 0) != (passage.across > 0):
             share = passage.across / (passage.across - across)

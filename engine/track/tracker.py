@@ -14,20 +14,20 @@ import numpy as np
 
 from engine.track.counters import Line, Sighting, Zone
 from engine.track.tally import Event, Tally
-from utils.detections import Detections, overlap
+from utils.detections import Detections, area, intersection, overlap
 from utils.video.frames import USUAL_RATE
 
 WEAK = 0.4  # of `conf`: a detection this strong can carry a track on, but not start one
-SAME_OBJECT = 0.6  # IoU of two boxes of different classes; 97% of VOC's riders have less
-STRONG_IOU, WEAK_IOU, WIDE_IOU = 0.2, 0.4, 0.2
-OTHER_CLASS = 0.6
-WIDEN = 0.5
-PATIENCE, LEAST_FRAMES = 1.0, 3
-ACCELERATION, FIRST_SPEED = 30.0, 100.0
-SMOOTH = True
-HITS = 2
-NEW_PATIENCE = 2
-SIZE_GAIN = 1
+# Two boxes of one class are one object if this much of the smaller is in the other, unless their
+# IoU is tiny, as a near and a far person's is. For two classes, IoU decides: 95% of the riders in
+# VOC2007 have less than 0.56 with their horse or bike.
+NESTED, NEAR_AND_FAR, SAME_OBJECT = 0.7, 0.25, 0.6
+STRONG_IOU, WEAK_IOU = 0.2, 0.4  # the least with which a detection carries a track on
+OTHER_CLASS = 0.6  # the share of its IoU that a detection of another class gets
+WIDEN = 0.5  # of a box, on each side
+PATIENCE, FEWEST_FRAMES = 1.0, 3  # seconds, and frames, for which a hidden object keeps its id
+# Standard deviations, in those of a detection's position (about 5% of its box), and seconds.
+FIRST_SPEED, ACCELERATION = 100.0, 30.0
 
 
 class Motion:
@@ -57,7 +57,7 @@ class Motion:
         error = (box[:2] + box[2:]) / 2 - self.centre
         self.centre = self.centre + gain[0] * error
         self.velocity = self.velocity + gain[1] * error
-        self.size = self.size + SIZE_GAIN * gain[0] * (box[2:] - box[:2] - self.size)
+        self.size = self.size + gain[0] * (box[2:] - box[:2] - self.size)
         self.covariance = self.covariance - np.outer(gain, self.covariance[0])
 
 
@@ -68,7 +68,7 @@ class Track:
         self.motion = Motion(box)
         self.number: int | None = None  # from 1 in each video, once it is confirmed
         self.votes: dict[int, float] = defaultdict(float)  # summed scores, by label
-        self.uncounted: list[tuple[np.ndarray, float]] = []  # boxes and times
+        self.uncounted: list[tuple[list[float], float]] = []  # boxes and times
         self.last_time, self.missed_frames = 0.0, 0
 
     @property
@@ -77,8 +77,8 @@ class Track:
 
     def is_lost(self, time: float) -> bool:
         if self.number is None:
-            return self.missed_frames >= NEW_PATIENCE
-        return self.missed_frames > LEAST_FRAMES and time - self.last_time > PATIENCE
+            return self.missed_frames > 1
+        return self.missed_frames > FEWEST_FRAMES and time - self.last_time > PATIENCE
 
 
 class Tracked(NamedTuple):
@@ -158,7 +158,7 @@ class Tracker:
         for tracks, candidates, least, widen in (
             (confirmed, strong, STRONG_IOU, 0),
             (confirmed, weak, WEAK_IOU, 0),
-            (self._tracks, strong, WIDE_IOU, WIDEN),
+            (self._tracks, strong, STRONG_IOU, WIDEN),
         ):
             free = [track for track in tracks if track not in owners.values()]
             left = [row for row in candidates if row not in owners]
@@ -175,20 +175,22 @@ class Tracker:
         """A track's first box is counted too, once a second confirms it."""
         track.last_time, track.missed_frames = self._time, 0
         track.votes[int(found.labels[row])] += float(found.scores[row])
-        track.uncounted.append((track.motion.box if SMOOTH else found.boxes[row], self._time))
+        track.uncounted.append((found.boxes[row].tolist(), self._time))
         if track.number is None:
-            if len(track.uncounted) < HITS:
+            if len(track.uncounted) == 1:
                 return []
             track.number = self._numbers = self._numbers + 1
         path, track.uncounted = track.uncounted, []
-        name = self.classes[track.label - 1]
-        return [Sighting(track.number, name, box.tolist(), time) for box, time in path]
+        return [Sighting(track.number, self.classes[track.label - 1], *place) for place in path]
 
 
 def _distinct(found: Detections) -> list[int]:
-    """One row for each object: a kangaroo that is both a dog and a sheep is one."""
-    is_same = overlap(found.boxes[:, None], found.boxes) > SAME_OBJECT
-    is_same &= found.labels[:, None] != found.labels
+    """One row for each object. NMS leaves a person's torso, and a kangaroo as dog and as sheep."""
+    boxes, areas = found.boxes, area(found.boxes)
+    iou = overlap(boxes[:, None], boxes)
+    is_nested = area(intersection(boxes[:, None], boxes)) > NESTED * np.minimum.outer(areas, areas)
+    is_one_class = found.labels[:, None] == found.labels
+    is_same = np.where(is_one_class, is_nested & (iou > NEAR_AND_FAR), iou > SAME_OBJECT)
     rows: list[int] = []
     for row, same in enumerate(is_same.tolist()):
         if not any(same[earlier] for earlier in rows):

@@ -20,7 +20,7 @@ from utils.video.reading import VideoFile, open_container
 TICKS = 90_000  # a second
 BT_601, LIMITED_RANGE = 6, 1  # FFmpeg's numbers for how OpenCV turns RGB into YUV
 # The model needs the cores more than the encoder does. With no latency, it holds no frame back.
-ENCODER = {"preset": "superfast", "tune": "zerolatency", "crf": "22"}
+ENCODER = {"preset": "ultrafast", "tune": "zerolatency", "crf": "23"}
 FRAGMENTS = {"movflags": "empty_moov+default_base_moof+skip_trailer", "flush_packets": "1"}
 
 

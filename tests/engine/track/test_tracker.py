@@ -56,6 +56,12 @@ def test_a_rider_and_a_motorbike_are_one_of_each():
     assert counts(follow(frames)) == {"motorbike": (0, 1), "person": (0, 1)}
 
 
+@pytest.mark.parametrize(("side", "people"), [(90, 1), (30, 2)], ids=["a torso", "a far person"])
+def test_a_box_inside_another_of_its_class(side, people):
+    frames = [[box(x), box(x, width=side, height=side, score=0.8)] for x in range(200, 400, 5)]
+    assert counts(follow(frames)) == {"person": (0, people)}
+
+
 def test_a_kangaroo_that_is_now_a_dog_now_a_sheep_and_now_both_is_one():
     looks = [[3], [4], [3, 4], [3]] * 5
     frames = [
