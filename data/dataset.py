@@ -73,7 +73,9 @@ class My_Dataset(Dataset[Item]):
         dataset.resize = resize
         return dataset
 
-    fit, fitted = property(lambda self: self.resize), resized  # their names in earlier releases
+    # Their names in earlier releases.
+    fit = property(lambda self: self.resize)
+    fitted = resized
 
     def __len__(self) -> int:
         return len(self.annotations)
