@@ -16,20 +16,21 @@ download: false                  # true fetches a missing VOC2007 or VOC2012 int
 train_split: train
 val_data: []                     # validate on these datasets instead
 val_split: val
-hold_out: true                   # with no validation images: hold out a tenth, or keep the last epoch
+hold_out: true                   # with no validation images: hold out 10%, or keep the last epoch
 limit: null                      # use at most this many training and validation images
 metric: voc07                    # validation mAP: voc07 or voc12
 
 # ---- Network
-backbone: resnet18               # paper, fast, dinov2-small, any timm model's name, or file.py:name
+backbone: resnet18               # paper, fast, dinov2-small or -base, any timm model's name, or file.py:name
 pretrained: true                 # timm backbones: true, false, or a file of that model's weights
 image_size: 448                  # up to 4096
 stride: 64                       # pixels a cell: 64, 32 or 16. The grid is image_size / stride
 num_boxes: 2                     # B, the boxes a cell; up to 32
-head: convolutional              # on a pretrained backbone: convolutional, or attention (with loss=distances)
+head: convolutional              # on a pretrained backbone: convolutional; or with loss=distances, attention
+                                 # or fpn (a feature pyramid, for stride=16)
 head_width: 256                  # channels in that head; up to 2048
-blocks: []                       # dinov2-small: the blocks whose outputs the head sees; [] is [12]
-cell_patches: null               # dinov2-small: patches along a cell's side, 1, 2 or 4; null is stride / 16
+blocks: []                       # DINOv2: the blocks whose outputs the head sees; [] is [12]
+cell_patches: null               # DINOv2: patches along a cell's side, 1, 2 or 4; null is stride / 16
 width: 1.0                       # paper and fast: scales every layer's width; up to 4
 batch_norm: null                 # paper and fast: null is as published (paper without, fast with)
 resize: stretch                  # stretch, letterbox, rectangle (letterbox with least padding) or shortest
@@ -42,7 +43,8 @@ weights: null                    # start from these weights
 cfg: null                        # the .cfg of darknet weights, if it is not beside them
 loss: modern                     # paper (equation 3), modern (GIoU and cross-entropy), distances
                                  # (modern, on distances to a box's sides), or file.py:name
-assignment: centre               # who learns an object: centre (its centre's cell) or aligned (up to 4 cells)
+assignment: centre               # the cells that learn an object: centre (the paper's), or task-aligned
+                                 # assignment: aligned (up to 4 cells) or aligned10 (up to 10)
 loss_scale: 1.0                  # multiplies the loss before its gradient is taken
 epochs: 30                       # auto gives a small dataset more, so that it too gets enough steps
 batch_size: auto                 # images a step, over all processes
@@ -54,15 +56,15 @@ muon_lr: 3.0                     # multiplies the learning rate of the layers th
 momentum: 0.9                    # SGD's momentum, AdamW's first beta
 weight_decay: 0.05               # not applied to biases and norms
 schedule: cosine                 # cosine, or paper: ÷10 after 75/135 and 105/135 of the run
-warmup_steps: auto               # auto is 100, or a third of a shorter run
+warmup_steps: auto               # of learning-rate warm-up; auto is 100, or a third of a shorter run
 clip_gradient: 10.0              # the largest gradient norm; 0 turns clipping off
-ema: 0.999                       # decay of the averaged weights that are scored and saved; 0 is off
+ema: 0.999                       # decay of the EMA of the weights, which is scored and saved; 0 is off
 freeze_backbone: false
 freeze: []                       # patterns of the backbone's layers to freeze, e.g. [conv1, "layer1.*"]
 cache_features: false            # true freezes the backbone, runs it once an image, and augments its output
 freeze_batch_norm: false         # true keeps batch norm's statistics as they are
 validate_every: 1                # epochs; the first and the last are always validated
-patience: 0                      # stop after this many epochs without a better mAP; 0 never does
+patience: 0                      # early stopping after this many epochs without a better mAP; 0 never does
 
 # ---- Augmentation. A "gain" g multiplies by e^u, with u uniform in −g..g
 flip: 0.5                        # probability of a left-right flip
