@@ -2,6 +2,7 @@
 version: 1
 
 backbone: mobilenetv4_conv_small.e2400_r224_in1k
+# The first layers need no training, and a CPU is slow at the gradient of depthwise kernels.
 freeze: [conv_stem, bn1, blocks.0, "*.dw_*.conv"]
 head: fpn
 head_width: 96

@@ -1,5 +1,6 @@
 """The README's recipes learn: `cpu` and `--weights voc-fast` on a small stand-in for DINOv2."""
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -55,7 +56,7 @@ def test_the_cpu_recipe_learns_and_its_bundled_head_fine_tunes(stand_in, shapes,
     assert before < 0.7 and evaluate(run.last, shapes, "train").map > 0.8
 
 
-def test_the_tiny_recipe_learns(shapes):
+def test_the_tiny_recipe_learns_and_is_bundled_with_calibrated_scores(shapes, here, monkeypatch):
     keys = (
         TINY
         | QUICK
@@ -65,6 +66,23 @@ def test_the_tiny_recipe_learns(shapes):
         run = train(shapes, "tiny", freeze=[], **keys)
     assert evaluate(run.last, shapes, "train").map > 0.7
     assert Detector.load(run)(shapes / "JPEGImages/0000.jpg").grid.shape == (5, 6, 13)
+
+    monkeypatch.setitem(BUNDLED, "voc-tiny", here / "bundled.safetensors")
+    monkeypatch.setattr(bundle, "fit_platt", lambda *_: [2, 1])
+    assert bundle.main([str(run.folder), "voc-tiny"]) == 0
+    before, after = (
+        Detector.load(w)(shapes / "JPEGImages/0000.jpg").grid for w in (run, "voc-tiny")
+    )
+    before[..., [4, 9]] = (2 * before[..., [4, 9]].logit() + 1).sigmoid()
+    torch.testing.assert_close(after, before, atol=0.02, rtol=0.02)
+
+
+def test_platt_scaling_finds_the_line_that_made_the_outcomes():
+    random = np.random.default_rng(0)
+    logits, classes = random.normal(-1, 1.5, 50_000), random.uniform(0.5, 1, 50_000)
+    right = random.random(50_000) < classes / (1 + np.exp(-(1.7 * logits + 0.9)))
+    line = bundle.fit_platt(1 / (1 + np.exp(-logits)), classes, right)
+    assert line == pytest.approx([1.7, 0.9], abs=0.1)
 
 
 def test_a_step_weighs_each_cell_as_the_assignment_says():
