@@ -30,7 +30,8 @@ from engine.train.training import train
 from models.io import hub
 from tools.convert import convert
 from utils.cli import Parser, run
-from utils.metrics import Detections, join_detections, mean_ap
+from utils.detections import Detections
+from utils.metrics import mean_ap
 
 NETWORK = {
     "backbone": [[-1, 1, "TorchVision", [512, "resnet18", "DEFAULT", True, 2]]],
@@ -108,12 +109,9 @@ def _detections(folder: Path, val: Annotations) -> Detections:
             table = np.loadtxt(path, ndmin=2)  # class cx cy w h score
             centre, half = table[:, 1:3], table[:, 3:5] / 2
             boxes = np.hstack([centre - half, centre + half]) * np.tile(val.sizes[row], 2)
-            parts.append(
-                Detections(
-                    np.full(len(table), row), boxes, table[:, 0].astype(int) + 1, table[:, 5]
-                )
-            )
-    return join_detections(parts)
+            labels, images = table[:, 0].astype(int) + 1, np.full(len(table), row)
+            parts.append(Detections(boxes, labels, table[:, 5], images))
+    return Detections.join(parts)
 
 
 if __name__ == "__main__":

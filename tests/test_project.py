@@ -7,6 +7,9 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from collections import defaultdict
+from functools import cache
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import nbformat
@@ -17,17 +20,40 @@ import quickstart
 import yolov1
 from tests.helpers import FIXTURES, ROOT, python, write
 
-LEVELS = {"utils": 0, "configs": 0, "data": 1, "models": 1, "engine": 2, "tools": 3}
+LEVELS = {"utils": 0, "configs": 1, "data": 2, "models": 2, "engine": 3, "tools": 4}
 
 
-@pytest.mark.parametrize("folder", LEVELS)
-def test_imports_point_one_way(folder):
-    nodes = (n for p in (ROOT / folder).rglob("*.py") for n in ast.walk(ast.parse(p.read_bytes())))
-    for node in nodes:
-        if isinstance(node, ast.Import):  # the wheel's hook rewrites only `from … import`
-            assert not {alias.name.split(".")[0] for alias in node.names} & set(LEVELS)
-        elif isinstance(node, ast.ImportFrom) and (top := node.module.split(".")[0]) in LEVELS:
-            assert top == folder or LEVELS[top] < max(1, LEVELS[folder])
+@cache
+def imports():
+    """For each folder of the source, the other folders that it imports from."""
+    graph = defaultdict(set)
+    for path in (path for top in LEVELS for path in (ROOT / top).rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):  # the wheel's hook rewrites only `from … import`
+                assert not {alias.name.split(".")[0] for alias in node.names} & set(LEVELS), path
+            elif isinstance(node, ast.ImportFrom) and node.module.split(".")[0] in LEVELS:
+                module = Path(*node.module.split("."))
+                folder = module if (ROOT / module / "__init__.py").exists() else module.parent
+                graph[path.parent.relative_to(ROOT)].add(folder)
+    return {folder: others - {folder} for folder, others in graph.items()}
+
+
+def test_imports_point_one_way():
+    for folder, others in imports().items():
+        top = folder.parts[0]
+        for other in (other.parts[0] for other in others):
+            assert other == top or LEVELS[other] < LEVELS[top], f"{folder} imports {other}"
+
+
+def test_no_folders_import_each_other_even_through_others():
+    """A folder's own files and its sub-folders are one level, and may use each other."""
+    apart = {
+        folder: {
+            other for other in others if folder not in other.parents and other not in folder.parents
+        }
+        for folder, others in imports().items()
+    }
+    assert len(list(TopologicalSorter(apart).static_order())) > 15  # or it raises CycleError
 
 
 def test_every_public_name_is_in_the_reference():

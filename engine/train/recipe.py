@@ -14,9 +14,9 @@ from configs.unused import COLOURS, warn_unused, without_effect
 from data.loading.image_cache import choose_place
 from data.reading.locate import download, find_dataset
 from engine.device import choose_device
-from models.io.darknet_files import Classifier, open_weights
+from models.io.darknet_files import Classifier
 from models.io.find import find_weights
-from models.io.weights import Weights
+from models.io.weights import Weights, open_weights
 from models.losses import LOSSES
 from utils import user_code
 from utils.files import PathLike, shown

@@ -58,12 +58,6 @@ class Classifier:
 Tensors = tuple[dict[str, Tensor], list[str], dict[str, Any]]  # and their classes and settings
 
 
-def open_weights(path: Path, cfg: PathLike | None = None) -> Any:  # TEMPORARY
-    from models.io.weights import open_weights
-
-    return open_weights(path, cfg)
-
-
 def read_darknet(path: Path, cfg: PathLike | None = None) -> Tensors | Classifier:
     cfg = Path(cfg or path.with_suffix(".cfg"))
     if not cfg.is_file():

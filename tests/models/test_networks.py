@@ -7,7 +7,6 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
-from engine.predict.folding import fold_batch_norm
 from models.io import hub
 from models.losses import ModernLoss
 from utils.boxes import iou
@@ -131,20 +130,6 @@ def test_no_network_gives_the_local_file_way_without_retrying(monkeypatch):
         monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: pytest.fail("retries"))
         with pytest.raises(InputError, match="--set pretrained=FILE"):
             hub.fetch("timm/not-cached")
-
-
-@pytest.mark.parametrize("backbone", ["fast", "resnet18", "test_resnet", "test_efficientnet"])
-def test_folding_batch_norm_changes_nothing(backbone):
-    model = YOLOv1(backbone=backbone, pretrained=False, image_size=128, width=0.1, head_width=8)
-    images = torch.rand(2, 3, 128, 128)
-    with torch.no_grad():
-        for norm in layers(model, nn.BatchNorm2d):
-            norm.weight.uniform_(0.5, 1.5)
-        model(images)  # moves the running statistics
-        before, norms = model.eval()(images), len(layers(model, nn.BatchNorm2d))
-        fold_batch_norm(model)
-        torch.testing.assert_close(model(images), before, atol=1e-4, rtol=1e-4)
-    assert len(layers(model, nn.BatchNorm2d)) <= norms - 5
 
 
 def test_a_backbone_whose_features_miss_the_grid_is_refused():

@@ -1,1 +1,0 @@
-from utils.detections import Detections as Found  # noqa: F401  # TEMPORARY

@@ -1,1 +1,0 @@
-from engine.backends.pytorch import fold_batch_norm  # noqa: F401  # TEMPORARY

@@ -1,1 +1,0 @@
-from engine.predict.tiles import merge_views  # noqa: F401  # TEMPORARY
