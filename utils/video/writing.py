@@ -88,7 +88,8 @@ class VideoWriter:
             pixels = np.pad(pixels, [(0, height % 2), (0, width % 2), (0, 0)], "edge")
         if pixels.shape[:2] != self._size[::-1]:
             pixels = cv2.resize(pixels, self._size)
-        return av.VideoFrame.from_ndarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420), "yuv420p")
+        planes: Any = cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420)
+        return av.VideoFrame.from_ndarray(planes, "yuv420p")
 
     def _abandon(self, file: OutputContainer) -> None:
         """After a failed write, as on a full disk. One more packet would crash FFmpeg."""

@@ -52,3 +52,20 @@ def test_a_late_start_and_a_change_of_size_are_kept_in_one_video():
     record([NOISE[0], NOISE[1, :25, :31]], start=2).close(is_whole=True)
     assert [frame.time for frame in played()] == pytest.approx([2, 2 + 1 / 30], abs=1e-3)
     assert [(frame.width, frame.height) for frame in played()] == [(64, 48)] * 2
+
+
+def test_no_room_to_rewrite_leaves_the_fragments(monkeypatch):
+    resource = pytest.importorskip("resource")
+    before, rewrite = resource.getrlimit(resource.RLIMIT_FSIZE), VideoWriter._rewrite
+
+    def cramped(*arguments):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, before[1]))
+        try:
+            rewrite(*arguments)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    monkeypatch.setattr(VideoWriter, "_rewrite", cramped)
+    with pytest.raises(OSError, match=r"could not be written.*a\.mp4"):
+        record(NOISE).close(is_whole=True)
+    assert len(played()) == 40 and list(Path().iterdir()) == [Path("a.mp4")]
