@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
+from models.heads.fpn import FPN
 from models.io import hub
 from models.losses import ModernLoss
 from utils.boxes import iou
@@ -67,6 +68,14 @@ def test_an_fpn_keeps_any_shape_and_a_thing_moves_with_the_image():
     whole, moved = model.network(images), model.network(images[..., 32:])
     assert whole.shape == (1, 3, 66, 8)
     torch.testing.assert_close(moved[:, :, 28:34], whole[:, :, 30:36], atol=1e-5, rtol=1e-5)
+
+
+def test_an_fpns_cell_sees_its_own_fine_feature_and_the_coarse_one_above_it():
+    head = FPN([1, 1], 1).eval()
+    for layer in layers(head, nn.Conv2d):  # 1×1 convolutions pass on; the residual ones add nothing
+        nn.init.constant_(layer.weight, float(layer.kernel_size == (1, 1)))
+    fine, coarse = torch.tensor([[[[1.0, 2, 3]]]]), torch.tensor([[[[10.0, 20]]]])
+    assert head([fine, coarse]).flatten().tolist() == pytest.approx([11, 12, 23], rel=1e-4)
 
 
 def test_a_backbone_normalises_by_imagenets_mean_and_spread():
