@@ -162,6 +162,10 @@ def run(command: Callable[[], int], program: str | None = None) -> NoReturn:
         message = str(error)
     except OSError as error:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        message = "torch is not installed; without it, only an exported .onnx or .xml file predicts"
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise

@@ -3,7 +3,7 @@ import os
 import pytest
 
 import yolov1
-from tests.helpers import command, python
+from tests.helpers import command, photo, python
 from utils.cli import run
 
 SETTINGS = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")
@@ -38,6 +38,12 @@ def test_torch_is_imported_only_after_that():
         "import sys, yolov1, train, predict, evaluate, draw_boxes; print('torch' in sys.modules)"
     )
     assert python("-c", script).out.strip() == "False"
+
+
+def test_a_command_that_needs_torch_says_so_where_there_is_none():
+    script = "import sys, yolov1; sys.modules['torch'] = None; yolov1.main()"
+    status, _, err = python("-c", script, "predict", photo("a.jpg"), "--weights", "voc")
+    assert status == 2 and err.startswith("error: torch is not installed")
 
 
 def test_running_out_of_memory_is_one_line_and_a_bug_stays_a_bug(capsys):
