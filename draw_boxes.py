@@ -2,7 +2,7 @@
 
 from configs.keys import draw_boxes_keys
 from configs.recipes import parse_settings
-from utils.cli import Parser, recipe_from, run, within
+from tools.cli import Parser, recipe_from, run, within
 from utils.files import output_folder, safe_name, unused_name
 from utils.messages import InputError, say
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from configs.keys import METRICS, evaluate_keys
-from utils.cli import KEY_FLAGS, Parser, changes_from, run
+from tools.cli import KEY_FLAGS, Parser, changes_from, run
 from utils.files import output_folder
 from utils.messages import say
 

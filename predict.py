@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from configs.schema import choose
-from utils.cli import Parser, run, within
+from tools.cli import Parser, run, within
 from utils.files import output_folder, shown
 from utils.memory import garbage_collection_paused
 from utils.messages import InputError, say

@@ -1,6 +1,6 @@
 """Train a detector: python train.py --data VOC2012"""
 
-from utils.cli import Parser, changes_from, run
+from tools.cli import Parser, changes_from, run
 
 
 def main(argv: list[str] | None = None) -> int:

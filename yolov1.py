@@ -5,7 +5,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from utils.cli import run
+from tools.cli import run
 from utils.messages import InputError, nearest
 
 if TYPE_CHECKING:

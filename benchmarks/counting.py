@@ -20,7 +20,7 @@ from engine.predict.detector import Detector
 from engine.track.counters import Line
 from engine.track.tracker import Tracker, best_pairs
 from models.io.find import find_weights
-from utils.cli import Parser, run, within
+from tools.cli import Parser, run, within
 from utils.detections import Detections, overlap
 from utils.files import cache_folder, read_text, write_whole
 from utils.messages import progress

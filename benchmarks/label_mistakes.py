@@ -8,7 +8,7 @@ import numpy as np
 
 from engine.evaluate.detections import truth_of
 from engine.evaluate.scoring import Evaluation, evaluate
-from utils.cli import Parser, run
+from tools.cli import Parser, run
 from utils.error_analysis import likely_mistakes
 from utils.metrics import Truth, best_overlap
 

@@ -28,8 +28,8 @@ from engine.device import choose_device
 from engine.evaluate.detections import TEST_CONF, TEST_IOU, voc_ap
 from engine.train.training import train
 from models.io import hub
+from tools.cli import Parser, run
 from tools.convert import convert
-from utils.cli import Parser, run
 from utils.detections import Detections
 from utils.metrics import mean_ap
 

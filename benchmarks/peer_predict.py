@@ -29,7 +29,7 @@ from engine.backends import BACKENDS
 from engine.backends.base import threads
 from engine.backends.onnx import onnx_runtime
 from models.io.find import BUNDLED
-from utils.cli import Parser, run, within
+from tools.cli import Parser, run, within
 from utils.images import SUFFIXES, read_image
 from utils.messages import InputError, progress
 

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from utils.cli import SHORT_SPIN
+from tools.cli import SHORT_SPIN
 from utils.messages import InputError
 
 CPU_THREADS = min(8, max(1, (os.cpu_count() or 1) - 1))  # it takes these, whatever it is told

@@ -18,7 +18,7 @@ from models.backbones import Backbone
 from models.io import hub
 from models.io.find import BUNDLED, find_weights
 from models.io.weights import BACKBONE, Weights, load_weights
-from utils.cli import Parser, run
+from tools.cli import Parser, run
 from utils.messages import InputError, say
 from utils.metrics import IGNORED, match
 

@@ -13,7 +13,7 @@ from data.reading.labels import open_sources
 from data.reading.parsed_dataset import ParsedDataset
 from data.reading.splits import untrained_classes
 from data.resize import Resize
-from utils.cli import Parser, recipe_from
+from tools.cli import Parser, recipe_from
 from utils.files import output_folder, write_whole
 from utils.messages import count, say
 from utils.plots import dataset_overview

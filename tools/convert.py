@@ -13,7 +13,7 @@ from data.formats.common.writing import DatasetWriter
 from data.formats.recognise import WRITERS
 from data.reading.labels import announce, open_sources
 from data.reading.locate import find_dataset
-from utils.cli import Parser, recipe_from
+from tools.cli import Parser, recipe_from
 from utils.files import PathLike, output_folder
 from utils.messages import InputError, count, say
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from engine.predict.detector import Detector
+from tools.cli import Parser
 from tools.shapes import draw_shapes, write_shapes
-from utils.cli import Parser
 from utils.draw_grid import save_picture
 from utils.files import output_folder
 from utils.messages import say

@@ -18,10 +18,10 @@ from engine.backends.tracing import difference, save_onnx
 from engine.evaluate.scoring import evaluate
 from engine.predict.detector import Detector
 from models.io.description import Description
-from utils.cli import Parser, flags_as_keywords, within
+from tools.cli import Parser, within
 from utils.files import PathLike, replace_file, shown
 from utils.images import read_image
-from utils.messages import InputError, say
+from utils.messages import InputError, flags_as_keywords, say
 
 TOLERANCE = 1e-3  # between the file's float32 outputs and PyTorch's
 MAX_DROP = 0.5  # points of mAP

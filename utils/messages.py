@@ -6,12 +6,16 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterable
-from contextlib import nullcontext
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from types import ModuleType
 from typing import Any
 
 from tqdm import tqdm
+
+FLAG = re.compile(r"(?<!\S)--([a-z][a-z0-9-]*)( (?=\S+:|[A-Z\d]|cpu|float))?")  # before a value?
+in_command = threading.Event()  # set while a command runs, not in a user's own Python program
 
 
 class InputError(ValueError):
@@ -23,6 +27,21 @@ class InputError(ValueError):
     def __init__(self, reason: str = "", file: object = None) -> None:
         super().__init__(reason if file is None else f"{file}: {reason}")
         self.reason, self.file = reason, file
+
+
+@contextmanager
+def flags_as_keywords() -> Iterator[None]:
+    """Outside a command, an error inside says `count_line=` where it would say `--count-line`."""
+    try:
+        yield
+    except InputError as error:
+        if not in_command.is_set():
+            error.args = (FLAG.sub(_as_keyword, str(error)),)
+        raise
+
+
+def _as_keyword(flag: re.Match[str]) -> str:
+    return flag[1].replace("-", "_") + ("=" if flag[2] else "")
 
 
 def is_main_process() -> bool:

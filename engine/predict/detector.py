@@ -25,11 +25,10 @@ from engine.predict.writers import DetectionTable
 from engine.track.counters import Shapes, counters_from
 from engine.track.tracker import Tracker
 from models.io.find import find_weights
-from utils.cli import flags_as_keywords
 from utils.detections import Detections, area, best_classes, nms
 from utils.files import PathLike
 from utils.images import read_image, to_array
-from utils.messages import InputError, nearest, say
+from utils.messages import InputError, flags_as_keywords, nearest, say
 from utils.prefetch import one_ahead
 
 if TYPE_CHECKING:

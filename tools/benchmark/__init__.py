@@ -11,8 +11,8 @@ from configs.recipes import load_recipe
 from engine.device import choose_device, describe
 from tools.benchmark.jobs import Jobs
 from tools.benchmark.timing import Row, Stopwatch
+from tools.cli import Parser, changes_from, within
 from tools.shapes import write_shapes
-from utils.cli import Parser, changes_from, within
 from utils.messages import say
 
 PARTS = ("labels", "grid", "scoring", "training", "predicting")

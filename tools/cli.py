@@ -3,30 +3,26 @@
 import argparse
 import math
 import os
-import re
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
 from configs.keys import only_used
 from configs.recipes import load_recipe, parse_settings
 from configs.schema import Recipe
 from utils.memory import is_out_of_memory, reuse_freed_memory
-from utils.messages import InputError, first_line
+from utils.messages import InputError, first_line, in_command
 
 KEY_FLAGS = ("data", "classes", "limit", "device", "seed")
 # GNU's OpenMP counts spins, 300,000 by default; Intel's and LLVM's count milliseconds, 200.
 SHORT_SPIN = {"GOMP_SPINCOUNT": "10000", "KMP_BLOCKTIME": "1"}
-FLAG = re.compile(r"(?<!\S)--([a-z][a-z0-9-]*)( (?=\S+:|[A-Z\d]|cpu|float))?")  # before a value?
 
 
 class Parser(argparse.ArgumentParser):
     """The flags that several commands have, and errors as `InputError`."""
 
     program: str | None = None  # such as "yolov1 check"; by default, the script's name
-    is_running = False  # a command, not a user's own Python program
 
     def __init__(self, description: str | None) -> None:
         super().__init__(self.program, description=description)
@@ -122,21 +118,6 @@ def within(kind: type, low: float, high: float = math.inf) -> Callable[[str], fl
     return number
 
 
-@contextmanager
-def flags_as_keywords() -> Iterator[None]:
-    """Outside a command, an error inside says `count_line=` where it would say `--count-line`."""
-    try:
-        yield
-    except InputError as error:
-        if not Parser.is_running:
-            error.args = (FLAG.sub(_as_keyword, str(error)),)
-        raise
-
-
-def _as_keyword(flag: re.Match[str]) -> str:
-    return flag[1].replace("-", "_") + ("=" if flag[2] else "")
-
-
 def share_the_cores() -> None:
     """Shorten the time that torch's idle threads spin. OpenMP reads this when torch is imported.
 
@@ -149,7 +130,8 @@ def share_the_cores() -> None:
 
 def run(command: Callable[[], int], program: str | None = None) -> NoReturn:
     """Run a command and exit with its status; a user's mistake gives 2 and no traceback."""
-    Parser.program, Parser.is_running = program, True
+    Parser.program = program
+    in_command.set()
     share_the_cores()
     reuse_freed_memory()
     warnings.filterwarnings("ignore", module="PIL")  # we report unusable images ourselves
@@ -176,6 +158,6 @@ def run(command: Callable[[], int], program: str | None = None) -> NoReturn:
     except KeyboardInterrupt:
         sys.exit(130)
     finally:
-        Parser.is_running = False
+        in_command.clear()
     print(f"error: {message}", file=sys.stderr)
     sys.exit(2)

@@ -4,7 +4,7 @@ import pytest
 
 import yolov1
 from tests.helpers import command, photo, python
-from utils.cli import run
+from tools.cli import run
 
 SETTINGS = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")
 
