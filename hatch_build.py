@@ -10,7 +10,8 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 FOLDERS = ("configs", "data", "engine", "models", "tools", "utils")
 SCRIPTS = ("train.py", "predict.py", "evaluate.py", "draw_boxes.py")
-ASSETS = ("configs/*.yaml", "configs/pascal_voc_classes.json", "models/*.safetensors")
+ASSETS = ["configs/*.yaml", "configs/pascal_voc_classes.json", "models/*.safetensors"]
+ASSETS += ["docs/photo.jpg"]  # for `yolov1 demo`
 OWN_IMPORT = re.compile(
     r"^(\s*from )(?=(configs|data|engine|models|tools|utils)[. ])", re.MULTILINE
 )

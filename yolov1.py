@@ -61,7 +61,7 @@ _COMMANDS = {
     "convert": "write a dataset in another label format",
     "export": "export weights to ONNX or OpenVINO",
     "benchmark": "time each part against a plain version of it",
-    "demo": "train and predict on generated shapes",
+    "demo": "find objects in a photo, then train on generated shapes",
 }
 _EVERYDAY = ("train", "predict", "evaluate", "draw_boxes")  # scripts in a clone's root
 _PACKAGE = f"{__package__}." if __package__ else ""  # installed, all else lies inside it

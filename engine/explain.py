@@ -11,7 +11,7 @@ from utils.draw_box import draw_objs, drawable, font_for
 from utils.draw_grid import draw_cells, sheet
 
 PANEL = 448  # pixels; a smaller input is enlarged to this or more
-NAMED = 32  # pixels; a smaller cell has no room for its class's name
+NAMED = 32  # pixels; a smaller cell has no room for a name, so each class is named once
 
 
 def explain(
@@ -35,15 +35,14 @@ def explain(
     confidence = grid[..., 4 : 5 * num_boxes : 5].clip(0, 1)
     every_box = Image.blend(picture, Image.new("RGB", picture.size, "white"), 0.45)
     draw = ImageDraw.Draw(every_box, "RGBA")
-    faintest, thickest = (70, 7) if cell >= NAMED else (12, 2)  # a fine grid has many more boxes
+    faintest, thickest = (70, 7) if cell >= NAMED else (4, 2)  # a fine grid has many more boxes
     for box, value in zip(boxes.tolist(), confidence.flatten().tolist(), strict=True):
         opacity = int(faintest + (255 - faintest) * value)
         draw.rectangle(box, outline=(0, 0, 0, opacity), width=1 + round(thickest * value))
 
     labels = grid[..., 5 * num_boxes :].argmax(-1) + 1
     class_map = draw_cells(picture, labels, opacity=0.25 + 0.55 * confidence.max(-1))
-    if cell >= NAMED:
-        _name_cells(class_map, labels, classes, cell)
+    _name_cells(class_map, labels, confidence.max(-1), classes, cell)
 
     window = resize.window(size, canvas) * zoom
     scale = (window[2:] - window[:2]) / size
@@ -60,10 +59,14 @@ def explain(
     return sheet(list(panels.values()), list(panels), columns=2)
 
 
-def _name_cells(picture: Image.Image, labels: np.ndarray, classes: list[str], cell: int) -> None:
+def _name_cells(
+    picture: Image.Image, labels: np.ndarray, confidence: np.ndarray, classes: list[str], cell: int
+) -> None:
     draw = ImageDraw.Draw(picture)
     for (row, col), label in np.ndenumerate(labels):
-        font = font_for(classes[label - 1], size=10)
-        name = drawable(classes[label - 1], label, font)[: cell // 6]
-        corner = col * cell + 3, row * cell + 2
-        draw.text(corner, name, "white", font, stroke_width=1, stroke_fill="black")
+        is_surest = confidence[row, col] == confidence[labels == label].max()
+        if cell >= NAMED or (is_surest and confidence[row, col] > confidence.max() / 4):
+            font = font_for(classes[label - 1], size=10)
+            name = drawable(classes[label - 1], label, font)[: cell // 6 if cell >= NAMED else None]
+            corner = col * cell + 3, row * cell + 2
+            draw.text(corner, name, "white", font, stroke_width=1, stroke_fill="black")

@@ -86,7 +86,7 @@ def export(
     say(f"weights: {shown(detector.path)}")
     samples: list[np.ndarray] = []
     if data:
-        score = partial(evaluate, data=data, device="cpu", **scoring)
+        score: Any = partial(evaluate, data=data, device="cpu", **scoring)
         reference = score(detector.path, precision="float32", **own, **_given(size=size))
         if reference.map is None:
             raise InputError("--data: the images that were scored have no objects")

@@ -26,7 +26,7 @@ class Detections(_Columns):
         detections.images = images
         return detections
 
-    def _replace(self, **columns: Any) -> Self:  # type: ignore[misc]
+    def _replace(self, **columns: Any) -> Self:  # type: ignore[misc, override]
         return type(self)(**self._asdict() | {"images": self.images} | columns)
 
     def take(self, rows: Any) -> Self:

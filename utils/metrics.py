@@ -103,7 +103,3 @@ def mean_ap(ap: list[float | None]) -> float | None:
     """Over the classes that have objects to find."""
     known = [value for value in ap if value is not None]
     return sum(known) / len(known) if known else None
-
-
-join_detections, _New = Detections.join, Detections  # TEMPORARY
-Detections = lambda images, *columns: _New(*columns, images)  # type: ignore  # noqa  # TEMPORARY

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
+from engine.explain import explain
 from engine.predict.detector import Detector
 from engine.predict.result import Result
 from engine.predict.sources import Frames, Source, is_photo, open_source
 from engine.predict.writers import OutputFolder
-from engine.visualise.explain import explain
 from utils.files import percent_encode
 from utils.messages import InputError, count, progress, say
 from utils.video.frames import Frame

@@ -1,1 +1,0 @@
-"""Pictures of targets and outputs."""

@@ -1,1 +1,0 @@
-from engine.explain import explain  # noqa: F401  # TEMPORARY
