@@ -26,7 +26,7 @@ class Detections(_Columns):
         detections.images = images
         return detections
 
-    def _replace(self, **columns: Any) -> Self:  # type: ignore[misc, override]
+    def _replace(self, **columns: Any) -> Self:
         return type(self)(**self._asdict() | {"images": self.images} | columns)
 
     def take(self, rows: Any) -> Self:
