@@ -1,0 +1,86 @@
+"""Every snippet of the README and the manual runs, unless it needs a dataset or a network."""
+
+import re
+import shlex
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from models.io.find import BUNDLED
+from tests.helpers import ROOT, command, write
+from tests.squares import write_clip
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+NEEDS_MORE = {
+    "a dataset": r"--data|--resume|--photos|my-photos|My_Dataset\(|benchmarks[./]",
+    "a network": r"^(pip|git|python3 quickstart)|\bvoc(-fast)?\b(?![-\w])(?<!labels voc)|rtsp:",
+    "a camera": r"predict\.py 0",
+    "darknet's weights": r"\.weights\b",
+    "a run of its own": r"tools\.bundle",
+}
+
+
+def snippets(page):
+    """A block of Python, or one command."""
+    for language, text in BLOCK.findall(page.read_text(encoding="utf-8")):
+        commands = (
+            [
+                shlex.join(shlex.split(line, comments=True))
+                for line in text.replace("\\\n", "").splitlines()
+            ]
+            if language == "sh"
+            else [text]
+        )
+        for code in commands:
+            if code and not any(re.search(pattern, code) for pattern in NEEDS_MORE.values()):
+                yield language, code
+
+
+@pytest.fixture
+def files():
+    """What the snippets name. `voc-tiny` stands in for the reader's own run."""
+    photo = Image.open(ROOT / "docs/photo.jpg")
+    for name in (
+        "img.jpg",
+        "docs/photo.jpg",
+        "photos/a.jpg",
+        "new-photos/a.jpg",
+        "trip/a/b.png",
+        "aerial.jpg",
+    ):
+        photo.save(write(name))
+    write_clip("clip.mp4", [np.asarray(photo.resize((768, 576)))] * 3)
+    shutil.copy(BUNDLED["voc-tiny"], write("runs/train-1/best.safetensors"))
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if any(snippets(p))], ids=lambda page: page.name)
+def test_the_snippets_run(page, files, capsys):
+    names = {}
+    for language, code in snippets(page):
+        if language == "python":
+            exec(code, names)
+        else:
+            name, arguments = re.fullmatch(
+                r"(?:python -m yolov1|python|yolov1) (\w+)(?:\.py)?(.*)", code
+            ).groups()
+            status, _, err = command(capsys, name, *shlex.split(arguments))
+            assert status == 0, f"{code}\n{err}"
+
+
+def test_the_readmes_own_are_among_them():
+    assert [language for language, _ in snippets(PAGES[0])] == ["sh", "sh", "python"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(
+        r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")
+    ):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w\- ]", "", t).lower().replace(" ", "-") for t in titles]
