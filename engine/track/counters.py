@@ -17,6 +17,7 @@ Shapes = Sequence[Any] | np.ndarray | None  # one line's or zone's numbers, or a
 POINTS = {"centre": 0.5, "bottom": 1.0}  # how far down its box the point that counts is
 # Shares of a box's extent. Going back takes more, so that a box that trembles counts once at most.
 CLEAR, CLEAR_AGAIN = 0.1, 0.3
+AWAY = 0.5  # seconds outside that end a stay; a box may lose its legs for a few frames
 EDGE = 0.04  # of the frame: few boxes have their centre nearer its edge
 
 
@@ -145,8 +146,11 @@ class Zone:
                 entry, _ = self._stays.get(seen.track, (seen, 0))
                 self._stays[seen.track] = entry, seen.time
                 self._inside += [entry] * (seen.time == time)
-            elif seen.track in self._stays and -depth > CLEAR_AGAIN * min(x2 - x1, y2 - y1):
-                events.append(self._leave(seen.track, "out"))
+            elif seen.track in self._stays:
+                _, last_inside = self._stays[seen.track]
+                is_clear = -depth > CLEAR_AGAIN * min(x2 - x1, y2 - y1)
+                if is_clear and seen.time - last_inside > AWAY:
+                    events.append(self._leave(seen.track, "out"))
         events += [self._leave(track, "out") for track in lost if track in self._stays]
         inside = Counter(entry.name for entry in self._inside)
         seconds = {entry.track: time - entry.time for entry in self._inside}

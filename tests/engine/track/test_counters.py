@@ -46,6 +46,13 @@ def test_a_stay_lasts_through_trembling_at_the_edge():
     ]
 
 
+def test_a_box_that_loses_its_legs_for_a_frame_stays_in_a_zone_on_the_floor():
+    zone = Zone((0, 80, 100, 80, 100, 120, 0, 120), point="bottom")
+    for number, bottom in enumerate([100, 50, 100]):
+        state = zone.update([Sighting(1, "man", (40, 0, 60, bottom), number / 25)], [], number / 25)
+    assert state.entered == {"man": 1}
+
+
 def test_a_stay_ends_when_it_was_last_seen_or_with_the_video():
     zone = Zone(SQUARE)
     walk(zone, [(60, 50)] * 3)
