@@ -56,7 +56,8 @@ class Machine:
     @contextmanager
     def running(self):
         # Pushed directly: `with mode` also sets a global, which threads would restore out of turn.
-        torch._C._push_on_torch_dispatch_stack(_Operators(self))
+        operators = _Operators(self)  # torch 2.9 frees a popped mode early, unless it is held
+        torch._C._push_on_torch_dispatch_stack(operators)
         try:
             with _Functions(self):
                 yield
