@@ -117,7 +117,7 @@ def _write(
     traced, made = folder / "traced.onnx", folder / f"float32{suffix}"
     save_onnx(model, detector.resize, metadata, traced)
     if nms:
-        from engine.backends.nms import add_nms  # save_onnx has checked for its packages
+        from engine.backends.onnx_graph import add_nms  # save_onnx has checked for its packages
 
         # With no threshold, since nothing in a test image would pass the real one.
         add_nms(traced, folder / "all.onnx", 0, detector.iou)

@@ -36,7 +36,7 @@ def save_onnx(model: YOLOv1, resize: Resize, metadata: dict[str, str], path: Pat
     """`model` is in float32 on the CPU, and is changed in place."""
     for package in ("onnx", "onnxscript"):
         import_extra(package, "export")
-    from engine.backends.simplifying import simplify  # needs those packages
+    from engine.backends.onnx_graph import simplify  # needs those packages
 
     if model.settings["backbone"] not in FULLY_CONNECTED and not resize.varies:
         model.network.backbone.fix_input_size(model.settings["image_size"])

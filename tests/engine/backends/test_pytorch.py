@@ -6,8 +6,7 @@ import torch
 from torch import nn
 
 from data.resize import Resize
-from engine.backends.graphs import Graphed
-from engine.backends.pytorch import TorchBackend, fold_batch_norm
+from engine.backends.pytorch import Graphed, TorchBackend, fold_batch_norm
 from models.yolo import YOLOv1
 from tests.simulated import accelerator, simulated
 from tests.simulated_graphs import Stream
