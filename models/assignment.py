@@ -18,11 +18,11 @@ def task_aligned(
     boxes: Tensor,
     labels: Tensor,
     num_boxes: int,
-    cells: int = 4,
+    top_k: int = 4,
 ) -> tuple[Tensor, Tensor]:
     """Task-aligned assignment (Feng et al., 2021).
 
-    Of the cells that it covers, each object takes the `cells` with the best score^0.5 × IoU^6.
+    Of the cells that it covers, each object takes the `top_k` with the best score^0.5 × IoU^6.
     """
     _, rows, cols, depth = output.shape
     boxes, labels = _with_less_padding(boxes, labels)
@@ -39,14 +39,14 @@ def task_aligned(
 
     covered = _covered(boxes * grid.repeat(2), corners) & (labels > 0)[..., None]
     merit = score.clamp(min=1e-9).log() * SCORE_POWER + overlap.clamp(min=1e-9).log() * IOU_POWER
-    best = merit.masked_fill(~covered, -torch.inf).topk(min(cells, rows * cols)).indices
+    best = merit.masked_fill(~covered, -torch.inf).topk(min(top_k, rows * cols)).indices
     wanted = torch.zeros_like(overlap).scatter(-1, best, 1) * covered
 
     # A cell that several objects want goes to the one that its box fits best.
     claim, owner = (wanted * (1 + overlap)).max(dim=1)  # [n, cells]
     occupied = claim > 0
-    taught = ((owner[:, None] == owner[..., None]) & occupied[:, None]).sum(-1)  # its owner's cells
-    weights = torch.where(occupied, taught.clamp(min=1).float().rsqrt(), 1)
+    owned = torch.zeros_like(wanted[..., 0]).scatter_add(1, owner, occupied.float())  # [n, N] cells
+    weights = torch.where(occupied, owned.gather(1, owner).clamp(min=1).rsqrt(), 1)
 
     box = boxes.take_along_dim(owner[..., None], 1)  # [n, cells, 4]
     offset = (box[..., :2] + box[..., 2:]) / 2 * grid - corners
@@ -90,5 +90,5 @@ def centre(
 ASSIGNMENTS: dict[str, Assignment] = {
     "centre": centre,
     "aligned": task_aligned,
-    "aligned10": partial(task_aligned, cells=10),  # for fine grids
+    "aligned10": partial(task_aligned, top_k=10),  # for fine grids
 }

@@ -41,7 +41,9 @@ def new_loss(recipe: Recipe, given: Any = None) -> GridLoss:
     own = given or user_code.load("loss", recipe.loss)
     loss = own(recipe.num_boxes) if isinstance(own, type) and issubclass(own, GridLoss) else own
     if not isinstance(loss, GridLoss):
-        raise InputError("loss: must be a subclass of YoloLoss, with `names` and `cells`")
+        raise InputError(
+            "loss: must be a subclass of YoloLoss or GridLoss, with `names` and `cells`"
+        )
     for method in ("forward", "terms"):
         if getattr(type(loss), method) is not getattr(GridLoss, method):
             raise InputError(
@@ -129,8 +131,12 @@ def _rehearse(step: TrainStep, batch: Batch) -> None:
     """A step on a copy. torch keeps the memory that it took, so the driver counts that as used."""
     model, loss = copy.deepcopy((step.model, step.loss))
     trial = TrainStep(model, loss, step.recipe, step.device, Distributed(), Compiler())
+    # Several processes must all accumulate alike, so there it is not tried again in parts.
+    attempt = Recovery(trial).attempt if step.distributed.size == 1 else trial
     with suppress(Diverged):  # blank images prove nothing
-        Recovery(trial).attempt(batch, lr=0, step=1)
+        attempt(batch, lr=0, step=1)
+    while step.accumulate < trial.accumulate:  # as the trial ran out of memory
+        step.double_accumulation()
 
 
 def _largest_batch(cache: ImageCache, step: TrainStep) -> Batch:

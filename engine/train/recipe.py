@@ -43,11 +43,11 @@ Start = Weights | Classifier | None
 
 def new_recipe(config: PathLike | None, changes: dict[str, Any]) -> tuple[Recipe, Start]:
     """`config` "auto" suits the device. With it or None, weights to start from bring their own."""
-    is_open, picks = config in (None, "auto"), config == "auto"
-    config = None if is_open else config
+    inherits, is_auto = config in (None, "auto"), config == "auto"
+    config = None if inherits else config
     asked = read_recipe(config) | changes
     if not asked.get("weights"):
-        config, why = _auto_config(changes) if picks else (config, "")
+        config, why = _auto_config(changes) if is_auto else (config, "")
         recipe = load_recipe(config, changes)
         warn_unused(recipe, changes)
         if why:
@@ -63,7 +63,7 @@ def new_recipe(config: PathLike | None, changes: dict[str, Any]) -> tuple[Recipe
     else:
         own = start.options.model_dump(include=set(NetworkOptions.model_fields))
         own["loss"] = _loss_for(start.settings["activation"])
-    inherited = _recipe_of(start, path.with_name("config.yaml")) if is_open else {}
+    inherited = _recipe_of(start, path.with_name("config.yaml")) if inherits else {}
     say(f"starting from {shown(path)}{', and by its recipe' if inherited else ''}")
     if user_code.is_user_code(own["backbone"]):
         if not user_code.is_user_code(asked.get("backbone")):
@@ -72,7 +72,7 @@ def new_recipe(config: PathLike | None, changes: dict[str, Any]) -> tuple[Recipe
     if isinstance(start, Weights) and asked.get("backbone", own["backbone"]) != own["backbone"]:
         raise InputError(f"{path}: has the backbone {own['backbone']}, not {asked['backbone']}")
     beneath = own | inherited
-    recipe = load_recipe(config, changes, beneath | _making_way(beneath, asked))
+    recipe = load_recipe(config, changes, beneath | _unblocking(beneath, asked))
     warn_unused(recipe, changes)
     return recipe, start
 
@@ -169,7 +169,7 @@ def _auto_config(changes: dict[str, Any]) -> tuple[str, str]:
     return name, f"{device}: a head on frozen DINOv2 (--config tiny trains a whole network)"
 
 
-def _making_way(inherited: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
+def _unblocking(inherited: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
     """What to change in the recipe of weights, where it would keep an `asked` key from working."""
     changed: dict[str, Any] = {}
     if inherited.get("cache_features") and "cache_features" not in asked:

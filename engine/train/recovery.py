@@ -72,7 +72,7 @@ class Recovery:
         # The other processes may be waiting for this one's gradient.
         if 2 * step.accumulate > len(batch.images) or step.distributed.size > 1:
             return False
-        step.halve_parts()
+        step.double_accumulation()
         say(f"out of memory; going on with accumulate={step.accumulate}, the same batch in parts")
         return True
 

@@ -128,7 +128,7 @@ class TrainStep:
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
 
-    def halve_parts(self) -> None:
+    def double_accumulation(self) -> None:
         """From now on, accumulate the gradient over twice as many parts, to save memory."""
         self.accumulate *= 2
         self.compiler.stop_graphs()
@@ -245,6 +245,6 @@ class Trainer:
     def save(self) -> None:
         self.state.loss_sums = self.sums.tolist()
         recipe = self.recipe.model_dump() | {"accumulate": self.train_step.accumulate}
-        progress = {"position": vars(self.state), "steps_per_epoch": self.loader.steps}
-        checkpoint = self.weights().description() | self.train_step.state_dict() | progress
+        position = {"position": vars(self.state), "steps_per_epoch": self.loader.steps}
+        checkpoint = self.weights().description() | self.train_step.state_dict() | position
         self.run.save_last(checkpoint | {"recipe": recipe})

@@ -120,6 +120,8 @@ def train(
         held.enter_context(run.opened(recipe))
         say(f"run: {run.folder}")
         description = _description(asked, splits, earlier)
+        if stored := checkpoint.get("trained_by"):  # it still has "auto" where that was asked
+            description["trained_by"] |= {k: v for k, v in stored.items() if k not in keys}
         after_step = (
             [partial(loss.decide, state, distributed)] if isinstance(loss, Stitcher) else []
         )
@@ -172,7 +174,7 @@ def _print_summary(recipe: Recipe, splits: Splits, device: torch.device, process
     classes = count(len(train.classes), "class")
     say(f"data: {len(train):,} training and {len(val):,} validation images, {classes}")
     say(
-        f"network: {recipe.backbone}, {recipe.image_size} px, {side}×{side} grid; "
+        f"network: {recipe.backbone}, {recipe.input[0]} px, {side}×{side} grid; "
         f"{count(int(recipe.epochs), 'epoch')} at batch size {recipe.batch_size}"
     )
     if train.difficult.all():

@@ -42,7 +42,7 @@ def test_a_cell_is_ranked_by_the_root_of_its_score_and_the_sixth_power_of_its_io
     """0.9⁶ is 0.53, which a score of 1 / 0.53² = 3.5 times the other's makes up for."""
     output = output_with(r0c0=BOX, r1c1=[0, 0, 0.75, 0.45])
     output[0, 0, 0, 4], output[0, 1, 1, 4] = 0.2, confidence
-    target, _ = task_aligned(output, output, torch.tensor([[BOX]]), torch.tensor([[1]]), 1, cells=1)
+    target, _ = task_aligned(output, output, torch.tensor([[BOX]]), torch.tensor([[1]]), 1, top_k=1)
     assert target[0, ..., 4].nonzero().tolist() == [winner]
 
 

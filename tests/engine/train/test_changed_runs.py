@@ -126,3 +126,9 @@ def test_sigterm_to_the_workers_too_saves_and_stops(shapes):
     )
     assert done.returncode == 128 + signal.SIGTERM and b"Traceback" not in done.stderr
     assert load_checkpoint(Path("run/last.pt"))["position"]["step"] == 3
+
+
+def test_resumed_weights_still_leave_the_batch_size_to_the_next_dataset(shapes):
+    run = train(shapes, **TINY | {"batch_size": "auto"})
+    stored = load_weights(train(resume=run.folder, epochs=2, flip=0).last).trained_by
+    assert (stored["batch_size"], stored["flip"]) == ("auto", 0)
