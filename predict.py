@@ -103,7 +103,7 @@ def predict(args: argparse.Namespace) -> int:
     with garbage_collection_paused():  # importing torch makes many objects, and no garbage
         detector = Detector.load(args.weights, args.device, **keywords)
         gc.freeze()
-    say(f"weights: {shown(detector.path)}, device: {detector.network}, conf: {detector.conf:.3g}")
+    say(f"weights: {shown(detector.path)}, device: {detector.backend}, conf: {detector.conf:.3g}")
     out = OutputFolder(output_folder(args.out, "predict"))
     prelabels = (
         Prelabels(args.save_labels, detector.classes, out.path) if args.save_labels else None

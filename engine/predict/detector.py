@@ -218,7 +218,8 @@ class Detector:
 
     def prepare(self, source: Any, origin: Origin | None = None) -> Views:
         """The first half of a call: decoding and resizing, which another thread may do."""
-        image = as_array(source, self.bgr)
+        is_ours = bool(origin and origin.source)  # frames that we decode are RGB
+        image = as_array(source, self.bgr and not is_ours)
         origin = origin or Origin(str(source) if isinstance(source, str | os.PathLike) else None)
         height, width, _ = image.shape
         whole = np.array([[0, 0, width, height]])

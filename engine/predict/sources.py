@@ -87,7 +87,7 @@ def read_clips(
             yield False, photos if isinstance(source, Iterator) else one_ahead(photos)
         elif kind == "images":
             frames = islice(enumerate(group), 0, None, every)
-            yield True, (prepare(image, Origin(frame=number)) for number, image in frames)
+            yield True, (prepare(image, Origin(None, n, n / USUAL_RATE)) for n, image in frames)
         else:
             yield from ((True, _video(video, every, prepare)) for video in group)
 

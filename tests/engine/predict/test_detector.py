@@ -13,7 +13,7 @@ from engine.predict.tiles import merge_views
 from engine.train.training import train
 from models.io.weights import load_weights
 from tests.helpers import FIXTURES, ROOT, TINY
-from tests.squares import find_squares, outputs_of, scene
+from tests.squares import find_squares, outputs_of, scene, write_clip
 from tools.shapes import draw_shapes
 from utils.boxes import iou
 from utils.detections import Detections
@@ -137,6 +137,16 @@ def test_bgr_is_for_arrays_and_transparency_hides_what_is_under_it():
     assert [result.names for result in results] == [["red"]] * 3
     assert (results[0].image == image).all() and not detector(image[..., ::-1])
     assert (detector(np.dstack([image, 0 * image[..., 0]])).image == 255).all()
+
+
+def test_bgr_leaves_the_frames_that_we_decode_alone():
+    clip = write_clip("clip.mp4", [scene((10, 10, 20))] * 2)
+    assert [result.names for result in find_squares().stream(clip, bgr=True)] == [["red"]] * 2
+
+
+def test_skipped_frames_of_an_iterable_still_take_their_time():
+    times = [result.time for result in find_squares().stream([scene()] * 7, every=3)]
+    assert times == pytest.approx([0, 0.1, 0.2])
 
 
 def test_messages_name_keywords_and_earlier_attributes_stay(detector):
