@@ -6,10 +6,14 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 CPU = torch.device("cpu")
+# By storage address, which the weak reference keeps from being reused. An attribute on the storage
+# would be simpler, but torch 2.9 loses those when it collects garbage.
+PLACES = {}
 # Operators whose result, or its shape, the host can't know without the device.
 WAITING = {
     "_local_scalar_dense", "item", "is_nonzero", "equal", "allclose", "nonzero", "argwhere",
@@ -28,7 +32,7 @@ NOT_ON_MPS = {
 
 def device_of(tensor):
     """None for a tensor that is on the CPU and says so."""
-    return getattr(tensor.untyped_storage(), "pretended_device", None)
+    return PLACES.get(tensor.untyped_storage()._cdata, (None,))[0]
 
 
 def tensors_in(values):
@@ -43,6 +47,7 @@ class Machine:
     """The pretend devices' state, which tests may read and set."""
 
     def __init__(self, kind):
+        PLACES.clear()
         self.kind = kind
         self.current = 0  # the card that plain "cuda" means
         self.opened = set()  # the devices that were used
@@ -88,7 +93,7 @@ class Machine:
             storage = tensor.untyped_storage()
             if storage.nbytes() > self.largest:
                 raise torch.OutOfMemoryError("CUDA out of memory")
-            storage.pretended_device = device
+            PLACES[storage._cdata] = device, StorageWeakRef(storage)
             self.opened.add(device)
         return tensor
 

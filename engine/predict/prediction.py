@@ -1,4 +1,4 @@
-"""Predicting on files, folders, videos, streams and cameras, and saving or explaining the results."""
+"""Predicting on files, folders, videos, streams and cameras, and saving or explaining it."""
 
 import errno
 import json

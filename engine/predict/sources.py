@@ -86,8 +86,8 @@ def read_clips(
             # A caller's generator is drawn only on their own thread, when they ask.
             yield False, photos if isinstance(source, Iterator) else one_ahead(photos)
         elif kind == "images":
-            frames = islice(enumerate(group), 0, None, every)
-            yield True, (prepare(image, Origin(None, n, n / USUAL_RATE)) for n, image in frames)
+            frames, rate = islice(enumerate(group), 0, None, every), float(USUAL_RATE)
+            yield True, (prepare(image, Origin(None, n, n / rate)) for n, image in frames)
         else:
             yield from ((True, _video(video, every, prepare)) for video in group)
 

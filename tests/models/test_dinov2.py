@@ -26,8 +26,8 @@ def test_it_is_timms_network():
 
 @pytest.mark.parametrize("size", ["small", "base"])
 def test_the_table_has_timms_sizes(size):
+    theirs = timm.create_model(f"vit_{size}_patch14_dinov2", img_size=392, weight_init="skip")
     with torch.device("meta"):
-        theirs = timm.create_model(f"vit_{size}_patch14_dinov2", img_size=392, weight_init="skip")
         ours = dinov2.VisionTransformer(TRANSFORMERS[f"dinov2-{size}"])
     shapes = [{key: t.shape for key, t in model.state_dict().items()} for model in (ours, theirs)]
     assert shapes[0] == shapes[1] and ours.blocks[0].heads == theirs.blocks[0].attn.num_heads

@@ -14,8 +14,8 @@ import torch
 
 import yolov1
 from data.resize import Resize
-from engine.backends import nms
 from engine.backends import onnx as onnx_backend
+from engine.backends import onnx_graph
 from engine.backends.onnx import onnx_runtime
 from engine.predict.detector import Detector
 from engine.train.training import train
@@ -94,7 +94,7 @@ def test_nms_in_the_file_gives_what_detector_gives(traced, trained, shapes, suff
 
 
 def test_nms_that_differs_from_detectors_is_not_kept(traced, trained, monkeypatch):
-    monkeypatch.setattr(nms, "add_nms", partial(_without_suppression, nms.add_nms))
+    monkeypatch.setattr(onnx_graph, "add_nms", partial(_without_suppression, onnx_graph.add_nms))
     with pytest.raises(InputError, match="detections differ from Detector's"):
         yolov1.export(trained, nms=True, iou=0.05)
     assert not list(Path().iterdir())

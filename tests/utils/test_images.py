@@ -1,5 +1,6 @@
 import struct
 import zlib
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -78,7 +79,7 @@ def test_boxes_land_on_the_object_in_either_frame(value):
     pixels = read_image(with_orientation("set/upright.png", value))
     write("set/upright.xml", voc_xml(("dog", white_extent(pixels)), size=pixels.shape[1::-1]))
     if value > 4:  # only then does <size> show that the labels were drawn on the stored pixels
-        with_orientation("set/stored.png", value)
+        write("set/stored.png", Path("set/upright.png").read_bytes() + b"not a copy")
         write("set/stored.xml", voc_xml(("dog", BOX), size=(100, 60)))
     images = read()
     assert images.boxes.tolist() == [white_extent(pixels)] * len(images) and not problems(images)

@@ -156,7 +156,7 @@ class Camera(Live):
     """Through OpenCV, which numbers cameras in the same way on every system."""
 
     def __init__(self, number: int, every: int) -> None:
-        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+        getattr(cv2.utils, "logging", cv2).setLogLevel(0)  # silent; 4.10 has it at the top
         self._capture = cv2.VideoCapture(number) if number < 100 else None  # more picks a driver
         if not (self._capture and self._capture.isOpened()):
             # There, OpenCV asks for permission and gives up without waiting for the answer.

@@ -11,7 +11,7 @@ from models.io import hub
 from models.io.find import BUNDLED, find_weights
 from models.io.transfer import copy_into
 from models.io.weights import load_weights
-from tests.helpers import FIXTURES, write
+from tests.helpers import FIXTURES, ROOT, write
 from utils.messages import InputError
 from yolov1 import Detector, YOLOv1, save_weights, train
 
@@ -53,7 +53,7 @@ class Payload:
         ("a.safetensors", lambda p: save_file({"w": torch.ones(1)}, p), "another project's"),
         (
             "a.safetensors",
-            lambda p: save_file({}, p, {"format": "yolov1", "version": "3"}),
+            lambda p: save_file({"w": torch.ones(1)}, p, {"format": "yolov1", "version": "3"}),
             "newer",
         ),
         (
@@ -79,14 +79,23 @@ def test_the_default_is_the_newest_run_or_else_the_bundled_model():
     assert (find_weights(None).parent.name, find_weights("voc")) == ("train-9", BUNDLED["voc"])
 
 
-@pytest.mark.parametrize("path", BUNDLED.values(), ids=BUNDLED)
-def test_a_bundled_model_is_small_and_checks_its_backbone(path, monkeypatch):
+@pytest.mark.parametrize("name", ["voc", "voc-fast"])
+def test_a_bundled_model_is_small_and_checks_its_backbone(name, monkeypatch):
+    path = BUNDLED[name]
     weights = load_weights(path)
     assert path.stat().st_size < 15e6
     assert (len(weights.classes), weights.classes[11]) == (20, "dog")
     monkeypatch.setattr(hub, "fetch", lambda _: str(write("other.safetensors", "changed")))
     with pytest.raises(InputError, match="is not the facebook/dinov2-small"):
         weights.build()
+
+
+def test_voc_tiny_is_small_needs_no_hub_and_finds_the_person_and_the_cat(monkeypatch):
+    monkeypatch.setattr(hub, "fetch", lambda _: pytest.fail("asked the hub"))
+    assert BUNDLED["voc-tiny"].stat().st_size < 5e6
+    result = Detector.load("voc-tiny", "cpu")(ROOT / "docs/photo.jpg")
+    assert max(result.grid.shape[:2]) == 28 and result.grid.shape[2] == 30
+    assert sorted(result.names[:2]) == ["cat", "person"]
 
 
 @pytest.mark.parametrize("backbone", ["fast", "test_resnet"])
