@@ -54,6 +54,7 @@ def simulated(kind="cuda", capability=(9, 0), gigabytes=80):
         patch.setattr(torch, "compile", compile_stand_in(machine))
         for name, stand_in in _cuda(machine, capability, gigabytes * 2**30).items():
             patch.setattr(torch.cuda, name, stand_in)
+        patch.setattr(Stream, "current", None)
         _autocast_on_the_cpu(patch, kind)
         _group_by_pretended_device(patch)
         _follow_into_threads(patch, machine)

@@ -64,6 +64,9 @@ def simplify(model: Any) -> None:
     for node in list(graph):
         if node.op_type == "Resize":
             _resize_by_scales(graph, node)
+        elif node.op_type == "Conv" and (kernel := _lengths(node.inputs[1])):
+            # Optional in ONNX, and left out by some exporters.
+            node.attributes["kernel_shape"] = ir.AttrInt64s("kernel_shape", kernel[1:])
         elif node.op_type == "Expand" and node.inputs[0].const_value is not None:
             _expand_by_adding(graph, node)
     RemoveUnusedNodesPass()(model)
