@@ -67,6 +67,10 @@ def simplify(model: Any) -> None:
         elif node.op_type == "Conv" and (kernel := _lengths(node.inputs[1])):
             # Optional in ONNX, and left out by some exporters.
             node.attributes["kernel_shape"] = ir.AttrInt64s("kernel_shape", kernel[1:])
+        elif node.op_type == "Reshape" and node.inputs[1].const_value is None:
+            if lengths := _lengths(node.outputs[0]):
+                shape = np.array([-1, *lengths], np.int64)
+                node.replace_input_with(1, _constant(graph, f"{node.name}_shape", shape))
         elif node.op_type == "Expand" and node.inputs[0].const_value is not None:
             _expand_by_adding(graph, node)
     RemoveUnusedNodesPass()(model)

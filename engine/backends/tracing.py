@@ -79,7 +79,8 @@ def _trace(module: nn.Module, resize: Resize) -> Any:
     free: dict[int, Any] = {0: dim("batch")}
     if resize.varies:
         free |= {2: dim.DYNAMIC, 3: dim.DYNAMIC}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for noisy in ("torch.onnx", "torch.fx.experimental.symbolic_shapes"):
+        logging.getLogger(noisy).setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             return torch.onnx.export(
