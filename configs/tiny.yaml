@@ -6,6 +6,7 @@ backbone: mobilenetv4_conv_small.e2400_r224_in1k
 freeze: [conv_stem, bn1, blocks.0, "*.dw_*.conv"]
 head: fpn
 head_width: 96
+image_size: 448
 stride: 16
 resize: rectangle
 
