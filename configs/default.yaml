@@ -45,6 +45,7 @@ loss: modern                     # paper (equation 3), modern (GIoU and cross-en
                                  # (modern, on distances to a box's sides), or file.py:name
 assignment: centre               # the cells that learn an object: centre (the paper's), or task-aligned
                                  # assignment: aligned (up to 4 cells) or aligned10 (up to 10)
+teacher: null                    # head=fpn: distil this model's features, dinov2-small or -base, into the backbone
 loss_scale: 1.0                  # multiplies the loss before its gradient is taken
 epochs: 30                       # auto gives a small dataset more, so that it too gets enough steps
 batch_size: auto                 # images a step, over all processes

@@ -172,6 +172,7 @@ class Recipe(AugmentOptions, OptimizerOptions, NetworkOptions, SplitOptions):
     pretrained: Annotated[bool | str, Field(union_mode="left_to_right")]
     weights: str | None
     cfg: str | None
+    teacher: str | None
     image_weights: bool
     stitcher: Literal["none", "canvas", "batch"]
     stitcher_threshold: Fraction
@@ -215,7 +216,20 @@ class Recipe(AugmentOptions, OptimizerOptions, NetworkOptions, SplitOptions):
             raise ValueError("copy_paste and box_transform can't be used together")
         if self.stitcher != "none" and self.resize == "shortest":
             raise ValueError("stitcher and resize=shortest both choose a batch's scale; use one")
+        if self.teacher:
+            self._teacher_agrees()
         return self
+
+    def _teacher_agrees(self) -> None:
+        if self.teacher not in TRANSFORMERS:
+            raise ValueError(f"teacher must be {' or '.join(TRANSFORMERS)}; not {self.teacher!r}")
+        if self.head != "fpn" or self.backbone in FULLY_CONNECTED or self.freeze_backbone:
+            raise ValueError("teacher needs head=fpn, on a backbone that is not frozen")
+        others = [key for key in ("copy_paste", "quad", "box_transform") if getattr(self, key)]
+        others += ["stitcher"] * (self.stitcher != "none") + ["cache=none"] * (self.cache == "none")
+        others += ["resize=shortest"] * (self.resize == "shortest")
+        if others:
+            raise ValueError(f"teacher and {others[0]} can't be used together")
 
 
 def choose(key: str, name: str, table: Mapping[str, T]) -> T:

@@ -18,6 +18,7 @@ class GridLoss(nn.Module):
     def __init__(self, num_boxes: int = 2) -> None:
         super().__init__()
         self.num_boxes = num_boxes
+        self.adapters = nn.ModuleList()  # layers for `auxiliary`, which `train` trains too
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
         """A scalar: the sum over terms and cells, and the mean over the batch."""

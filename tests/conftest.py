@@ -9,7 +9,14 @@ os.environ.update(HF_HUB_OFFLINE="1", ORT_DISABLE_TELEMETRY="1", MPLBACKEND="agg
 if "PYTEST_XDIST_WORKER" in os.environ:  # the other workers have the other cores
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+import torch
+from safetensors.torch import save_file
+
+from configs.backbones import TRANSFORMERS
 from engine.train.training import train
+from models.backbones import dinov2
+from models.io import hub
+from models.io.find import BUNDLED
 from models.io.weights import load_weights
 from tests.helpers import STILL, TINY, saving_only_at_the_end
 from tools.shapes import write_shapes
@@ -39,6 +46,18 @@ def here(tmp_path, monkeypatch):
     folder.mkdir(parents=True)
     monkeypatch.chdir(folder)
     return folder
+
+
+@pytest.fixture
+def stand_in(here, monkeypatch):
+    """DINOv2 with 48 channels and random weights, which the hub serves."""
+    sizes = TRANSFORMERS["dinov2-small"]._replace(channels=48)
+    monkeypatch.setitem(TRANSFORMERS, "dinov2-small", sizes)
+    torch.manual_seed(0)
+    save_file(dinov2.VisionTransformer(sizes).state_dict(), "hub.safetensors")
+    monkeypatch.setattr(dinov2, "to_timm", dict)
+    monkeypatch.setattr(hub, "fetch", lambda _: str(here / "hub.safetensors"))
+    monkeypatch.setitem(BUNDLED, "voc-fast", here / "bundled.safetensors")
 
 
 @pytest.fixture(scope="session")

@@ -40,7 +40,7 @@ PRIME = 2**31 - 1
 class AugmentParams(NamedTuple):
     """For n images of L layers each: one layer, or two with mixup."""
 
-    matrix: Tensor  # [n·L, 3, 3] sheet → output; see geometry.py
+    matrix: Tensor  # [n·L, 3, 3] sheet → output
     inverse: Tensor  # [n·L, 3, 3]
     whole_sheet: Tensor  # [n·L] bool: a mosaic
     colour: Tensor  # [n·L, 5] hue shift; saturation, exposure, brightness and contrast factors

@@ -107,11 +107,13 @@ class TrainLoader:
         return shown
 
     def _augment(self, pieces: Pieces, batch: np.ndarray, rng: BatchRng, step: int) -> Batch:
+        return self._warp(pieces, rng, self._view(batch, rng, step))
+
+    def _view(self, batch: np.ndarray, rng: BatchRng, step: int) -> View:
         cells = self._cells(rng.epoch, step)
         canvas = self.canvases[batch].max(axis=0)
         width, height = (-(-canvas * cells // self.resize.size) * self.resize.stride).tolist()
-        view = View((height, width), cells * self.resize.stride, self._mosaic(rng.epoch))
-        return self._warp(pieces, rng, view)
+        return View((height, width), cells * self.resize.stride, self._mosaic(rng.epoch))
 
     def _cells(self, epoch: int, step: int) -> int:
         """The grid's long side in this batch, which `multi_scale` varies."""
@@ -120,9 +122,11 @@ class TrainLoader:
         return max(1, round(self.resize.size * (1 + change) / self.resize.stride))
 
     def _warp(self, pieces: Pieces, rng: BatchRng, view: View) -> Batch:
+        return self.prepare(pieces, self._params(rng, view), view.shape)
+
+    def _params(self, rng: BatchRng, view: View) -> AugmentParams:
         drawn = draw_params(self.recipe, rng, view)
-        params = AugmentParams(*(send(part, self.cache.device) for part in drawn))
-        return self.prepare(pieces, params, view.shape)
+        return AugmentParams(*(send(part, self.cache.device) for part in drawn))
 
     def _prepare(self, pieces: Pieces, params: AugmentParams, shape: tuple[int, int]) -> Batch:
         images, boxes, labels = augment(pieces, params, self.recipe, shape, self.reduction)

@@ -45,7 +45,7 @@ def draw_labels(
 def batch_picture(batch: Batch, classes: Sequence[str]) -> Image.Image:
     pictures = [
         draw_labels(to_picture(image), boxes, labels, classes)
-        for image, _, boxes, labels in zip(*(part[:16] for part in batch), strict=True)
+        for image, _, boxes, labels in zip(*(part[:16] for part in batch[:4]), strict=True)
     ]
     return sheet(pictures, columns=min(4, len(pictures)))
 

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -16,10 +17,13 @@ MOMENTUM = 0.95  # Muon's
 
 
 def make_optimizer(
-    model: YOLOv1, options: OptimizerOptions, precision: torch.dtype
+    model: YOLOv1,
+    options: OptimizerOptions,
+    precision: torch.dtype,
+    others: Iterable[nn.Parameter] = (),
 ) -> torch.optim.Optimizer:
     """A group's `lr_scale` multiplies the schedule's rate. Biases and norms do not decay."""
-    trained = [p for p in model.parameters() if p.requires_grad]
+    trained = [p for p in (*model.parameters(), *others) if p.requires_grad]
     backbone = set(model.network.backbone.parameters())
     groups = [
         {

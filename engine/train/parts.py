@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from configs.backbones import TRANSFORMERS
 from configs.schema import ModelOptions, Recipe, choose
 from data.annotations import Annotations
 from data.augment.box_transform import BoxTransform
@@ -24,6 +25,7 @@ from engine.train.distributed import Distributed
 from engine.train.recipe import Start
 from engine.train.recovery import Diverged, Recovery
 from engine.train.trainer import TrainStep
+from models.backbones import Backbone
 from models.io.darknet_files import Classifier
 from models.io.transfer import copy_into
 from models.io.weights import Weights
@@ -53,8 +55,8 @@ def new_loss(recipe: Recipe, given: Any = None) -> GridLoss:
         raise InputError(
             f"loss: is made for {loss.num_boxes} boxes, not num_boxes={recipe.num_boxes}"
         )
-    if any(parameter.requires_grad for parameter in loss.parameters()):
-        say("warning: loss: its own parameters are not trained")
+    if any(p.requires_grad for p in {*loss.parameters()} - {*loss.adapters.parameters()}):
+        say("warning: loss: its own parameters are not trained, but for those in `adapters`")
     return loss
 
 
@@ -107,6 +109,18 @@ def filled_cache(
         _rehearse(step, _largest_batch(cache, step))
     for problem in dict.fromkeys(cache.fill()):
         say(f"warning: {problem}; skipped")
+    return cache
+
+
+def teacher_cache(dataset: My_Dataset, step: TrainStep) -> FeatureCache:
+    """The teacher's features of each image, on 14×14 patches."""
+    recipe, seeing = step.recipe, copy.copy(dataset)
+    assert recipe.teacher
+    patch = TRANSFORMERS[recipe.teacher].patch
+    seeing.resize = dataset.resize._replace(size=14 * patch, stride=2 * patch, enlarge=True)
+    teacher = Backbone(recipe.teacher, True, 448, 64, cell_patches=2).to(step.device).eval()
+    cache = FeatureCache(seeing, step.device, recipe.cache, recipe.workers, teacher, step.precision)
+    cache.fill()
     return cache
 
 

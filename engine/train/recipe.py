@@ -26,7 +26,7 @@ USER_CODE = ("backbone", "loss", "box_transform")  # may be objects, or name a f
 FIXED_ON_RESUME = (
     *(key for key in NetworkOptions.model_fields if key not in ("resize", "enlarge")),
     *("loss", "optimizer", "freeze_backbone", "freeze", "cache_features"),
-    *("pretrained", "weights", "cfg"),
+    *("pretrained", "weights", "cfg", "teacher"),
 )
 # How a model was trained, apart from on what and where. A run that starts from it does the same.
 INHERITED = (

@@ -55,7 +55,7 @@ class TrainStep:
         self.parallel = distributed.wrap(self.forward_of(model))
         self.network = compiler.network(self.parallel)
         self.criterion = compiler.function(self.terms)
-        self.optimizer = make_optimizer(model, recipe, self.precision)
+        self.optimizer = make_optimizer(model, recipe, self.precision, loss.adapters.parameters())
         # float16 gradients would underflow unscaled; bfloat16 has the range of float32.
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.precision == torch.float16)
 
@@ -63,7 +63,7 @@ class TrainStep:
         """Learn from a batch, of which this process has `share`. Returns the loss's terms."""
         self.optimizer.zero_grad()
         count = min(self.accumulate, len(batch.images))
-        parts = list(map(Batch, *(tensor.tensor_split(count) for tensor in batch)))
+        parts = list(map(type(batch), *(tensor.tensor_split(count) for tensor in batch)))
         # DistributedDataParallel divides the gradient by the number of processes.
         scale = self.recipe.loss_scale * self.distributed.size
         sums = []
@@ -93,7 +93,7 @@ class TrainStep:
         """The loss's terms for the network's raw `output`, each summed over the batch."""
         with torch.no_grad():
             guess = self.model.activate(output)
-            targets, weights = self.assign(guess, *batch[1:], self.model.num_boxes)
+            targets, weights = self.assign(guess, *batch[1:4], self.model.num_boxes)
         cells = self.loss.cells(output, targets)
         terms = {name: (term * weights).sum() for name, term in cells.items()}
         terms |= self.loss.auxiliary(features, batch)
@@ -112,6 +112,7 @@ class TrainStep:
         return {
             "model": self.model.state_dict(),
             "averaged": self.ema.model.state_dict(),
+            "adapters": self.loss.adapters.state_dict(),
             "optimizer": self.optimizer.state_dict(),
             "scaler": self.scaler.state_dict(),
         }
@@ -119,6 +120,7 @@ class TrainStep:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.ema.model.load_state_dict(state["averaged"])
         self.model.load_state_dict(state["model"])
+        self.loss.adapters.load_state_dict(state.get("adapters", {}))
         # The groups' settings come from the recipe, which may have changed.
         groups = self.optimizer.state_dict()["param_groups"]
         self.optimizer.load_state_dict(

@@ -7,11 +7,13 @@ from typing import Any
 
 import torch
 
+from configs.backbones import TRANSFORMERS
 from configs.schema import Recipe
 from data.augment.box_transform import BoxTransform
 from data.dataset import My_Dataset
 from data.loading.loader import TrainLoader
 from data.loading.loaders import new_loader
+from data.loading.teacher import TeacherLoader
 from data.reading.crowding import advice, lost_share
 from data.reading.splits import Splits, training_splits
 from data.resize import Resize
@@ -27,11 +29,13 @@ from engine.train.parts import (
     new_loss,
     new_model,
     refuse_dropping_every_box,
+    teacher_cache,
 )
 from engine.train.recovery import Recovery, explaining_out_of_memory
 from engine.train.stitcher import Stitcher
 from engine.train.trainer import Trainer, TrainStep
 from engine.train.validate import Validator
+from models.distillation import Distillation
 from models.io.weights import RESIZE_KEYS, described_weights, load_checkpoint, load_weights
 from utils.files import PathLike, output_folder
 from utils.messages import InputError, count, first_few, say
@@ -101,6 +105,9 @@ def train(
         )
         if recipe.stitcher != "none":
             loss = Stitcher(loss, recipe.stride, recipe.stitcher_threshold)
+        if recipe.teacher:
+            channels = model.network.backbone.channels
+            loss = Distillation(loss, channels, TRANSFORMERS[recipe.teacher].channels)
         compiler = Compiler.for_run(recipe, device, len(dataset), distributed.size)
         step = TrainStep(model, loss, recipe, device, distributed, compiler)
         if checkpoint:
@@ -146,6 +153,9 @@ def _loader(
         raise InputError(f"{step.recipe.data[0]}: none of the training images can be read")
     say(f"cache: {cache.describe()}")
     share = step.distributed.rank, step.distributed.size
+    if step.recipe.teacher:
+        teacher = teacher_cache(dataset, step)
+        return TeacherLoader(teacher, cache, step.recipe, share, compile=step.compiler.function)
     return new_loader(cache, step.recipe, share, lambda: state.stitch, step.compiler.function)
 
 

@@ -3,16 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_file
 
-from configs.backbones import TRANSFORMERS
 from configs.recipes import load_recipe
 from data.loading.loader import Batch
 from engine.train.compiler import Compiler
 from engine.train.distributed import Distributed
 from engine.train.trainer import TrainStep
-from models.backbones import dinov2
-from models.io import hub
 from models.io.find import BUNDLED
 from models.io.weights import load_weights
 from models.loss import YoloLoss
@@ -22,18 +18,6 @@ from tools.shapes import write_shapes
 from yolov1 import Detector, YOLOv1, encode, evaluate, train
 
 QUICK = STILL | {"mosaic": 0, "batch_size": 6, "validate_every": 99, "precision": "float32"}
-
-
-@pytest.fixture
-def stand_in(here, monkeypatch):
-    """DINOv2 with 48 channels and random weights, which the hub serves."""
-    sizes = TRANSFORMERS["dinov2-small"]._replace(channels=48)
-    monkeypatch.setitem(TRANSFORMERS, "dinov2-small", sizes)
-    torch.manual_seed(0)
-    save_file(dinov2.VisionTransformer(sizes).state_dict(), "hub.safetensors")
-    monkeypatch.setattr(dinov2, "to_timm", dict)
-    monkeypatch.setattr(hub, "fetch", lambda _: str(here / "hub.safetensors"))
-    monkeypatch.setitem(BUNDLED, "voc-fast", here / "bundled.safetensors")
 
 
 def test_the_cpu_recipe_learns_and_its_bundled_head_fine_tunes(stand_in, shapes, here, capsys):
