@@ -1,4 +1,4 @@
-"""Feature distillation (Romero et al., 2015): the backbone also learns to give a teacher's features.
+"""Feature distillation (Romero et al., 2015): the backbone learns a teacher's features too.
 
 A few thousand photos have few boxes, but the teacher has something to say about every cell.
 """

@@ -27,6 +27,7 @@ def main(argv: list[str] | None = None) -> int:
     parser = Parser(description=__doc__)
     parser.add_argument("run")
     parser.add_argument("name", choices=BUNDLED)
+    parser.add_argument("--lr", type=float, help="for runs that fine-tune it (default: its own)")
     args = parser.parse_args(argv)
     path = find_weights(args.run)
     weights = load_weights(path)
@@ -38,6 +39,7 @@ def main(argv: list[str] | None = None) -> int:
         calibrate(weights, path.with_name("config.yaml"))
     # A run that starts from it should get the length that suits its own dataset.
     own = {"epochs": "auto", "batch_size": "auto", "validate_every": 1}
+    own |= {"lr": args.lr} if args.lr else {}
     weights.trained_by = (weights.trained_by or {}) | own
     weights.save(BUNDLED[args.name])
     say(f"saved {BUNDLED[args.name]}")

@@ -25,7 +25,7 @@ KEYS = TINY | {"freeze": [], "teacher": "dinov2-small"}
 
 @pytest.mark.parametrize("resize", ["stretch", "rectangle"])
 def test_the_teachers_features_move_with_the_pixels(shapes, resize):
-    """This teacher gives the mean colour of each 16×16 pixels, which the batch's images show too."""
+    """This teacher gives the mean colour of each 16×16 pixels, as the batch's images do."""
     keys = {"image_size": 256, "resize": resize, "rotate": 20, "saturation": 0, "exposure": 0}
     recipe = load_recipe("tiny", KEYS | keys | {"epochs": 9})
     dataset = My_Dataset.resized(read(shapes), Resize(*recipe.input), 2)

@@ -53,7 +53,8 @@ def test_the_tiny_recipe_learns_and_is_bundled_with_calibrated_scores(shapes, he
 
     monkeypatch.setitem(BUNDLED, "voc-tiny", here / "bundled.safetensors")
     monkeypatch.setattr(bundle, "fit_platt", lambda *_: [2, 1])
-    assert bundle.main([str(run.folder), "voc-tiny"]) == 0
+    assert bundle.main([str(run.folder), "voc-tiny", "--lr", "0.25"]) == 0
+    assert load_weights(BUNDLED["voc-tiny"]).trained_by["lr"] == 0.25
     before, after = (
         Detector.load(w)(shapes / "JPEGImages/0000.jpg").grid for w in (run, "voc-tiny")
     )
