@@ -42,6 +42,7 @@ from utils.messages import InputError, count, first_few, say
 from utils.user_code import GIVEN_IN_PYTHON
 
 WORRY = 0.1  # the share of objects that the grid may lose without a warning
+FEW = 20  # validation images; with fewer, chance has a large say in which epoch is best
 
 
 def train(
@@ -142,6 +143,11 @@ def train(
     run.map = state.history[-1]["map"] if state.best_map is None else state.best_map
     score = "" if run.map is None else f", mAP {run.map:.3f}"
     say(f"weights: {run.best} (epoch {state.best_epoch}{score})")
+    if len(splits.val) < FEW and state.best_epoch < state.epoch:
+        say(
+            f"note: only {count(len(splits.val), 'validation image')} chose that epoch and its "
+            f"threshold, so the last may well be better: --weights {run.last}"
+        )
     return run
 
 

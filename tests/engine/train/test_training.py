@@ -139,7 +139,7 @@ def test_a_crowded_grid_gets_advice_that_works(shapes, capsys):
     [([0, 0, 0], 0, 3, 3), ([0.2, 0.5, 0.4], 0, 2, 3), ([0.5, 0.4, 0.4, 0.9], 2, 1, 3)],
     ids=["a tie goes to the later", "the best stays", "out of patience"],
 )
-def test_which_epoch_is_best(shapes, monkeypatch, scores, patience, best, epochs):
+def test_which_epoch_is_best(shapes, monkeypatch, capsys, scores, patience, best, epochs):
     remaining, states = iter(scores), []
 
     def validate(_, model):
@@ -150,6 +150,7 @@ def test_which_epoch_is_best(shapes, monkeypatch, scores, patience, best, epochs
     run = train(shapes, **TINY | {"epochs": len(scores), "patience": patience})
     assert len(run.history) == epochs
     assert load_weights(run.best).state["network.output.weight"].equal(states[best - 1])
+    assert ("only 5 validation images chose" in capsys.readouterr().err) == (best < epochs)
 
 
 def test_accumulating_gives_the_whole_batchs_step(shapes):
