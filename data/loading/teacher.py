@@ -38,4 +38,4 @@ class TeacherLoader(TrainLoader):
         [features] = self.teacher.load([self._request(batch, rng)])
         params, stride = self._params(rng, view), self.resize.stride
         warped = augment(features, params, self.recipe, view.shape, stride)
-        return TeacherBatch(*self.prepare(pieces, params, view.shape), warped.images)
+        return TeacherBatch._make([*self.prepare(pieces, params, view.shape), warped.images])
