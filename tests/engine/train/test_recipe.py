@@ -140,11 +140,11 @@ REFUSED = {
     "num_boxes=1000": "", "head=fpn": "stride=32 loss=distances",
     "blocks=13": "backbone=dinov2-base",
 }  # fmt: skip
-# These choose the data, the checkpoint or the machine; their tests lie beside the code for them.
+# These choose the data, the checkpoint, a teacher or the machine; each has tests of its own.
 ELSEWHERE = {
     "classes", "format", "scale_boxes", "unlabelled_as_background", "data", "download", "val_data",
     "val_split", "hold_out", "metric", "weights", "validate_every", "patience", "box_transform",
-    "device", "compile", "workers", "tensorboard",
+    "device", "compile", "workers", "tensorboard", "teacher",
 }  # fmt: skip
 
 
