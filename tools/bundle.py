@@ -18,7 +18,7 @@ from models.backbones import Backbone
 from models.io import hub
 from models.io.find import BUNDLED, find_weights
 from models.io.weights import BACKBONE, Weights, load_weights
-from tools.cli import Parser, run
+from tools.cli import Parser, run, within
 from utils.messages import InputError, say
 from utils.metrics import IGNORED, match
 
@@ -27,7 +27,8 @@ def main(argv: list[str] | None = None) -> int:
     parser = Parser(description=__doc__)
     parser.add_argument("run")
     parser.add_argument("name", choices=BUNDLED)
-    parser.add_argument("--lr", type=float, help="for runs that fine-tune it (default: its own)")
+    purpose = "for runs that fine-tune it (default: its own)"
+    parser.add_argument("--lr", type=within(float, 0), help=purpose)
     args = parser.parse_args(argv)
     path = find_weights(args.run)
     weights = load_weights(path)

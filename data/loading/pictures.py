@@ -44,8 +44,8 @@ def draw_labels(
 
 def batch_picture(batch: Batch, classes: Sequence[str]) -> Image.Image:
     pictures = [
-        draw_labels(to_picture(image), boxes, labels, classes)
-        for image, _, boxes, labels in zip(*(part[:16] for part in batch[:4]), strict=True)
+        draw_labels(to_picture(image), batch.boxes[i], batch.labels[i], classes)
+        for i, image in enumerate(batch.images[:16])
     ]
     return sheet(pictures, columns=min(4, len(pictures)))
 

@@ -57,6 +57,8 @@ def new_loss(recipe: Recipe, given: Any = None) -> GridLoss:
         )
     if any(p.requires_grad for p in {*loss.parameters()} - {*loss.adapters.parameters()}):
         say("warning: loss: its own parameters are not trained, but for those in `adapters`")
+    if loss.adapters and (recipe.teacher or recipe.stitcher != "none"):  # those wrap the loss
+        say("warning: loss: its `adapters` are not trained beside teacher or stitcher")
     return loss
 
 

@@ -93,7 +93,9 @@ class TrainStep:
         """The loss's terms for the network's raw `output`, each summed over the batch."""
         with torch.no_grad():
             guess = self.model.activate(output)
-            targets, weights = self.assign(guess, *batch[1:4], self.model.num_boxes)
+            targets, weights = self.assign(
+                guess, batch.targets, batch.boxes, batch.labels, self.model.num_boxes
+            )
         cells = self.loss.cells(output, targets)
         terms = {name: (term * weights).sum() for name, term in cells.items()}
         terms |= self.loss.auxiliary(features, batch)

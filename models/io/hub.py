@@ -10,7 +10,10 @@ from utils.messages import InputError, say
 
 FILE = "model.safetensors"
 # The commits whose weights the bundled models were trained on.
-REVISIONS = {"facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
+REVISIONS = {
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+}
 
 
 def fetch(repository: str) -> str:

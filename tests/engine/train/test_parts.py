@@ -70,6 +70,17 @@ def test_a_loss_sees_the_batch_and_the_backbones_features(shapes):
     assert backbone.bias.max() < 100  # its gradient reached the backbone
 
 
+@pytest.mark.parametrize("stitcher", ["none", "canvas"])
+def test_adapters_are_trained_or_a_warning_says_why_not(capsys, shapes, stitcher):
+    loss = Distilling()
+    loss.adapters.append(adapter := nn.Conv2d(8, 1, 1))
+    loss.auxiliary = lambda features, batch: Distilling().auxiliary(adapter(features), batch)
+    before = adapter.weight.clone()
+    train(shapes, backbone=nn.Conv2d(3, 8, 16, stride=16), loss=loss, stitcher=stitcher, **KEYS)
+    is_warned = "`adapters` are not trained" in capsys.readouterr().err
+    assert adapter.weight.equal(before) == is_warned == (stitcher != "none")
+
+
 class UnnamedTerm(YoloLoss):
     def cells(self, output, target):
         return super().cells(output, target) | {"extra": output[..., 0]}
