@@ -8,7 +8,7 @@ from utils.messages import InputError
 BEST, LAST = "best.safetensors", "last.pt"
 BUNDLED = {
     name: Path(__file__).parents[1] / f"{name}.safetensors"
-    for name in ("voc", "voc-fast", "voc-tiny")
+    for name in ("voc", "voc-fast", "voc-large", "voc-tiny")
 }
 
 
