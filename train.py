@@ -16,7 +16,7 @@ def main(argv: list[str] | None = None) -> int:
     add("--epochs", metavar="N")
     add("--batch-size", metavar="N", help="images a step, over all processes (default: auto)")
     add("--lr", type=float, help="the peak learning rate")
-    add("--weights", help="start from a weight file, a run folder, voc-tiny, voc-fast or voc")
+    add("--weights", help="start from a weight file, a run folder or a bundled model, as voc-fast")
     parser.add_cfg()
     parser.add_device()
     add("--workers", metavar="N", help="threads or processes that decode images (default: auto)")

@@ -28,12 +28,12 @@ from data.resize import Resize
 from engine.backends import BACKENDS
 from engine.backends.base import threads
 from engine.backends.onnx import onnx_runtime
-from models.io.find import BUNDLED
 from tools.cli import Parser, run, within
 from utils.images import SUFFIXES, read_image
 from utils.messages import InputError, progress
 
 SIZES = (448, 640)  # ours, and its default
+WEIGHTS = ["voc", "voc-fast", "voc-tiny"]  # voc-large is a download of its own
 SPEED = re.compile(r"Speed: ([\d.]+)ms preprocess, ([\d.]+)ms inference, ([\d.]+)ms postprocess")
 
 
@@ -43,7 +43,7 @@ def main() -> int:
     add("--photos", type=Path, required=True, metavar="DIR")
     add("--yolo", default="yolo", help="ultralytics' command")
     add("--model", default="yolo26n.yaml", help="its network, or its exported .onnx")
-    add("--weights", nargs="+", default=[*BUNDLED], help="ours, also exported ones")
+    add("--weights", nargs="+", default=WEIGHTS, help="ours, also exported ones")
     add("--count", type=within(int, 1), default=30, help="photos (default: 30)")
     add("--rounds", type=within(int, 1), default=3, help="the median of this many (default: 3)")
     parser.add_device()

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from configs.keys import only_used
 from configs.recipes import load_recipe, parse_settings
 from configs.schema import Recipe
+from models.io.find import BUNDLED
 from utils.memory import is_out_of_memory, reuse_freed_memory
 from utils.messages import InputError, first_line, in_command
 
@@ -55,7 +56,7 @@ class Parser(argparse.ArgumentParser):
     def add_weights(self) -> None:
         self.add_argument(
             "--weights",
-            help="a weight file, a run folder, or the bundled `voc`, `voc-fast` or `voc-tiny` "
+            help=f"a weight file, a run folder, or one of the bundled {', '.join(BUNDLED)} "
             "(default: the newest run's best, else voc)",
         )
         self.add_argument(

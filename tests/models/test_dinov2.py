@@ -5,6 +5,8 @@ import torch
 from configs.backbones import TRANSFORMERS
 from models.backbones import dinov2
 from models.io import hub
+from models.io.find import BUNDLED
+from models.io.weights import load_weights
 from tests.helpers import ROOT
 from utils.messages import InputError
 from yolov1 import Detector, YOLOv1
@@ -70,10 +72,10 @@ def test_the_network_takes_448_pixels_or_the_size_that_its_backbone_sees():
     torch.testing.assert_close(large, small, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["voc", "voc-fast"])
+@pytest.mark.parametrize("name", ["voc", "voc-fast", "voc-large"])
 def test_a_bundled_model_finds_the_person_and_the_cat(name):
     try:
-        hub.fetch("facebook/dinov2-small")
+        hub.fetch(load_weights(BUNDLED[name]).hub_backbone["repository"])
     except InputError:
         pytest.skip("needs DINOv2 from the model hub")
     result = Detector.load(name, "cpu")(ROOT / "docs/photo.jpg")
