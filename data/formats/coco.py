@@ -88,6 +88,10 @@ def _read_file(content: Any, path: str, split: str, images: Index, raw: RawLabel
     """Add its images to `raw`. Returns its category names, in the order of their ids."""
     ordered = sorted(content["categories"], key=lambda category: number(category["id"]))
     categories = {_id(category["id"]): str(category["name"]) for category in ordered}
+    for category in ordered:
+        if category["name"] is None or not str(category["name"]).strip():
+            message = f"category {category['id']} has no name, so it is {str(category['name'])!r}"
+            raw.problems.append(Problem(path, message))
     near = os.path.join(os.path.dirname(path), split) if split else os.path.dirname(path)
     # `instances_val2017.json` describes the folder `val2017`.
     hint = stem(path).rpartition("_")[2]

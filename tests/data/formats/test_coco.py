@@ -70,6 +70,14 @@ def test_a_bad_annotation_is_dropped_and_reported(entry, message):
     assert contents(read()) == {"a": []} and message in problems(read())
 
 
+@pytest.mark.parametrize("name", [None, "", " "])
+def test_a_category_with_no_name_is_reported_and_keeps_its_boxes(name):
+    photo("set/a.jpg")
+    write("set/labels.json", coco({1: "dog", 2: name}, category_id=2))
+    images = read()
+    assert images.labels.tolist() == [2] and "category 2 has no name" in problems(images)
+
+
 @pytest.mark.parametrize(
     ("path", "content", "message"),
     [
