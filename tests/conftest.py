@@ -48,6 +48,12 @@ def here(tmp_path, monkeypatch):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    """No test's random numbers depend on the tests before it. Module-level code is not covered."""
+    torch.manual_seed(0)
+
+
 @pytest.fixture
 def stand_in(here, monkeypatch):
     """DINOv2 with 48 channels and random weights, which the hub serves."""

@@ -93,16 +93,15 @@ class NormAfterRelu(nn.ModuleDict):
         ("test_resnet", 1),  # its stem is a Sequential, and then a norm
         ("test_efficientnet", 0),
         ("mobilenetv4_conv_small_035", 0),
-        (NormAfterRelu(), 2),
+        (NormAfterRelu, 2),
     ],
-    ids=lambda value: value if isinstance(value, str) else "",
 )
 @torch.no_grad()
 def test_folding_batch_norm_changes_nothing(backbone, norms_left):
     def norms():
         return [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
 
-    torch.manual_seed(0)
+    backbone = backbone if isinstance(backbone, str) else backbone()
     model = YOLOv1(backbone=backbone, pretrained=False, image_size=128, width=0.1, head_width=8)
     images = torch.rand(4, 3, 128, 128)
     for norm in norms():
