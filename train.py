@@ -10,7 +10,7 @@ def main(argv: list[str] | None = None) -> int:
     add("--download", action="store_true", default=None, help="fetch VOC2007 or VOC2012")
     add("--train-split", metavar="SPLIT", help="default: train")
     add("--val-data", nargs="+", metavar="D", help="validate on these datasets instead")
-    add("--val-split", metavar="SPLIT", help="default: val, or else a 10% hold-out")
+    add("--val-split", metavar="SPLIT", help="default: val, or else a 10%% hold-out")
     add("--limit", type=int, metavar="N", help="use at most N training and N validation images")
     parser.add_recipe(default="auto, which is voc on a GPU and cpu without one")
     add("--epochs", metavar="N")

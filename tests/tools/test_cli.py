@@ -27,6 +27,13 @@ def test_the_version_is_printed(capsys, monkeypatch):
     assert capsys.readouterr().out == f"yolov1 {yolov1.__version__}\n"
 
 
+@pytest.mark.parametrize("name", yolov1._COMMANDS)
+def test_each_command_prints_its_help(capsys, name):
+    status, out, _ = command(capsys, name, "--help")
+    assert status == 0 and out.startswith(f"usage: yolov1 {name} ")
+    assert "option_strings" not in out  # argparse fills a bare "% s" with its own variables
+
+
 def test_a_message_names_the_flag_in_a_command_and_the_keyword_in_python(capsys):
     assert "error: --max-drop needs --data" in command(capsys, "export", "--max-drop", 1).err
     with pytest.raises(ValueError, match=r"^max_drop needs data$"):
