@@ -13,7 +13,6 @@ from yolov1 import Detector, YOLOv1
 
 
 def test_it_is_timms_network():
-    torch.manual_seed(0)
     keys = {"img_size": 392, "dynamic_img_size": True, "init_values": 0.3, "weight_init": "skip"}
     theirs = timm.create_model("vit_small_patch14_dinov2", **keys).eval()
     theirs.apply(lambda layer: isinstance(layer, torch.nn.Linear) and layer.reset_parameters())

@@ -60,7 +60,6 @@ def test_a_convolutional_heads_grid_is_the_input_over_the_stride(backbone, strid
 
 
 def test_an_fpn_keeps_any_shape_and_a_thing_moves_with_the_image():
-    torch.manual_seed(0)
     model = YOLOv1(
         3, 1, "test_resnet", pretrained=False, stride=16, head="fpn", head_width=8
     ).eval()
@@ -94,7 +93,6 @@ def test_fully_connected_layers_refuse_another_size():
 @pytest.mark.parametrize("loss", [YoloLoss(), ModernLoss()], ids=["paper", "modern"])
 @pytest.mark.parametrize("backbone", ["paper", "fast", "test_resnet"])
 def test_each_network_overfits_one_batch_with_each_loss(backbone, loss):
-    torch.manual_seed(0)
     activation = "linear" if isinstance(loss, YoloLoss) else "sigmoid"
     keys = {"pretrained": False, "image_size": 128, "width": 1 / 16, "head_width": 32}
     model = YOLOv1(3, 2, backbone, activation=activation, **keys)

@@ -16,7 +16,6 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (4, 2, 64, 64, 3), dtype=np.u
 
 @pytest.fixture(params=["paper", "test_vit"])
 def model(request):
-    torch.manual_seed(0)
     keys = {"width": 0.05} if request.param == "paper" else {"stride": 32, "head_width": 16}
     return YOLOv1(3, 2, request.param, pretrained=False, image_size=64, **keys).eval()
 

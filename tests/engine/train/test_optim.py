@@ -20,7 +20,6 @@ def test_the_cosine_schedule_by_hand():
 
 
 def test_muon_takes_torchs_steps_on_matrices_and_adamws_on_the_rest():
-    torch.manual_seed(0)
     ours, theirs = nn.Linear(8, 16), nn.Linear(8, 16)
     theirs.load_state_dict(ours.state_dict())
     groups = [{"params": list(ours.parameters()), "weight_decay": 0.5}]
