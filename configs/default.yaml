@@ -5,6 +5,7 @@ version: 1
 # ---- Reading labels
 classes: null                    # a class JSON; null takes the dataset's own classes
 format: auto                     # auto, or a format of docs/datasets.md, such as voc, yolo or coco
+class_map: {}                    # renames or merges classes, e.g. {puppy: dog, hound: dog}
 keep_classes: []                 # only these classes, e.g. [cat, dog]; [] keeps all
 single_class: false              # true merges all classes into one, "object"
 scale_boxes: false               # true scales the boxes of photos resized after labelling

@@ -39,6 +39,7 @@ class LabelOptions(Section):
 
     classes: str | None
     format: str
+    class_map: dict[str, str]
     keep_classes: Names
     single_class: bool
     scale_boxes: bool
