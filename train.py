@@ -12,11 +12,11 @@ def main(argv: list[str] | None = None) -> int:
     add("--val-data", nargs="+", metavar="D", help="validate on these datasets instead")
     add("--val-split", metavar="SPLIT", help="default: val, or else a 10%% hold-out")
     add("--limit", type=int, metavar="N", help="use at most N training and N validation images")
-    parser.add_recipe(default="auto, which is voc on a GPU and cpu without one")
+    parser.add_recipe()
     add("--epochs", metavar="N")
     add("--batch-size", metavar="N", help="images a step, over all processes (default: auto)")
     add("--lr", type=float, help="the peak learning rate")
-    add("--weights", help="start from a weight file, a run folder or a bundled model, as voc-fast")
+    add("--weights", help="start from a weight file, a run folder or a bundled model, as voc-tiny")
     parser.add_cfg()
     parser.add_device()
     add("--workers", metavar="N", help="threads or processes that decode images (default: auto)")
@@ -25,12 +25,8 @@ def main(argv: list[str] | None = None) -> int:
     add("--resume", nargs="?", const=True, metavar="DIR", help="go on with a run (default: newest)")
     args = parser.parse_args(argv)
     keys = changes_from(args, None, vars(args).keys() - {"set"})
-    if "resume" not in keys:
-        keys.setdefault("config", "auto")
-    elif "config" in keys:
-        parser.error("--resume goes on with the run's own recipe; leave out --config")
 
-    from engine.train.training import train  # only now, so that --help does not wait for torch
+    from engine.train.train import train  # only now, so that --help does not wait for torch
 
     train(**keys)
     return 0

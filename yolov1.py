@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from data.grid import decode, decode_output, encode
     from engine.evaluate.scoring import evaluate
     from engine.predict.detector import Detector
-    from engine.train.training import train
+    from engine.train.train import train
     from models.io.weights import save_weights
     from models.loss import YoloLoss
     from models.yolo import YOLOv1
@@ -44,7 +44,7 @@ _HOMES = {
     "data.formats.voc": ["parse_xml_to_dict"],
     "data.grid": ["decode", "decode_output", "encode"],
     "engine.predict.detector": ["Detector"],
-    "engine.train.training": ["train"],
+    "engine.train.train": ["train"],
     "engine.evaluate.scoring": ["evaluate"],
     "models.io.weights": ["save_weights"],
     "models.loss": ["YoloLoss"],

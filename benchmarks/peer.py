@@ -26,7 +26,7 @@ from data.annotations import Annotations
 from data.reading.labels import read_split
 from engine.device import choose_device
 from engine.evaluate.detections import TEST_CONF, TEST_IOU, voc_ap
-from engine.train.training import train
+from engine.train.train import train
 from models.io import hub
 from tools.cli import Parser, run
 from tools.convert import convert

@@ -1,6 +1,7 @@
-# The default recipe, and the list of every key. Another recipe holds only the keys it changes,
-# from this one or from the one that it names with `extends:`.
-version: 1
+# What the plain command trains, and the list of every key. Another recipe holds only the keys it
+# changes, from this one or from the one that it names with `extends:`.
+# The data decides the keys marked (*) for head=fpn, unless weights, a recipe or you set them.
+version: 2
 
 # ---- Reading labels
 classes: null                    # a class JSON; null takes the dataset's own classes
@@ -18,42 +19,48 @@ train_split: train
 val_data: []                     # validate on these datasets instead
 val_split: val
 hold_out: true                   # with no validation images: hold out 10%, or keep the last epoch
+min_val_images: 20               # fewer validation images choose neither the epoch nor the threshold
 limit: null                      # use at most this many training and validation images
 metric: voc07                    # validation mAP: voc07 or voc12
 
 # ---- Network
-backbone: resnet18               # paper, fast, dinov2-small or -base, any timm model's name, or file.py:name
-pretrained: true                 # timm backbones: true, false, or a file of that model's weights
-image_size: 448                  # up to 4096
-stride: 64                       # pixels a cell: 64, 32 or 16. The grid is image_size / stride
+backbone: mobilenetv4_conv_small.e2400_r224_in1k
+                                 # or any timm model; dinov2-small or -base; paper; fast; file.py:name
+pretrained: true                 # the backbone's own weights: true, false, or a file of them
+image_size: 448                  # (*) up to 4096
+stride: 8                        # pixels a cell. The grid's side, S, is image_size / stride
 num_boxes: 2                     # B, the boxes a cell; up to 32
-head: convolutional              # on a pretrained backbone: convolutional; or with loss=distances, attention
-                                 # or fpn (a feature pyramid, for stride=16)
-head_width: 256                  # channels in that head; up to 2048
-blocks: []                       # DINOv2: the blocks whose outputs the head sees; [] is [12]
-cell_patches: null               # DINOv2: patches along a cell's side, 1, 2 or 4; null is stride / 16
+head: fpn                        # fpn (a feature pyramid) or attention, with loss=distances; convolutional
+head_width: 96                   # channels in the head; up to 2048
+context: dinov2-small            # head=fpn: a frozen model whose features the head gets too; or null
+context_stride: 16               # (*) pixels of the input for each of its patches
+blocks: [6, 9, 12]               # DINOv2: the blocks whose outputs the head sees; [] is [12]
+cell_patches: null               # a DINOv2 backbone: patches along a cell's side, 1, 2 or 4; null is stride / 16
 width: 1.0                       # paper and fast: scales every layer's width; up to 4
 batch_norm: null                 # paper and fast: null is as published (paper without, fast with)
-resize: stretch                  # stretch, letterbox, rectangle (letterbox with least padding) or shortest
+resize: rectangle                # stretch, letterbox, rectangle (letterbox with least padding) or shortest
 enlarge: true                    # false: letterbox and rectangle never enlarge a small image
 short_sides: []                  # resize=shortest: each batch draws one; predicting uses the largest
-tile: null                       # also cut photos into overlapping tiles of this many pixels
+tile: null                       # (*) also cut photos into overlapping tiles of this many pixels
 
 # ---- Optimisation
-weights: null                    # start from these weights
+weights: auto                    # start from these; auto is the bundled model that fits the network, if any
 cfg: null                        # the .cfg of darknet weights, if it is not beside them
-loss: modern                     # paper (equation 3), modern (GIoU and cross-entropy), distances
-                                 # (modern, on distances to a box's sides), or file.py:name
-assignment: centre               # the cells that learn an object: centre (the paper's), or task-aligned
-                                 # assignment: aligned (up to 4 cells) or aligned10 (up to 10)
+loss: distances                  # paper (equation 3), giou (GIoU and cross-entropy), distances
+                                 # (the same, on distances to a box's sides), or file.py:name
+lambda_coord: 5.0                # loss=paper: the weight of the boxes' errors
+lambda_noobj: 0.5                # loss=paper: the weight of the confidences that should be 0
+assignment: auto                 # the cells that learn an object: centre (the paper's), or task-aligned: aligned
+                                 # (up to 4), aligned10, or soft (10, with soft targets). auto is centre, but
+                                 # with loss=distances it is soft for head=fpn and aligned for the others
 teacher: null                    # head=fpn: distil this model's features, dinov2-small or -base, into the backbone
 loss_scale: 1.0                  # multiplies the loss before its gradient is taken
-epochs: 30                       # auto gives a small dataset more, so that it too gets enough steps
+epochs: auto                     # (*) for other heads, auto aims for 600 steps
 batch_size: auto                 # images a step, over all processes
 accumulate: 1                    # work through each batch in this many parts, to save memory
-optimizer: adamw                 # adamw, sgd, or muon (Muon for the head's hidden layers, AdamW for the rest)
-lr: 0.001
-backbone_lr: 1.0                 # multiplies the backbone's learning rate
+optimizer: muon                  # adamw, sgd, or muon (Muon for the head's hidden layers, AdamW for the rest)
+lr: 0.002
+backbone_lr: 0.3                 # multiplies the backbone's learning rate
 muon_lr: 3.0                     # multiplies the learning rate of the layers that Muon trains
 momentum: 0.9                    # SGD's momentum, AdamW's first beta
 weight_decay: 0.05               # not applied to biases and norms
@@ -62,24 +69,27 @@ warmup_steps: auto               # of learning-rate warm-up; auto is 100, or a t
 clip_gradient: 10.0              # the largest gradient norm; 0 turns clipping off
 ema: 0.999                       # decay of the EMA of the weights, which is scored and saved; 0 is off
 freeze_backbone: false
-freeze: []                       # patterns of the backbone's layers to freeze, e.g. [conv1, "layer1.*"]
+freeze: auto                     # patterns of the backbone's layers to freeze, e.g. [conv1, "layer1.*"];
+                                 # auto is MobileNetV4's first and depthwise layers, and none of another's
 cache_features: false            # true freezes the backbone, runs it once an image, and augments its output
 freeze_batch_norm: false         # true keeps batch norm's statistics as they are
-validate_every: 1                # epochs; the first and the last are always validated
+validate_every: 1                # (*) epochs; the first and the last are always validated
 patience: 0                      # early stopping after this many epochs without a better mAP; 0 never does
+calibrate: true                  # at the end, make a score the chance of being right, on the validation images
 
 # ---- Augmentation. A "gain" g multiplies by e^u, with u uniform in −g..g
-flip: 0.5                        # probability of a left-right flip
+crop: null                       # (*) learn from random squares of this many pixels of the input
+flip: 0.0                        # probability of a left-right flip; it would turn a left arrow into a right one
 flip_vertical: 0.0               # probability
-scale: 0.35                      # gain on size
-aspect: 0.15                     # gain on width ÷ height
-shift: 0.15                      # largest shift, as a fraction of the image
+scale: 0.25                      # gain on size
+aspect: 0.1                      # gain on width ÷ height
+shift: 0.1                       # largest shift, as a fraction of the image
 rotate: 0.0                      # largest angle, in degrees
 shear: 0.0                       # largest angle, in degrees
 perspective: 0.0                 # largest change of scale from one edge to the other, up to 0.3
 hue: 0.0                         # largest shift, as a fraction of the colour wheel
-saturation: 0.4                  # gain on HSV's S
-exposure: 0.4                    # gain on HSV's V
+saturation: 0.3                  # gain on HSV's S
+exposure: 0.3                    # gain on HSV's V
 brightness: 0.0                  # gain
 contrast: 0.0                    # gain
 mosaic: 0.0                      # probability that an image is made of four
@@ -104,6 +114,6 @@ device: null                     # cuda, cuda:1, mps or cpu; null takes the best
 precision: auto                  # auto, float32, bfloat16 or float16
 compile: auto                    # torch.compile: true, false, or auto (long runs of one shape on CUDA)
 cache: auto                      # where resized images are kept: auto, device, ram, disk or none
-workers: auto                    # threads that fill the cache, or processes that decode without one
+workers: auto                    # threads that fill the cache, or that decode without one
 seed: 0
 tensorboard: false               # true also writes TensorBoard logs into the run folder

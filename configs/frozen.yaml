@@ -1,9 +1,10 @@
-# A head on DINOv2's features, which are computed once. It trains on a CPU, and on few photos.
-version: 1
+# The paper's input, grid, targets and loss, with a convolutional head on frozen DINOv2.
+version: 2
+extends: cpu
 
-backbone: dinov2-small
-cache_features: true
+cell_patches: null
+head: convolutional
+head_width: 224
+loss: paper
+optimizer: adamw
 epochs: 14
-lr: 0.002
-mosaic: 0.5
-mosaic_off_epochs: 1

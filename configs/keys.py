@@ -1,4 +1,4 @@
-"""The recipe keys that commands other than training use. Any other gets a warning."""
+"""The recipe keys that commands other than training read. Any other gets a warning."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -8,7 +8,7 @@ from utils.messages import first_few, say
 
 METRICS = ("voc07", "voc12", "coco")
 LABEL_KEYS = tuple(LabelOptions.model_fields)
-GRID_KEYS = ("image_size", "stride", "resize", "enlarge", "short_sides")
+GRID_KEYS = ("image_size", "stride", "resize", "enlarge", "short_sides", "assignment")
 
 
 def evaluate_keys(from_files: bool) -> tuple[str, ...]:
@@ -26,13 +26,12 @@ def draw_boxes_keys(augment: bool) -> tuple[str, ...]:
 
 
 def benchmark_keys() -> tuple[str, ...]:
-    """It times the network and the usual steps on pixels, without a run around them."""
+    """It times the network and its steps, without a run around them."""
     of_a_run = ("schedule", "warmup_steps", "validate_every", "patience", "mosaic_off_epochs")
-    extras = ("cache_features", "copy_paste", "quad", "box_transform")
     step = (*OptimizerOptions.model_fields, *AugmentOptions.model_fields)
     machine = ("device", "precision", "compile", "cache", "workers", "seed")
     network = (*ModelOptions.model_fields, "pretrained", "resize", "enlarge")
-    return (*machine, *network, *(k for k in step if k not in of_a_run + extras), *LABEL_KEYS)
+    return (*machine, *network, *(key for key in step if key not in of_a_run), *LABEL_KEYS)
 
 
 def only_used(given: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:

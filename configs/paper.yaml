@@ -1,7 +1,10 @@
 # Section 2.2 of the paper, without its ImageNet pretraining. See docs/paper.md.
-version: 1
+version: 2
 
+weights: null
 backbone: paper
+context: null
+resize: stretch
 image_size: 448
 stride: 64
 num_boxes: 2
@@ -12,6 +15,7 @@ epochs: 135
 batch_size: 64
 optimizer: sgd
 lr: 0.01
+backbone_lr: 1.0
 momentum: 0.9
 weight_decay: 0.0005
 schedule: paper

@@ -4,17 +4,24 @@ import os
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from pydantic import ValidationError
 
+from configs import migrate
 from configs.schema import Recipe
 from utils.files import PathLike, parse_yaml, read_json, read_yaml
 from utils.messages import InputError, nearest
 
 FOLDER = Path(__file__).parent
-VERSION = 1
+
+
+class Stated(NamedTuple):
+    """A recipe file's keys, not yet checked, and what its version means by the others."""
+
+    keys: dict[str, Any]
+    implied: dict[str, Any]
 
 
 def load_recipe(
@@ -22,28 +29,35 @@ def load_recipe(
     changes: Mapping[str, Any] | None = None,
     beneath: Mapping[str, Any] | None = None,
 ) -> Recipe:
-    """The default recipe, overlaid in turn with `beneath`, `config` and `changes`."""
-    from_file = read_recipe(config)
+    """The default recipe, overlaid in turn with `beneath`, `config` and `changes`.
+
+    Each value is checked here; `configs.conflicts` checks how they go together.
+    """
+    stated, implied = read_recipe(config)
     changes = {key: _plain(value) for key, value in (changes or {}).items()}
     _check_keys(changes, "")
     try:
-        return Recipe(**{**defaults(), **(beneath or {}), **from_file, **changes})
+        return Recipe(**{**defaults(), **implied, **(beneath or {}), **stated, **changes})
     except ValidationError as error:
-        key = next(iter(error.errors()[0]["loc"]), None)
-        where = f"{config}: " if key in from_file and key not in changes else ""
+        key = error.errors()[0]["loc"][0]
+        where = f"{config}: " if key in stated and key not in changes else ""
         raise InputError(where + explain(error)) from error
 
 
-def read_recipe(config: PathLike | None, extended_by: tuple[Path, ...] = ()) -> dict[str, Any]:
-    """The keys that a recipe sets, with those of the recipe that it `extends`. Not yet checked."""
+def read_recipe(config: PathLike | None, extended_by: tuple[Path, ...] = ()) -> Stated:
+    """The keys that a recipe sets, with those of the recipe that it `extends`."""
     if config in (None, "default"):
-        return {}
+        return Stated({}, {})
     path = _find(config, extended_by[-1] if extended_by else None)
     if path.resolve() in [other.resolve() for other in extended_by]:
         raise InputError(f"{path}: extends itself, directly or through another recipe")
-    values = _read(path)
-    parent = values.pop("extends", None)
-    return read_recipe(parent and str(parent), (*extended_by, path)) | values
+    version, values = _read(path)
+    parent = str(values.pop("extends", None) or "default")
+    if version == 1 and parent in migrate.NAMED_1 and not (path.parent / parent).is_file():
+        base = Stated(migrate.NAMED_1[parent], {})
+    else:
+        base = read_recipe(parent, (*extended_by, path))
+    return Stated(base.keys | values, migrate.implied(version) or base.implied)
 
 
 def explain(error: ValidationError) -> str:
@@ -71,8 +85,8 @@ def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
     return changes
 
 
-def dump_recipe(recipe: Recipe) -> str:
-    values = {"version": VERSION} | {key: getattr(recipe, key) for key in defaults()}
+def dump_recipe(recipe: Mapping[str, Any]) -> str:
+    values = {"version": migrate.RECIPE_VERSION} | {key: recipe[key] for key in defaults()}
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
 
@@ -92,7 +106,7 @@ for _kind in ("bool", "int", "float", "timestamp"):
 
 @cache
 def defaults() -> dict[str, Any]:
-    return _read(FOLDER / "default.yaml")
+    return _read(FOLDER / "default.yaml")[1]
 
 
 def _find(config: Any, extended_by: Path | None) -> Path:
@@ -105,22 +119,25 @@ def _find(config: Any, extended_by: Path | None) -> Path:
     raise InputError(f"{where} {config}: is neither a file nor one of the recipes {names}")
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> tuple[int, dict[str, Any]]:
+    """Its version, which is today's unless it names one, and its keys in today's words."""
     values = read_yaml(path, _TextLoader) or {}
     if not isinstance(values, dict):
         raise InputError(f"{path}: a recipe is lines of `key: value`")
-    version = values.pop("version", VERSION)
-    if str(version) != str(VERSION):
-        raise InputError(f"{path}: has recipe version {version}, and this release reads {VERSION}")
+    newest = migrate.RECIPE_VERSION
+    version = str(values.pop("version", newest))
+    if version not in map(str, range(1, newest + 1)):
+        raise InputError(f"{path}: has recipe version {version}, and this release reads {newest}")
+    values = migrate.recipe_keys(values) if version == "1" else values
     _check_keys(values.keys() - {"extends"}, f"{path}: ")
-    return values
+    return int(version), values
 
 
 def _check_keys(values: Iterable[str], where: str) -> None:
     for key in values:
         if key not in Recipe.model_fields:
-            guess = nearest(str(key), Recipe.model_fields)
-            raise InputError(f"{where}unknown recipe key {key!r}; did you mean {guess!r}?")
+            meant = nearest(str(key), Recipe.model_fields)
+            raise InputError(f"{where}unknown recipe key {key!r}; did you mean {meant!r}?")
 
 
 def _plain(value: Any) -> Any:

@@ -1,23 +1,24 @@
-# For video: a small convolutional network, trained whole. It keeps a photo's shape.
-version: 1
+# voc-tiny's recipe, for video: the default network without DINOv2 and its finest level.
+version: 2
 
-backbone: mobilenetv4_conv_small.e2400_r224_in1k
-# The first layers need no training, and a CPU is slow at the gradient of depthwise kernels.
-freeze: [conv_stem, bn1, blocks.0, "*.dw_*.conv"]
-head: fpn
-head_width: 96
+weights: null
+context: null
 image_size: 448
 stride: 16
-resize: rectangle
+tile: null
 
-loss: distances
 assignment: aligned10
-optimizer: muon
+epochs: 30
+validate_every: 1
 batch_size: 16
 lr: 0.003
 backbone_lr: 0.15
 
+crop: null
+flip: 0.5
 scale: 0.4
-shift: 0.1
+aspect: 0.15
+saturation: 0.4
+exposure: 0.4
 mosaic: 0.5
 mosaic_off_epochs: 1

@@ -1,5 +1,5 @@
-# The accurate bundled model: the cpu recipe on 28×28 patches, with a wider head.
-version: 1
+# The recipe of the bundled voc: cpu on 28×28 patches, with a wider head.
+version: 2
 extends: cpu
 
 cell_patches: 4

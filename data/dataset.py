@@ -73,10 +73,6 @@ class My_Dataset(Dataset[Item]):
         dataset.resize = resize
         return dataset
 
-    # Their names in earlier releases.
-    fit = property(lambda self: self.resize)
-    fitted = resized
-
     def __len__(self) -> int:
         return len(self.annotations)
 

@@ -13,8 +13,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from utils.boxes import area, cxcywh_to_xyxy, grouped_nms
-from utils.detections import Detections
+from utils.boxes import area, cxcywh_to_xyxy
+from utils.detections import Detections, candidates, nms
 
 
 def locate(boxes: Tensor, grid: tuple[int, int]) -> tuple[Tensor, Tensor]:
@@ -93,13 +93,13 @@ def decode_output(
     non-maximum suppression within each class at `iou`.
     """
     boxes, scores = score_boxes(output.detach().float(), num_boxes)
-    image, box, label = (scores > conf).nonzero(as_tuple=True)
-    found = Detections(boxes[image, box], label + 1, scores[image, box, label])
-
-    keep = grouped_nms(found.boxes, found.scores, image * scores.shape[2] + label, iou)
-    keep = keep[image[keep].argsort(stable=True)]
-    counts = image[keep].bincount(minlength=len(output)).tolist()
-    return list(map(Detections, *(part[keep].split(counts) for part in found)))
+    found = (
+        nms(candidates(*image, conf, every_class=True), iou)
+        for image in zip(boxes.cpu().numpy(), scores.cpu().numpy(), strict=True)
+    )
+    return [
+        Detections(*(torch.from_numpy(part).to(output.device) for part in one)) for one in found
+    ]
 
 
 def score_boxes(output: Tensor, num_boxes: int = 2) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from configs.schema import NetworkOptions
-from utils.messages import InputError, say
+from utils.messages import InputError, flag, say
 
 GREY = 114  # the padding
 
@@ -20,11 +20,16 @@ class Resize(NamedTuple):
     resize: str = "stretch"  # or letterbox, rectangle or shortest
     enlarge: bool = True
     shortest: int = 0  # the short side's length, unless the long one would then exceed `size`
+    multiple: int = 0  # of each side, where whole cells are not enough
 
     @classmethod
     def of(cls, options: NetworkOptions) -> "Resize":
-        """To `image_size`. `Resize(*options.input)` goes to the size that the backbone sees."""
-        return cls(options.image_size, options.stride, *options.input[2:])
+        """To `image_size`. `Resize(**options.input)` goes to the size that the backbone sees."""
+        return cls(**options.input)._replace(size=options.image_size, stride=options.stride)
+
+    @property
+    def step(self) -> int:
+        return self.multiple or self.stride
 
     @property
     def varies(self) -> bool:
@@ -35,14 +40,14 @@ class Resize(NamedTuple):
         """For `--size`: the same rule with another longest side, in whole cells."""
         if not self.varies:
             raise InputError(
-                f"--size {size}: these weights take inputs of one fixed size; "
+                f"{flag('size', size)}: these weights take inputs of one fixed size; "
                 "voc-tiny, and others trained with resize=rectangle, take any"
             )
         if not (isinstance(size, int | np.integer) and 32 <= size <= 4096):
-            raise InputError(f"--size {size}: must be 32 to 4096 whole pixels")
-        whole = math.ceil(size / self.stride) * self.stride
+            raise InputError(f"{flag('size', size)}: must be 32 to 4096 whole pixels")
+        whole = math.ceil(size / self.step) * self.step
         if whole != size:
-            say(f"note: size {size} becomes {whole}, a multiple of the stride, {self.stride}")
+            say(f"note: size {size} becomes {whole}, a multiple of {self.step}")
         return self._replace(size=whole, shortest=math.ceil(self.shortest * whole / self.size))
 
     def scaled(self, sizes: np.ndarray) -> np.ndarray:
@@ -56,9 +61,9 @@ class Resize(NamedTuple):
         return np.maximum(1, np.round(sizes * scale)).astype(np.int64)
 
     def canvas(self, sizes: np.ndarray) -> np.ndarray:
-        """[..., 2] → the input's width and height: a square, or the least the stride allows."""
+        """[..., 2] → the input's width and height: a square, or the least in whole steps."""
         if self.varies:
-            return -(-self.scaled(sizes) // self.stride) * self.stride
+            return -(-self.scaled(sizes) // self.step) * self.step
         return np.full_like(sizes, self.size)
 
     def window(self, sizes: np.ndarray, canvas: np.ndarray | int) -> np.ndarray:

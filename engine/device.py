@@ -6,8 +6,9 @@ import shutil
 import subprocess
 
 import torch
+from torch import Tensor, nn
 
-from utils.messages import InputError, count, first_line, say
+from utils.messages import InputError, count, first_line, flag, say
 
 CURE = "install the torch build for your card and driver from pytorch.org/get-started"
 # Turing cards without tensor cores give NaN in float16 (ultralytics/ultralytics#17977).
@@ -24,7 +25,7 @@ def choose_device(name: str | torch.device | None = None, quiet: bool = False) -
         name = "cuda" if not fault else "mps" if torch.backends.mps.is_available() else "cpu"
     kind, _, index = (f"cuda:{name}" if name.isdecimal() else name).partition(":")
     if kind not in ("cpu", "cuda", "mps") or not (index == "" or index.isdecimal()):
-        raise InputError(f"--device {name}: should be cuda, cuda:N, mps or cpu")
+        raise InputError(f"{flag('device', name)}: should be cuda, cuda:N, mps or cpu")
     if kind == "mps" and not torch.backends.mps.is_available():
         raise InputError("--device mps: this machine has none; try --device cpu")
     if kind != "cuda":
@@ -32,7 +33,7 @@ def choose_device(name: str | torch.device | None = None, quiet: bool = False) -
 
     device = _own_gpu(index)
     if fault := _cuda_fault(device):
-        raise InputError(f"--device {name}: {fault}; use --device cpu, or {CURE}")
+        raise InputError(f"{flag('device', name)}: {fault}; use --device cpu, or {CURE}")
     return device
 
 
@@ -63,6 +64,19 @@ def memory_format(device: torch.device) -> torch.memory_format:
 def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:
     reduced = precision != torch.float32
     return torch.autocast(device.type, precision if reduced else None, enabled=reduced)
+
+
+def avoid_slow_kernels(model: nn.Module, device: torch.device, precision: torch.dtype) -> None:
+    """On a CPU, a strided depthwise convolution's gradient takes nine times as long in bfloat16."""
+    for module in model.modules() if (device.type, precision) == ("cpu", torch.bfloat16) else []:
+        if type(module) is nn.Conv2d and module.groups > 1 and module.stride != (1, 1):
+            module.__class__ = _Float32Conv
+
+
+class _Float32Conv(nn.Conv2d):
+    def forward(self, features: Tensor) -> Tensor:
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(features.float()).to(features.dtype)
 
 
 def _own_gpu(index: str) -> torch.device:

@@ -1,7 +1,4 @@
-"""Label assignment: which cells answer for which object. Any loss works with any of these."""
-
-from collections.abc import Callable
-from functools import partial
+"""Task-aligned assignment: the cells that answer for an object are those that predict it best."""
 
 import torch
 from torch import Tensor
@@ -14,15 +11,16 @@ SCORE_POWER, IOU_POWER = 0.5, 6
 
 def task_aligned(
     output: Tensor,
-    target: Tensor,
     boxes: Tensor,
     labels: Tensor,
     num_boxes: int,
     top_k: int = 4,
+    soft: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """Task-aligned assignment (Feng et al., 2021).
 
     Of the cells that it covers, each object takes the `top_k` with the best score^0.5 × IoU^6.
+    With `soft` targets, a cell counts by its share of the object's best, in place of 1.
     """
     _, rows, cols, depth = output.shape
     boxes, labels = _with_less_padding(boxes, labels)
@@ -32,29 +30,37 @@ def task_aligned(
 
     predicted = output.flatten(1, 2)[..., : 5 * num_boxes].unflatten(-1, (num_boxes, 5))
     centres = (predicted[..., :2] + corners[:, None]) / grid
-    guess = cxcywh_to_xyxy(torch.cat([centres, predicted[..., 2:4] ** 2], dim=-1))
-    overlap = iou(guess[:, None], boxes[:, :, None, None]).amax(-1)  # [n, N, cells]
+    found = cxcywh_to_xyxy(torch.cat([centres, predicted[..., 2:4] ** 2], dim=-1))
+    overlap = iou(found[:, None], boxes[:, :, None, None]).amax(-1)  # [n, N, cells]
     classes = F.pad(output.flatten(1, 2)[..., 5 * num_boxes :], (1, 0)).mT  # [n, 1 + C, cells]
     score = classes.take_along_dim(labels[..., None], 1) * predicted[:, None, ..., 4].amax(-1)
 
     covered = _covered(boxes * grid.repeat(2), corners) & (labels > 0)[..., None]
-    merit = score.clamp(min=1e-9).log() * SCORE_POWER + overlap.clamp(min=1e-9).log() * IOU_POWER
-    best = merit.masked_fill(~covered, -torch.inf).topk(min(top_k, rows * cols)).indices
+    alignment = (
+        score.clamp(min=1e-9).log() * SCORE_POWER + overlap.clamp(min=1e-9).log() * IOU_POWER
+    )
+    best = alignment.masked_fill(~covered, -torch.inf).topk(min(top_k, rows * cols)).indices
     wanted = torch.zeros_like(overlap).scatter(-1, best, 1) * covered
 
     # A cell that several objects want goes to the one that its box fits best.
     claim, owner = (wanted * (1 + overlap)).max(dim=1)  # [n, cells]
     occupied = claim > 0
-    owned = torch.zeros_like(wanted[..., 0]).scatter_add(1, owner, occupied.float())  # [n, N] cells
-    weights = torch.where(occupied, owned.gather(1, owner).clamp(min=1).rsqrt(), 1)
+    present = weights = torch.ones_like(claim)
+    if soft:
+        own = alignment.gather(1, owner[:, None])[:, 0].masked_fill(~occupied, -1e4)  # [n, cells]
+        tops = torch.full_like(wanted[..., 0], -1e4).scatter_reduce(1, owner, own, "amax")  # [n, N]
+        present = (own - tops.gather(1, owner)).exp()
+    else:
+        owned = torch.zeros_like(wanted[..., 0]).scatter_add(1, owner, occupied.float())  # [n, N]
+        weights = torch.where(occupied, owned.gather(1, owner).clamp(min=1).rsqrt(), 1)
 
     box = boxes.take_along_dim(owner[..., None], 1)  # [n, cells, 4]
     offset = (box[..., :2] + box[..., 2:]) / 2 * grid - corners
-    box = torch.cat([offset, box[..., 2:] - box[..., :2], torch.ones_like(box[..., :1])], dim=-1)
+    box = torch.cat([offset, box[..., 2:] - box[..., :2], present[..., None]], dim=-1)
     ids = torch.arange(1, depth - 5 * num_boxes + 1, device=output.device)
-    one_hot = labels.gather(1, owner)[..., None] == ids
+    one_hot = (labels.gather(1, owner)[..., None] == ids) * present[..., None]
     entries = torch.cat([box.repeat(1, 1, num_boxes), one_hot], dim=-1) * occupied[..., None]
-    return entries.view_as(target), weights.view(-1, rows, cols)
+    return entries.view_as(output), weights.view(-1, rows, cols)
 
 
 def _with_less_padding(boxes: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -70,25 +76,7 @@ def _with_less_padding(boxes: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
 
 def _covered(boxes: Tensor, corners: Tensor) -> Tensor:
     """[n, N, cells]: the box, in cells, holds the cell's middle, or the cell holds its centre."""
-    low, high = boxes[:, :, None, :2], boxes[:, :, None, 2:]
-    holds_middle = ((low <= corners + 0.5) & (corners + 0.5 <= high)).all(-1)
-    return holds_middle | (((low + high) / 2).floor() == corners).all(-1)
-
-
-# (activated output, encode's target, boxes [n, N, 4], labels [n, N], B)
-#   → the target to learn, and a weight [n, rows, cols] for each cell's loss
-Assignment = Callable[[Tensor, Tensor, Tensor, Tensor, int], tuple[Tensor, Tensor]]
-
-
-def centre(
-    output: Tensor, target: Tensor, boxes: Tensor, labels: Tensor, num_boxes: int
-) -> tuple[Tensor, Tensor]:
-    """The paper's: the cell that holds the object's centre, which `encode` has already found."""
-    return target, target.new_ones(target.shape[:3])
-
-
-ASSIGNMENTS: dict[str, Assignment] = {
-    "centre": centre,
-    "aligned": task_aligned,
-    "aligned10": partial(task_aligned, top_k=10),  # for fine grids
-}
+    x1, y1, x2, y2 = boxes[..., None].unbind(2)
+    x, y = corners.unbind(1)
+    holds_middle = (x1 <= x + 0.5) & (x + 0.5 <= x2) & (y1 <= y + 0.5) & (y + 0.5 <= y2)
+    return holds_middle | (((x1 + x2) / 2).floor() == x) & (((y1 + y2) / 2).floor() == y)

@@ -3,34 +3,31 @@
 A few thousand photos have few boxes, but the teacher has something to say about every cell.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from models.loss import GridLoss
+from models.loss_wrapper import LossWrapper
 
 WEIGHT = 100  # of an image's mean cosine distance, beside its detection loss
 
 
-class Distillation(GridLoss):
-    """Stands in for a loss, and adds a term. `channels` are those of strides 16 and 32."""
+class Distillation(LossWrapper):
+    """Adds a term. `channels` are the backbone's, by stride."""
 
-    def __init__(self, loss: GridLoss, channels: Sequence[int], teacher_channels: int) -> None:
-        super().__init__(loss.num_boxes)
-        self.loss, self.names, self.activation = loss, (*loss.names, "teacher"), loss.activation
-        self.adapters.extend(nn.Conv2d(each, teacher_channels, 1) for each in channels)
+    def __init__(self, loss: GridLoss, channels: Mapping[int, int], teacher_channels: int) -> None:
+        super().__init__(loss, *(nn.Conv2d(channels[s], teacher_channels, 1) for s in (16, 32)))
+        self.names = (*loss.names, "teacher")
 
-    def cells(self, output: Tensor, target: Tensor) -> dict[str, Tensor]:
-        return self.loss.cells(output, target)
-
-    def auxiliary(self, features: Sequence[Tensor], batch: Any) -> dict[str, Tensor]:
-        terms = self.loss.auxiliary(features, batch)
-        if not hasattr(batch, "teacher"):  # validation
-            return terms | {"teacher": features[0].new_zeros(())}
-        fine, coarse = (adapt(f.float()) for adapt, f in zip(self.adapters, features, strict=True))
-        guess = fine + F.interpolate(coarse, fine.shape[2:], mode="bilinear")
+    def auxiliary(self, features: Mapping[int, Tensor], batch: Any) -> dict[str, Tensor]:
+        terms = super().auxiliary(features, batch)
+        if batch.features is None:  # validation
+            return terms | {"teacher": features[16].new_zeros(())}
+        fine, coarse = (self.adapters[i](features[s].float()) for i, s in enumerate((16, 32)))
+        student = fine + F.interpolate(coarse, fine.shape[2:], mode="bilinear")
         # Around a photo the teacher's features are 0, which gives no gradient.
-        distance = 1 - F.cosine_similarity(guess, batch.teacher, dim=1)  # [n, rows, cols]
+        distance = 1 - F.cosine_similarity(student, batch.features, dim=1)  # [n, rows, cols]
         return terms | {"teacher": WEIGHT * distance.mean((1, 2)).sum()}

@@ -65,13 +65,13 @@ class YoloLoss(GridLoss):
         true_box, occupied, true_classes = self.split(target)  # true_box: x, y, w, h
 
         with torch.no_grad():  # the IoU is a target, not something to be trained through
-            guess = in_image_units(box[..., :2], box[..., 2:] ** 2)
+            predicted = in_image_units(box[..., :2], box[..., 2:] ** 2)
             truth = in_image_units(true_box[..., :2], true_box[..., 2:])
-            overlap = iou(cxcywh_to_xyxy(guess), cxcywh_to_xyxy(truth))  # [n, rows, cols, B]
+            overlap = iou(cxcywh_to_xyxy(predicted), cxcywh_to_xyxy(truth))  # [n, rows, cols, B]
             # The box with the highest IoU answers for the object; if none touches it, the nearest.
-            distance = (guess - truth).square().sum(-1)
-            merit = torch.where(overlap.amax(-1, keepdim=True) > 0, overlap, -distance)
-            responsible = occupied * first_maximum(merit)  # the paper's 1ᵒᵇʲ for cell i, box j
+            distance = (predicted - truth).square().sum(-1)
+            fit = torch.where(overlap.amax(-1, keepdim=True) > 0, overlap, -distance)
+            responsible = occupied * first_maximum(fit)  # the paper's 1ᵒᵇʲ for cell i, box j
 
         xy_error = (box[..., :2] - true_box[..., :2]).square().sum(-1)
         wh_error = (box[..., 2:] - true_box[..., 2:].sqrt()).square().sum(-1)

@@ -1,14 +1,17 @@
-"""`YOLOv1`: any of the networks behind one constructor, and the activations that they end in."""
+"""`YOLOv1`: any of the networks behind one constructor."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import os
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from configs.schema import FULLY_CONNECTED, check_shape, choose
-from models.backbones import Backbone, OwnBackbone
-from models.heads import HEADS, PYRAMIDS
+from configs.conflicts import PLAIN_HEAD, shape_conflict
+from configs.schema import FULLY_CONNECTED, choose
+from models.backbones import Backbone, Context, OwnBackbone, Pyramid
+from models.heads import HEADS
+from models.heads.output import ACTIVATIONS, calibrated
 from models.io.darknet_cfg import DarknetNetwork
 from models.paper import PaperNetwork
 from utils import user_code
@@ -22,7 +25,8 @@ class YOLOv1(nn.Module):
     `head`, and is a DINOv2 or a timm model's name, `pretrained` (True, False or a file); or
     your own module, or its `file.py:name`. `activation` is by default "linear" for the paper's
     networks, and else "sigmoid". The backbone "darknet" is built from the text `darknet_cfg`.
-    The other arguments are recipe keys.
+    `pretrained_context` is as `pretrained`, for the `context`. `calibration` is the slope and
+    offset of the confidences' logits. The other arguments are recipe keys.
     """
 
     def __init__(
@@ -38,27 +42,35 @@ class YOLOv1(nn.Module):
         width: float = 1.0,
         head: str = "convolutional",
         head_width: int = 256,
+        context: str | None = None,
+        context_stride: int = 16,
+        pretrained_context: bool | str = True,
         blocks: Sequence[int] = (),
         cell_patches: int | None = None,
         activation: str | None = None,
+        calibration: Sequence[float] | None = None,
         darknet_cfg: str | None = None,
     ) -> None:
         super().__init__()
         name = backbone if isinstance(backbone, str) else user_code.GIVEN_IN_PYTHON
-        check_shape(name, image_size, stride)
+        if conflict := shape_conflict(name, head, image_size, stride):
+            raise InputError(conflict)
         self.num_boxes = num_boxes
         self.settings: dict[str, Any] = {  # all that rebuilds this model, saved with its weights
             "num_classes": num_classes,
             "num_boxes": num_boxes,
-            "backbone": name,
+            "backbone": os.path.basename(name) if user_code.is_user_code(name) else name,  # no path
             "image_size": image_size,
             "stride": stride,
             "batch_norm": batch_norm,
             "width": width,
             "head": head,
             "head_width": head_width,
+            "context": context,
+            "context_stride": context_stride,
             "blocks": list(blocks),
             "cell_patches": cell_patches,
+            "calibration": calibration,
             "darknet_cfg": darknet_cfg,
         }
 
@@ -73,17 +85,21 @@ class YOLOv1(nn.Module):
                 raise InputError("backbone=darknet comes with --weights FILE.weights")
             self.network = DarknetNetwork(darknet_cfg, depth, image_size)
         else:
-            features: Backbone | OwnBackbone
+            features: Any
             if user_code.is_user_code(name):
                 own = user_code.load("backbone", name) if isinstance(backbone, str) else backbone
-                features = OwnBackbone(own, image_size, stride, head in PYRAMIDS)
+                features = OwnBackbone(own, image_size, stride)
+            elif head == "fpn":
+                features = Pyramid(name, pretrained, image_size, stride)
             else:
-                features = Backbone(
-                    name, pretrained, image_size, stride, blocks, cell_patches, head in PYRAMIDS
-                )
-            make_head, per_cell = choose("head", head, HEADS), stride // features.reduction
-            layers = make_head(features.channels, per_cell, head_width, num_boxes, depth)
-            self.network = Network(features, *layers)
+                features = Backbone(name, pretrained, image_size, stride, blocks, cell_patches)
+            channels, beside = features.channels, None
+            if context and head == "fpn":
+                beside = Context(context, pretrained_context, context_stride, blocks)
+                channels = channels | {"context": beside.channels}
+            make_head, per_cell = choose("head", head, HEADS), stride / features.reduction
+            layers = make_head(channels, per_cell, head_width, num_boxes, depth)
+            self.network = Network(features, *layers, context=beside)
 
         needed = getattr(self.network.output, "activation", None)
         usual = "linear" if name in FULLY_CONNECTED else "sigmoid"
@@ -91,7 +107,7 @@ class YOLOv1(nn.Module):
         if needed not in (None, self.activation):
             raise InputError(
                 f"head={head} needs a loss that takes {needed}, such as loss={needed}; "
-                "head=convolutional takes any"
+                f"for any other, set {PLAIN_HEAD}, or start from --config frozen"
             )
         self._start_from_empty_cells(depth)
 
@@ -99,6 +115,8 @@ class YOLOv1(nn.Module):
         return self.activate(self.network(images))
 
     def activate(self, raw: Tensor) -> Tensor:
+        if line := self.settings["calibration"]:
+            raw = calibrated(raw, self.num_boxes, line)
         return ACTIVATIONS[self.activation].apply(raw.float(), self.num_boxes)
 
     @torch.no_grad()
@@ -112,59 +130,23 @@ class YOLOv1(nn.Module):
 
 
 class Network(nn.Module):
-    """A backbone, a head and an output layer: [n, 3, H, W] → [n, H/stride, W/stride, depth]."""
+    """A backbone, a head and an output layer: [n, 3, H, W] → [n, H/stride, W/stride, depth].
 
-    def __init__(self, backbone: Any, head: nn.Module, output: nn.Module) -> None:
+    A `context` is a second backbone, always frozen, whose features the head gets too.
+    """
+
+    def __init__(
+        self, backbone: Any, head: nn.Module, output: nn.Module, context: Context | None = None
+    ) -> None:
         super().__init__()
-        self.backbone, self.head, self.output = backbone, head, output
+        self.backbone, self.head, self.output, self.context = backbone, head, output, context
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.output(self.head(self.backbone(images)))
+        return self.output(self.head(self.features(images)))
 
-
-class Activation(NamedTuple):
-    """A function of the raw output and B, and the raw box that an untrained network starts from."""
-
-    apply: Callable[[Tensor, int], Tensor]
-    start: tuple[float | None, ...]  # five biases; None leaves one random
-    gain: float = 1  # multiplies the last layer's random weights
-
-
-def linear(raw: Tensor, num_boxes: int) -> Tensor:
-    """The paper's: the outputs are the values."""
-    return raw
-
-
-def sigmoid(raw: Tensor, num_boxes: int) -> Tensor:
-    """Sigmoids for the boxes, and a softmax for the classes."""
-    boxes = raw[..., : 5 * num_boxes].unflatten(-1, (num_boxes, 5)).sigmoid()
-    # Stretched to −0.5..1.5, so that a centre on a cell's border needs no infinite logit.
-    boxes = torch.cat([2 * boxes[..., :2] - 0.5, boxes[..., 2:]], dim=-1)
-    return torch.cat([boxes.flatten(-2), raw[..., 5 * num_boxes :].softmax(-1)], dim=-1)
-
-
-def distances(raw: Tensor, num_boxes: int) -> Tensor:
-    """A box is four distances, in cells, from its cell's middle: left, top, right and bottom.
-
-    Any cell can then describe any box, so x and y may leave 0..1.
-    """
-    _, rows, cols, _ = raw.shape
-    boxes = raw[..., : 5 * num_boxes].unflatten(-1, (num_boxes, 5))
-    left, top, right, bottom, confidence = boxes.unbind(-1)
-    x, y = 0.5 + (right - left) / 2, 0.5 + (bottom - top) / 2
-    w, h = _within_the_image((left + right) / cols), _within_the_image((top + bottom) / rows)
-    boxes = torch.stack([x, y, w.sqrt(), h.sqrt(), confidence.sigmoid()], dim=-1)
-    return torch.cat([boxes.flatten(-2), raw[..., 5 * num_boxes :].softmax(-1)], dim=-1)
-
-
-def _within_the_image(side: Tensor) -> Tensor:
-    """Clamped, but with the gradient kept, so that a side that is out of range can come back."""
-    return side.detach().clamp(1e-4, 1.0) + (side - side.detach())
-
-
-# Most cells are empty: a network that starts out saying so skips a violent first step.
-ACTIVATIONS = {
-    "linear": Activation(linear, (0.5, 0.5, 0.5, 0.5, None), gain=0.1),
-    "sigmoid": Activation(sigmoid, (None, None, None, None, -3.5)),
-    "distances": Activation(distances, (1, 1, 1, 1, -3.5), gain=0.1),
-}
+    def features(self, images: Tensor, cached_context: Tensor | None = None) -> Any:
+        features = self.backbone(images)
+        if self.context is None:
+            return features
+        context = self.context(images) if cached_context is None else cached_context
+        return features | {"context": context}

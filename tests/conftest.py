@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import save_file
 
 from configs.backbones import TRANSFORMERS
-from engine.train.training import train
+from engine.train.train import train
 from models.backbones import dinov2
 from models.io import hub
 from models.io.find import BUNDLED
@@ -58,7 +58,8 @@ def seeded():
 def stand_in(here, monkeypatch):
     """DINOv2 with 48 channels and random weights, which the hub serves."""
     sizes = TRANSFORMERS["dinov2-small"]._replace(channels=48)
-    monkeypatch.setitem(TRANSFORMERS, "dinov2-small", sizes)
+    for name in TRANSFORMERS:
+        monkeypatch.setitem(TRANSFORMERS, name, sizes)
     torch.manual_seed(0)
     save_file(dinov2.VisionTransformer(sizes).state_dict(), "hub.safetensors")
     monkeypatch.setattr(dinov2, "to_timm", dict)
@@ -74,7 +75,7 @@ def shapes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained(shapes, tmp_path_factory):
     """A run that has learnt its training images by heart, whatever the seed and the rounding."""
-    keys = TINY | {"epochs": 80, "lr": 0.08, "batch_size": 12, "validate_every": 80}
+    keys = TINY | {"epochs": 80, "lr": 0.02, "batch_size": 12, "validate_every": 80}
     with saving_only_at_the_end():
         run = train(shapes, out=tmp_path_factory.mktemp("trained"), **keys, **STILL)
     # It knows nothing of its validation images, so the threshold that they gave is a random one.

@@ -19,8 +19,24 @@ from engine.train.trainer import Trainer
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
-TINY = {"backbone": "test_resnet", "pretrained": False, "image_size": 64, "stride": 16}
-TINY |= {"head_width": 16, "batch_size": 4, "epochs": 1, "device": "cpu", "precision": "float32"}
+# The default recipe, shrunk, and with nothing to download.
+TINY = {"backbone": "test_resnet", "pretrained": False, "context": None, "image_size": 64}
+TINY |= {"stride": 16, "head_width": 16, "batch_size": 4, "epochs": 1, "validate_every": 1}
+TINY |= {"resize": "stretch", "min_val_images": 1, "device": "cpu", "precision": "float32"}
+# The same with the head that takes any loss and any backbone.
+PLAIN = TINY | {"head": "convolutional", "loss": "giou", "optimizer": "adamw"}
+# Every recipe that ships, shrunk. Those on DINOv2 need the fixture `stand_in`.
+SMALL = {"batch_size": 4, "epochs": 1, "min_val_images": 1, "device": "cpu", "precision": "float32"}
+ON_DINOV2 = SMALL | {"head_width": 16, "image_size": 128, "blocks": [1, 2]}
+SHIPPED = {
+    "default": ON_DINOV2 | {"backbone": "test_resnet", "pretrained": False, "crop": 64},
+    "tiny": TINY | {"resize": "rectangle"},
+    "cpu": ON_DINOV2,
+    "voc": ON_DINOV2,
+    "best": ON_DINOV2,
+    "frozen": ON_DINOV2,
+    "paper": SMALL | {"image_size": 128, "width": 0.03, "lr": 0.001},
+}
 STILL = dict.fromkeys(["flip", "scale", "aspect", "shift", "saturation", "exposure"], 0)
 DOG = ("dog", [10, 20, 50, 60])
 
@@ -84,7 +100,10 @@ def problems(images):
 
 
 def settings(keys):
-    return ["--set", *(f"{key}={value}" for key, value in keys.items())]
+    return [
+        "--set",
+        *(f"{key}={'null' if value is None else value}" for key, value in keys.items()),
+    ]
 
 
 @contextmanager

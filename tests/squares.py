@@ -35,7 +35,7 @@ def outputs_of(grids):
 class SquareFinder:
     """Writes each red or green patch of at least 3 pixels a side into its cell of a 7×7 grid."""
 
-    resize, batch_size = Resize(SIDE, 16), 8
+    batch_size = 8
 
     def __call__(self, pixels):
         grids = np.zeros((len(pixels), 7, 7, 7), np.float32)
@@ -51,14 +51,17 @@ class SquareFinder:
         return outputs_of(grids)
 
 
+def described(classes):
+    return Description(classes, {"num_boxes": 1}, {"size": SIDE, "stride": 16})
+
+
 def find_squares(**settings):
-    return module.Detector(SquareFinder(), CLASSES, SquareFinder.resize, 1, Path(), **settings)
+    return module.Detector(SquareFinder(), described(CLASSES), Resize(SIDE, 16), Path(), **settings)
 
 
 def use_squares(monkeypatch, classes=CLASSES):
     """Any weights now open as a `SquareFinder`."""
-    described = Description(classes, {"num_boxes": 1})
-    monkeypatch.setattr(module, "open_backend", lambda *_: (SquareFinder(), described))
+    monkeypatch.setattr(module, "open_backend", lambda *_: (SquareFinder(), described(classes)))
 
 
 def write_clip(path, frames, rate=12, times=None, sound=None, **options):

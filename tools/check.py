@@ -5,20 +5,23 @@ import json
 import numpy as np
 
 from configs.keys import GRID_KEYS, LABEL_KEYS
+from configs.recipes import load_recipe
 from configs.schema import Recipe
 from data.annotations import Annotations, Problem, join
 from data.reading.copies import decode_all, find_leaks
-from data.reading.crowding import advice, best_possible_map, lost_objects, lost_share
+from data.reading.crowding import best_possible_map, lost_objects
 from data.reading.labels import open_sources
 from data.reading.parsed_dataset import ParsedDataset
 from data.reading.splits import untrained_classes
 from data.resize import Resize
-from tools.cli import Parser, recipe_from
+from engine.device import choose_device
+from engine.recipe.resolve import resolve
+from tools.cli import Parser, changes_from
 from utils.files import output_folder, write_whole
 from utils.messages import count, say
 from utils.plots import dataset_overview
 
-KEYS = (*LABEL_KEYS, *GRID_KEYS, "backbone", "tile", "metric")
+KEYS = (*LABEL_KEYS, *GRID_KEYS, "weights", "tile", "metric")
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -29,9 +32,9 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_out("check")
     parser.add_json()
     args = parser.parse_args(argv)
-    recipe = recipe_from(args, KEYS)
+    keys = changes_from(args, KEYS)
 
-    sources = open_sources(args.data, recipe, [args.split])
+    sources = open_sources(args.data, load_recipe(args.config, keys), [args.split])
     images = join([source.select(args.split) for source in sources])
     splits = splits_of(sources) if args.split == "all" else {args.split: images}
     fingerprints, damaged = decode_all(images)
@@ -45,7 +48,9 @@ def main(argv: list[str] | None = None) -> int:
     say(count_table(splits if len(splits) == 1 else splits | {"all": images}))
     if unlisted := sum(source.unlisted for source in sources):
         say(f"not read: {count(unlisted, 'file')} in no split")
-    say(grid_report(images, recipe))
+    recipe = resolve(args.config, keys, train or images, choose_device(quiet=True)).recipe
+    lost = lost_objects(images, Resize.of(recipe), recipe.tile, recipe.assignment)
+    say(grid_report(images, lost, recipe))
     say(count(len(problems), "problem") + (":" if problems else ""))
     for problem in sorted(problems, key=lambda problem: problem.fatal):
         say(f"  {'error: ' * problem.fatal}{problem}")
@@ -60,7 +65,7 @@ def main(argv: list[str] | None = None) -> int:
             "objects": len(images.labels),
             "difficult": int(images.difficult.sum()),
             "classes": dict(zip(images.classes, images.class_counts().tolist(), strict=True)),
-            "lost_to_grid": int(lost_objects(images, Resize.of(recipe), recipe.tile).sum()),
+            "lost_to_grid": int(lost.sum()),
             "problems": [{"file": file, "message": message} for file, message, _ in problems],
         }
         print(json.dumps(summary))
@@ -91,13 +96,12 @@ def count_table(splits: dict[str, Annotations]) -> str:
     return "\n".join(lines)
 
 
-def grid_report(images: Annotations, recipe: Recipe) -> str:
-    resize, (side, _), tile = Resize.of(recipe), recipe.grid, recipe.tile
-    objects = count(lost_objects(images, resize, tile).sum(), "object")
-    lost = f"{objects} ({lost_share(images, resize, tile):.1%}) to shared cells"
-    if tile:
-        return f"grid: {side}×{side} in tiles of {tile} loses about {lost}"
-    report = f"grid: {side}×{side} loses {lost}"
-    if (ceiling := best_possible_map(images, resize, recipe.metric)) is not None:
-        report += f"; a perfect fit to its targets scores mAP {ceiling:.3f} ({recipe.metric})"
-    return "\ngrid: ".join([report, *advice(images, resize, recipe.backbone)])
+def grid_report(images: Annotations, lost: np.ndarray, recipe: Recipe) -> str:
+    side, tiles = recipe.grid[0], f" in tiles of {recipe.tile}" if recipe.tile else ""
+    report = (
+        f"grid: train.py would use {side}×{side} cells on {recipe.image_size} pixels{tiles}, which "
+        f"lose {count(lost.sum(), 'object')} ({lost.sum() / max(1, sum(~images.difficult)):.1%})"
+    )
+    if lost.any() and (ceiling := best_possible_map(images, lost, recipe.metric)) is not None:
+        report += f"; a perfect fit to their targets scores mAP {ceiling:.3f} ({recipe.metric})"
+    return report

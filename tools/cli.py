@@ -9,8 +9,7 @@ from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
 from configs.keys import only_used
-from configs.recipes import load_recipe, parse_settings
-from configs.schema import Recipe
+from configs.recipes import parse_settings
 from models.io.find import BUNDLED
 from utils.memory import is_out_of_memory, reuse_freed_memory
 from utils.messages import InputError, first_line, in_command
@@ -42,8 +41,8 @@ class Parser(argparse.ArgumentParser):
         )
         self.add_argument("--classes", metavar="FILE", help="a class JSON: names to ids")
 
-    def add_recipe(self, default: str = "default") -> None:
-        self.add_argument("--config", metavar="NAME|FILE", help=f"the recipe (default: {default})")
+    def add_recipe(self) -> None:
+        self.add_argument("--config", metavar="NAME|FILE", help="a recipe, such as voc or paper")
         self.add_argument(
             "--set",
             action="extend",
@@ -83,19 +82,14 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--json", action="store_true", help="print JSON on standard output")
 
 
-def recipe_from(args: argparse.Namespace, keys: Collection[str] | None = None) -> Recipe:
-    """The recipe that `--config`, `--set` and the flags that are recipe keys make.
+def changes_from(
+    args: argparse.Namespace, keys: Collection[str] | None, flag_keys: Collection[str] = KEY_FLAGS
+) -> dict[str, Any]:
+    """The keys that `--set` and the flags named `flag_keys` give.
 
     `keys` are those that the command uses. `--set` warns of any other, while a recipe file,
     which serves every command, may hold them all.
     """
-    return load_recipe(args.config, changes_from(args, keys))
-
-
-def changes_from(
-    args: argparse.Namespace, keys: Collection[str] | None, flag_keys: Collection[str] = KEY_FLAGS
-) -> dict[str, Any]:
-    """The keys that `--set` and the flags named `flag_keys` give."""
     settings = parse_settings(args.set)
     flags = {key: getattr(args, key) for key in flag_keys if getattr(args, key, None) is not None}
     for key in settings:

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from configs.recipes import load_recipe
 from configs.schema import LabelOptions
 from data.annotations import join
 from data.formats.common.writing import DatasetWriter
 from data.formats.recognise import WRITERS
 from data.reading.labels import announce, open_sources
 from data.reading.locate import find_dataset
-from tools.cli import Parser, recipe_from
+from tools.cli import Parser, changes_from
 from utils.files import PathLike, output_folder
 from utils.messages import InputError, count, say
 
@@ -25,7 +26,12 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_recipe()
     parser.add_out("convert")
     args = parser.parse_args(argv)
-    convert(args.data, args.to, args.out, recipe_from(args, LabelOptions.model_fields))
+    convert(
+        args.data,
+        args.to,
+        args.out,
+        load_recipe(args.config, changes_from(args, LabelOptions.model_fields)),
+    )
     return 0
 
 

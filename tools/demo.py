@@ -13,6 +13,7 @@ PHOTO = Path(__file__).parents[1] / "docs/photo.jpg"
 # 112 pixels at stride 16 keep the 7×7 grid for a fraction of the work.
 RECIPE = {"backbone": "resnet10t", "pretrained": False, "image_size": 112, "stride": 16}
 RECIPE |= {"head_width": 96, "batch_size": 8, "lr": 0.002, "scale": 0.2}
+RECIPE |= {"context": None, "resize": "stretch", "crop": None}
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -28,13 +29,13 @@ def main(argv: list[str] | None = None) -> int:
     save_picture(result.draw(), out / "photo.png")
     say(f"voc-tiny finds {result} in a photo → {out / 'photo.png'}")
 
-    from engine.train.training import train  # only now, so that the first result comes sooner
+    from engine.train.train import train  # only now, so that the first result comes sooner
 
     say("now a network learns to find shapes, from scratch; Ctrl-C stops it")
     data = write_shapes(out / "shapes", train=400, val=40)
     run = train(
         data,
-        "default",
+        None,
         out=out / "run",
         resume=False,
         epochs=args.epochs,

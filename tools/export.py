@@ -17,11 +17,10 @@ from engine.backends.pytorch import TorchBackend
 from engine.backends.tracing import difference, save_onnx
 from engine.evaluate.scoring import evaluate
 from engine.predict.detector import Detector
-from models.io.description import Description
 from tools.cli import Parser, within
 from utils.files import PathLike, replace_file, shown
 from utils.images import read_image
-from utils.messages import InputError, flags_as_keywords, say
+from utils.messages import InputError, flag, say
 
 TOLERANCE = 1e-3  # between the file's float32 outputs and PyTorch's
 MAX_DROP = 0.5  # points of mAP
@@ -46,7 +45,6 @@ def main(argv: list[str] | None = None) -> int:
     return 0
 
 
-@flags_as_keywords()
 def export(
     weights: PathLike | None = None,
     out: PathLike = "model.onnx",
@@ -70,13 +68,17 @@ def export(
     """
     out, scoring = Path(out), _given(split=split, limit=limit, classes=classes)
     if out.suffix not in BACKENDS or out.is_dir():
-        raise InputError("--out must be a file that ends in .onnx, or in .xml for OpenVINO")
+        raise InputError(
+            f"{flag('out')} must be a file that ends in .onnx, or in .xml for OpenVINO"
+        )
     if str(weights).endswith(tuple(BACKENDS)):
         raise InputError(f"{weights} is already exported")
     if not data and (unusable := [*scoring, *_given(max_drop=max_drop)]):
-        raise InputError(f"--{unusable[0].replace('_', '-')} needs --data")
+        raise InputError(f"{flag(unusable[0])} needs {flag('data')}")
     if int8 and out.suffix == ".xml" and not data:
-        raise InputError("--int8 needs --data for OpenVINO, to see the range of its values")
+        raise InputError(
+            f"{flag('int8')} needs {flag('data')} for OpenVINO, to see its values' range"
+        )
     if iou is not None and not nms:
         say("warning: iou has no effect without nms, which puts NMS into the file")
 
@@ -89,7 +91,7 @@ def export(
         score: Any = partial(evaluate, data=data, device="cpu", **scoring)
         reference = score(detector.path, precision="float32", **own, **_given(size=size))
         if reference.map is None:
-            raise InputError("--data: the images that were scored have no objects")
+            raise InputError(f"{flag('data')}: the images that were scored have no objects")
         samples = _samples(reference.scored.images, detector.resize) if int8 else []
 
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -111,9 +113,8 @@ def _write(
     """The file, and its largest difference from PyTorch while it was float32."""
     assert isinstance(detector.backend, TorchBackend)
     model, kind = detector.backend.model, BACKENDS[suffix]
-    described = Description(detector.classes, model.settings, tile=detector.tile)
-    described.conf, described.provenance = detector.conf, detector.provenance
-    metadata = metadata_of(described, detector.resize)
+    asked = replace(detector.description, conf=detector.conf, input=detector.resize._asdict())
+    metadata = metadata_of(asked)
     traced, made = folder / "traced.onnx", folder / f"float32{suffix}"
     save_onnx(model, detector.resize, metadata, traced)
     if nms:
@@ -165,7 +166,9 @@ def _samples(images: Annotations, resize: Resize) -> list[np.ndarray]:
 def _check_map(reached: Any, expected: Any, allowed: float) -> None:
     figures = f"mAP is {100 * reached:.2f} exported and {100 * expected:.2f} in PyTorch"
     if 100 * (expected - reached) > allowed:
-        raise InputError(f"{figures}, a drop of over --max-drop {allowed:g}; nothing saved")
+        raise InputError(
+            f"{figures}, a drop of over {flag('max_drop', f'{allowed:g}')}; nothing saved"
+        )
     say(figures)
 
 

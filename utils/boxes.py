@@ -31,7 +31,10 @@ def intersection(a: Tensor, b: Tensor) -> Tensor:
 
 def iou(a: Tensor, b: Tensor) -> Tensor:
     """Intersection over union: [..., 4], [..., 4] → [...]."""
-    shared = area(intersection(a, b))
+    # Side by side, which is several times faster than `intersection` where the two broadcast.
+    (a1, a2, a3, a4), (b1, b2, b3, b4) = a.unbind(-1), b.unbind(-1)
+    width, height = a3.minimum(b3) - a1.maximum(b1), a4.minimum(b4) - a2.maximum(b2)
+    shared = width.clamp(min=0) * height.clamp(min=0)
     return shared / (area(a) + area(b) - shared).clamp(min=EPS)
 
 
@@ -40,25 +43,3 @@ def giou(a: Tensor, b: Tensor) -> Tensor:
     hull = torch.cat([a[..., :2].minimum(b[..., :2]), a[..., 2:].maximum(b[..., 2:])], dim=-1)
     union = area(a) + area(b) - area(intersection(a, b))
     return iou(a, b) - (area(hull) - union) / area(hull).clamp(min=EPS)
-
-
-def grouped_nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float) -> Tensor:
-    """The indices that non-maximum suppression keeps within each group, by falling score.
-
-    Boxes are in 0..1. Moving each group to a place of its own lets one call do many groups.
-    """
-    from torchvision.ops import nms  # takes seconds to import, and reading labels never needs it
-
-    if boxes.is_mps:  # which has no float64
-        return grouped_nms(boxes.cpu(), scores.cpu(), groups.cpu(), threshold).to(boxes.device)
-    order = groups.argsort(stable=True)
-    _, ranks, sizes = groups[order].unique_consecutive(return_inverse=True, return_counts=True)
-    apart = boxes[order].double() + 2 * ranks[:, None]  # float32 would round the boxes
-    # A call's work grows with the square of its boxes, so it gets whole groups up to a budget.
-    calls = (sizes.cumsum(0) - sizes) // (4096 if boxes.is_cuda else 192)
-    per_call = calls[ranks].unique_consecutive(return_counts=True)[1].tolist() or [0]
-    parts = zip(
-        *(part.split(per_call) for part in (order, apart, scores[order].double())), strict=True
-    )
-    keep = torch.cat([rows[nms(*part, threshold)] for rows, *part in parts]).sort().values
-    return keep[scores[keep].argsort(descending=True, stable=True)]

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Self
 import cv2
 import numpy as np
 
+MOST_CANDIDATES = 10_000  # of one image, for NMS; an untrained fine grid has far more
+
 
 class _Columns(NamedTuple):
     boxes: Any  # [N, 4] x1, y1, x2, y2
@@ -16,7 +18,8 @@ class _Columns(NamedTuple):
 class Detections(_Columns):
     """Arrays or tensors that unpack as `boxes, labels, scores`.
 
-    The detections of a whole dataset also have `images`, [N]: each one's row in that dataset.
+    Its `len` is the number of detections. Those of a whole dataset also have `images`, [N]: each
+    one's row in that dataset.
     """
 
     images: Any = None
@@ -25,6 +28,9 @@ class Detections(_Columns):
         detections = super().__new__(cls, boxes, labels, scores)
         detections.images = images
         return detections
+
+    def __len__(self) -> int:
+        return len(self.labels)
 
     def _replace(self, **columns: Any) -> Self:
         return type(self)(**self._asdict() | {"images": self.images} | columns)
@@ -39,20 +45,30 @@ class Detections(_Columns):
         """Arrays, one after another."""
         parts = list(parts) or [cls(np.zeros((0, 4)), np.zeros(0, int), np.zeros(0))]
         boxes, labels, scores = map(np.concatenate, zip(*parts, strict=True))
-        if any(part.images is None and len(part.labels) for part in parts):
+        if any(part.images is None and part for part in parts):
             return cls(boxes, labels, scores)
-        images = [part.images for part in parts if len(part.labels)]
+        images = [part.images for part in parts if part]
         return cls(boxes, labels, scores, np.concatenate([np.zeros(0, int), *images]))
 
 
-def best_classes(boxes: np.ndarray, scores: np.ndarray, conf: float) -> Detections:
-    """One image's `score_boxes`, [98, 4] and [98, C] → the boxes over `conf`, in one class."""
-    best = scores.argmax(axis=1)
-    found = Detections(boxes, best + 1, scores[np.arange(len(best)), best])
-    return found.take(found.scores > conf)
+def candidates(
+    boxes: np.ndarray, scores: np.ndarray, conf: float, every_class: bool = False
+) -> Detections:
+    """One image's `score_boxes`, [98, 4] and [98, C] → those over `conf`.
+
+    A box has its best class alone; or for AP, it is there once for `every_class`.
+    """
+    rows = np.flatnonzero(scores.max(axis=1) > conf)
+    if every_class:
+        among, classes = (scores[rows] > conf).nonzero()
+        rows = rows[among]
+    else:
+        classes = scores[rows].argmax(axis=1)
+    found = Detections(boxes[rows], classes + 1, scores[rows, classes])
+    return found.take(np.sort(np.argsort(-found.scores, kind="stable")[:MOST_CANDIDATES]))
 
 
-def nms(found: Detections, iou: float, agnostic: bool = False) -> Detections:
+def nms(found: Detections, threshold: float, agnostic: bool = False) -> Detections:
     """Non-maximum suppression within each class, or across them if `agnostic`. Best first."""
     corners = found.boxes[:, :2]
     rectangles = np.hstack([corners, found.boxes[:, 2:] - corners])
@@ -60,7 +76,9 @@ def nms(found: Detections, iou: float, agnostic: bool = False) -> Detections:
     kept = [np.zeros(0, np.int64)]
     for group in set(groups.tolist()):
         rows = np.flatnonzero(groups == group)
-        chosen = cv2.dnn.NMSBoxes(rectangles[rows].tolist(), found.scores[rows].tolist(), 0, iou)
+        chosen = cv2.dnn.NMSBoxes(
+            rectangles[rows].tolist(), found.scores[rows].tolist(), 0, threshold
+        )
         kept.append(rows[list(chosen)])
     rows = np.sort(np.concatenate(kept))
     return found.take(rows[np.argsort(-found.scores[rows], kind="stable")])

@@ -24,7 +24,7 @@ def draw_cells(
         cell = (col * width, row * height, (col + 1) * width, (row + 1) * height)
         if label:
             draw.rectangle(cell, fill=(*colour_of(label), int(alphas[row, col])))
-        draw.rectangle(cell, outline=(255, 255, 255, 70))
+        draw.rectangle(cell, outline=(255, 255, 255, 70 if width > 12 else 16))
     return picture
 
 

@@ -94,15 +94,6 @@ def error_kinds(detections: Detections, truth: Truth, names: Sequence[str]) -> n
     return counts
 
 
-def forced_misses(cells: np.ndarray, missed: np.ndarray) -> np.ndarray:
-    """Which missed objects the grid explains: of m objects in one cell, up to m − 1."""
-    order = np.lexsort((missed, cells))  # in each cell, a found object comes first
-    _, first = np.unique(cells[order], return_index=True)
-    forced = missed.copy()
-    forced[order[first]] = False
-    return forced
-
-
 class Mistake(NamedTuple):
     """A confident false positive."""
 

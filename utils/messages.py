@@ -7,14 +7,13 @@ import re
 import shlex
 import sys
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable
+from contextlib import nullcontext
 from types import ModuleType
 from typing import Any
 
 from tqdm import tqdm
 
-FLAG = re.compile(r"(?<!\S)--([a-z][a-z0-9-]*)( (?=\S+:|[A-Z\d]|cpu|float))?")  # before a value?
 in_command = threading.Event()  # set while a command runs, not in a user's own Python program
 
 
@@ -29,19 +28,10 @@ class InputError(ValueError):
         self.reason, self.file = reason, file
 
 
-@contextmanager
-def flags_as_keywords() -> Iterator[None]:
-    """Outside a command, an error inside says `count_line=` where it would say `--count-line`."""
-    try:
-        yield
-    except InputError as error:
-        if not in_command.is_set():
-            error.args = (FLAG.sub(_as_keyword, str(error)),)
-        raise
-
-
-def _as_keyword(flag: re.Match[str]) -> str:
-    return flag[1].replace("-", "_") + ("=" if flag[2] else "")
+def flag(name: str, value: object = None) -> str:
+    """For a message: `--count-line 1` in a command, and `count_line=1` in a Python program."""
+    word, joint = ("--" + name.replace("_", "-"), " ") if in_command.is_set() else (name, "=")
+    return word if value is None else f"{word}{joint}{value}"
 
 
 def is_main_process() -> bool:

@@ -40,9 +40,9 @@ PRIME = 2**31 - 1
 class AugmentParams(NamedTuple):
     """For n images of L layers each: one layer, or two with mixup."""
 
-    matrix: Tensor  # [n·L, 3, 3] sheet → output
+    matrix: Tensor  # [n·L, 3, 3] mosaic → output
     inverse: Tensor  # [n·L, 3, 3]
-    whole_sheet: Tensor  # [n·L] bool: a mosaic
+    is_mosaic: Tensor  # [n·L] bool: all four sources show, not the first alone
     colour: Tensor  # [n·L, 5] hue shift; saturation, exposure, brightness and contrast factors
     blend: Tensor  # [n] the second layer's share
     hole: Tensor  # [n, 4] the cutout, in 0..1
@@ -53,12 +53,12 @@ class View(NamedTuple):
     """What all images of a batch share."""
 
     shape: tuple[int, int]  # the output's height and width
-    piece_pixels: float | np.ndarray  # a piece's side before any random scaling; or [n, 1, 1]
+    source_pixels: float | np.ndarray  # a source's side before any random scaling; or [n, 1, 1]
     mosaic: float = 0  # its probability
-    off_centre: float = 0.3  # how far from the middle its four pieces may meet, in pieces
+    off_centre: float = 0.3  # how far from the middle its four sources may meet, in sources
 
 
-def is_mosaic(rng: BatchRng, layers: int, probability: float) -> np.ndarray:
+def draw_mosaics(rng: BatchRng, layers: int, probability: float) -> np.ndarray:
     return rng.uniform("mosaic", layers) < probability
 
 
@@ -68,8 +68,8 @@ def is_mixed(rng: BatchRng, probability: float) -> np.ndarray:
 
 def draw_params(options: AugmentOptions, rng: BatchRng, view: View) -> AugmentParams:
     layers = 2 if options.mixup else 1
-    whole_sheet = is_mosaic(rng, layers, view.mosaic)
-    matrix = _matrix(options, rng, view, whole_sheet).reshape(-1, 3, 3)
+    is_mosaic = draw_mosaics(rng, layers, view.mosaic)
+    matrix = _matrix(options, rng, view, is_mosaic).reshape(-1, 3, 3)
 
     gains = [options.saturation, options.exposure, options.brightness, options.contrast]
     colour = rng.within(1, "colour", layers, 5) * [options.hue, *gains]
@@ -87,7 +87,7 @@ def draw_params(options: AugmentOptions, rng: BatchRng, view: View) -> AugmentPa
     return AugmentParams(
         tensor(matrix),
         tensor(np.linalg.inv(matrix)),
-        torch.from_numpy(whole_sheet.ravel()),
+        torch.from_numpy(is_mosaic.ravel()),
         tensor(colour.reshape(-1, 5)),
         tensor(blend),
         tensor(hole),
@@ -96,17 +96,17 @@ def draw_params(options: AugmentOptions, rng: BatchRng, view: View) -> AugmentPa
 
 
 def _matrix(
-    options: AugmentOptions, rng: BatchRng, view: View, whole_sheet: np.ndarray
+    options: AugmentOptions, rng: BatchRng, view: View, is_mosaic: np.ndarray
 ) -> np.ndarray:
     """[n, L, 3, 3], as a product of simple steps that reads from the bottom up."""
-    layers = whole_sheet.shape[1]
+    layers = is_mosaic.shape[1]
 
     def within(limit: float, purpose: str, width: int = 1) -> np.ndarray:
         return rng.within(limit, purpose, layers, width)
 
     def step(values: np.ndarray, *places: tuple[int, int]) -> np.ndarray:
         """The identity, with `values` [n, L, len(places)] written at those rows and columns."""
-        matrix = np.tile(np.eye(3), (*whole_sheet.shape, 1, 1))
+        matrix = np.tile(np.eye(3), (*is_mosaic.shape, 1, 1))
         rows, columns = zip(*places, strict=True)
         matrix[..., rows, columns] = values
         return matrix
@@ -117,15 +117,15 @@ def _matrix(
     def stretch(by: np.ndarray) -> np.ndarray:
         return step(by, (0, 0), (1, 1))
 
-    middle = 1 + within(view.off_centre, "middle", 2)  # near where four pieces meet
-    middle = np.where(whole_sheet[..., None], middle, 0.5)
+    middle = 1 + within(view.off_centre, "middle", 2)  # near where four sources meet
+    middle = np.where(is_mosaic[..., None], middle, 0.5)
     zoom = np.exp(within(options.scale, "scale") + within(options.aspect, "aspect") * [0.5, -0.5])
     flipped = rng.uniform("flip", layers, 2) < [options.flip, options.flip_vertical]
     angle = np.radians(within(options.rotate, "rotate"))
     turn = np.concatenate([np.cos(angle), -np.sin(angle), np.sin(angle), np.cos(angle)], axis=-1)
     return (
         move(0.5 + within(options.shift, "shift", 2))
-        @ stretch(view.piece_pixels / np.array(view.shape[::-1]))
+        @ stretch(view.source_pixels / np.array(view.shape[::-1]))
         @ step(np.tan(np.radians(within(options.shear, "shear", 2))), (0, 1), (1, 0))
         @ step(turn, (0, 0), (0, 1), (1, 0), (1, 1))
         @ stretch(np.where(flipped, -zoom, zoom))

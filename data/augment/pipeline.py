@@ -1,8 +1,8 @@
 """Augmentation of a whole batch, on the training device, with no loop and no wait for the host.
 
 One homography moves an image's pixels and its boxes: mosaic, scale, shift, rotation and flips.
-An image is made from one piece or from four, which lie in a 2×2 sheet. Sheet coordinates count in
-pieces, so a lone piece spans 0..1 and a sheet of four 0..2. Output coordinates span 0..1.
+An image is made from one source image or from four, which lie in a 2×2 mosaic. Mosaic coordinates
+count in sources, so a lone one spans 0..1 and four span 0..2. Output coordinates span 0..1.
 """
 
 from typing import NamedTuple
@@ -16,17 +16,17 @@ from data.augment.params import PRIME, AugmentParams
 from data.resize import GREY
 from utils.boxes import area, intersection, sides
 
-OUTSIDE = -9.0  # a place far off the sheet
+OUTSIDE = -9.0  # a place far off the mosaic
 EPS = 1e-8
 
 
-class Pieces(NamedTuple):
-    """Resized images with their objects. In training, `...` is [n, L layers, k pieces]."""
+class Sources(NamedTuple):
+    """Resized images with their objects. In training, `...` is [n, L layers, k sources]."""
 
     images: Tensor  # [..., S, S, 3] uint8, or cached features [..., h, w, C]
     boxes: Tensor  # [..., N, 4] in 0..1
     labels: Tensor  # [..., N], padded with 0
-    windows: Tensor  # [..., 4] where the image lies in its piece; all 0 if it could not be read
+    windows: Tensor  # [..., 4] where the image lies in its source; all 0 if it could not be read
 
 
 class Augmented(NamedTuple):
@@ -38,22 +38,22 @@ class Augmented(NamedTuple):
 
 
 def augment(
-    pieces: Pieces,
+    sources: Sources,
     params: AugmentParams,
     options: AugmentOptions,
     shape: tuple[int, int],
     reduction: int = 1,
 ) -> Augmented:
     """`shape` is the output's height and width; cached features are `reduction` times smaller."""
-    n, layers, k = pieces.labels.shape[:3]
-    images, boxes, labels, windows = (part.flatten(0, 1) for part in pieces)
+    n, layers, k = sources.labels.shape[:3]
+    images, boxes, labels, windows = (part.flatten(0, 1) for part in sources)
     are_pixels = images.dtype == torch.uint8
 
-    pulls = pull_together(windows, params.whole_sheet)
+    offsets = mosaic_offsets(windows, params.is_mosaic)
     map_shape = shape[0] // reduction, shape[1] // reduction
-    images = warp_images(images, pulls, params.inverse, params.whole_sheet, map_shape)
-    boxes = warp_boxes(boxes, pulls, params.matrix)
-    shown = params.whole_sheet[:, None] | (torch.arange(k, device=labels.device) == 0)
+    images = warp_images(images, offsets, params.inverse, params.is_mosaic, map_shape)
+    boxes = warp_boxes(boxes, offsets, params.matrix)
+    shown = params.is_mosaic[:, None] | (torch.arange(k, device=labels.device) == 0)
     labels = labels * shown[..., None]
     if are_pixels:
         images = _recolour(images, params.colour, options)
@@ -116,49 +116,51 @@ def _worth_keeping(
     return (share >= options.min_visible) & large_enough & (long <= short * options.max_aspect)
 
 
-def _shuffled(labels: Tensor, seeds: Tensor, pieces: int) -> Tensor:
-    """A random order [n, pieces·N] of the objects, which does not depend on the padding."""
+def _shuffled(labels: Tensor, seeds: Tensor, sources: int) -> Tensor:
+    """A random order [n, sources·N] of the objects, which does not depend on the padding."""
     slots = torch.arange(labels.shape[1], device=labels.device)
-    per_piece = labels.shape[1] // pieces
-    identity = slots % per_piece * 8 + slots // per_piece + 1
+    per_source = labels.shape[1] // sources
+    identity = slots % per_source * 8 + slots // per_source + 1
     keys = (seeds[:, :1] * identity + seeds[:, 1:]) % PRIME
     return (keys * keys % PRIME).argsort(dim=1, stable=True)
 
 
 def warp_images(
-    pieces: Tensor, pulls: Tensor, inverse: Tensor, whole_sheet: Tensor, shape: tuple[int, int]
+    sources: Tensor, offsets: Tensor, inverse: Tensor, is_mosaic: Tensor, shape: tuple[int, int]
 ) -> Tensor:
-    """Pieces [n, k, S, S, C] → [n, C, H, W], with uint8 pixels brought to 0..1.
+    """Sources [n, k, S, S, C] → [n, C, H, W], with uint8 pixels brought to 0..1.
 
-    `inverse` [n, 3, 3] maps the output to the sheet. Only the first piece shows where `whole_sheet`
-    [n] is false. `pulls` [n, k, 2] is from `pull_together`.
+    `inverse` [n, 3, 3] maps the output to the mosaic. Only the first source shows where `is_mosaic`
+    [n] is false. `offsets` [n, k, 2] is from `mosaic_offsets`.
     """
-    n, k = pieces.shape[:2]
-    ys, xs = ((torch.arange(length, device=pieces.device) + 0.5) / length for length in shape)
+    n, k = sources.shape[:2]
+    ys, xs = ((torch.arange(length, device=sources.device) + 0.5) / length for length in shape)
     columns = inverse[:, :, None, None]  # [n, 3, 1, 1, 3]
     x, y, w = ((columns[..., 0] * xs + columns[..., 2]) + columns[..., 1] * ys[:, None]).unbind(1)
     points = torch.stack([x / w, y / w], dim=-1)  # [n, H, W, 2]: where each pixel comes from
     if k == 4:
-        piece = ((points[..., 0] >= 1) + 2 * (points[..., 1] >= 1)).flatten(1)
-        points = points - pulls.gather(1, piece[..., None].expand(-1, -1, 2)).view_as(points)
-        hidden = (piece > 0) & ~whole_sheet[:, None]
+        source = ((points[..., 0] >= 1) + 2 * (points[..., 1] >= 1)).flatten(1)
+        points = points - offsets.gather(1, source[..., None].expand(-1, -1, 2)).view_as(points)
+        hidden = (source > 0) & ~is_mosaic[:, None]
         points = points.masked_fill(hidden.view(n, *shape, 1), OUTSIDE)
-    return (_sample_pixels if pieces.dtype == torch.uint8 else _sample_features)(pieces, points)
+    return (_sample_pixels if sources.dtype == torch.uint8 else _sample_features)(sources, points)
 
 
-def pull_together(windows: Tensor, whole_sheet: Tensor) -> Tensor:
-    """How far to move each piece, [n, k, 2], so that letterboxed images meet in the middle."""
+def mosaic_offsets(windows: Tensor, is_mosaic: Tensor) -> Tensor:
+    """How far to move each source, [n, k, 2], so that letterboxed images meet in the middle."""
     if windows.shape[1] == 1:
         return torch.zeros_like(windows[..., :2])
     is_second = _corners(4, windows.device) > 0
     return (
-        torch.where(is_second, -windows[..., :2], 1 - windows[..., 2:]) * whole_sheet[:, None, None]
+        torch.where(is_second, -windows[..., :2], 1 - windows[..., 2:]) * is_mosaic[:, None, None]
     )
 
 
-def warp_boxes(boxes: Tensor, pulls: Tensor, matrix: Tensor) -> Tensor:
-    """Boxes [n, k, N, 4] in 0..1 of their pieces → the envelopes of their corners, [n, k·N, 4]."""
-    boxes = boxes + (_corners(pulls.shape[1], pulls.device) + pulls).repeat(1, 1, 2)[:, :, None]
+def warp_boxes(boxes: Tensor, offsets: Tensor, matrix: Tensor) -> Tensor:
+    """Boxes [n, k, N, 4] in 0..1 of their sources → the envelopes of their corners, [n, k·N, 4]."""
+    boxes = (
+        boxes + (_corners(offsets.shape[1], offsets.device) + offsets).repeat(1, 1, 2)[:, :, None]
+    )
     x1, y1, x2, y2 = boxes.flatten(1, 2).unbind(-1)
     xs, ys = torch.stack([x1, x2, x1, x2], -1), torch.stack([y1, y1, y2, y2], -1)  # [n, k·N, 4]
     columns = matrix[:, :, None, None]  # written out, as a matmul may run at low precision
@@ -170,37 +172,37 @@ def warp_boxes(boxes: Tensor, pulls: Tensor, matrix: Tensor) -> Tensor:
 
 
 def _corners(k: int, device: torch.device) -> Tensor:
-    """[k, 2] the top left of each piece in the sheet."""
-    piece = torch.arange(k, device=device)
-    return torch.stack([piece % 2, piece // 2], dim=-1)
+    """[k, 2] the top left of each source in the mosaic."""
+    source = torch.arange(k, device=device)
+    return torch.stack([source % 2, source // 2], dim=-1)
 
 
-def _sample_pixels(pieces: Tensor, points: Tensor) -> Tensor:
-    """Bilinear samples at `points` [n, H, W, 2] of the sheet, with grey around it."""
-    n, k, size, _, channels = pieces.shape
+def _sample_pixels(sources: Tensor, points: Tensor) -> Tensor:
+    """Bilinear samples at `points` [n, H, W, 2] of the mosaic, with grey around it."""
+    n, k, size, _, channels = sources.shape
     side = 2 if k == 4 else 1
-    sheet = pieces.view(n, side, side, size, size, channels).permute(0, 5, 1, 3, 2, 4)
-    sheet = sheet.to(torch.float32, memory_format=torch.contiguous_format).sub_(GREY)
-    sheet = sheet.view(n, channels, side * size, side * size)
-    return F.grid_sample(sheet, points * (2 / side) - 1, align_corners=False).add_(GREY).div_(255)
+    mosaic = sources.view(n, side, side, size, size, channels).permute(0, 5, 1, 3, 2, 4)
+    mosaic = mosaic.to(torch.float32, memory_format=torch.contiguous_format).sub_(GREY)
+    mosaic = mosaic.view(n, channels, side * size, side * size)
+    return F.grid_sample(mosaic, points * (2 / side) - 1, align_corners=False).add_(GREY).div_(255)
 
 
-def _sample_features(pieces: Tensor, points: Tensor) -> Tensor:
+def _sample_features(sources: Tensor, points: Tensor) -> Tensor:
     """The same for cached features, with 0 around them.
 
     With hundreds of channels, a weighted sum of four whole rows is far faster than `grid_sample`.
     """
-    n, k, size, _, channels = pieces.shape
+    n, k, size, _, channels = sources.shape
     side = 2 if k == 4 else 1
     at = (points * size - 0.5)[..., None, :]
-    neighbours = at.floor() + _corners(4, pieces.device)  # [n, H, W, 4, 2]
+    neighbours = at.floor() + _corners(4, sources.device)  # [n, H, W, 4, 2]
     inside = (neighbours >= 0) & (neighbours < side * size)
     weights = ((1 - (neighbours - at).abs()) * inside).prod(-1)
     x, y = (neighbours * inside).long().unbind(-1)
-    piece = k * torch.arange(n, device=pieces.device).view(n, 1, 1, 1) + y // size * 2 + x // size
-    rows = (piece * size + y % size) * size + x % size
-    table, rows, weights = pieces.reshape(-1, channels), rows.view(-1, 4), weights.view(-1, 4)
-    if pieces.is_mps:  # which has no embedding_bag in torch 2.9
+    source = k * torch.arange(n, device=sources.device).view(n, 1, 1, 1) + y // size * 2 + x // size
+    rows = (source * size + y % size) * size + x % size
+    table, rows, weights = sources.reshape(-1, channels), rows.view(-1, 4), weights.view(-1, 4)
+    if sources.is_mps:  # which has no embedding_bag in torch 2.9
         sums = (F.embedding(rows, table) * weights[..., None]).sum(1)
     else:
         weights = weights.to(table.dtype)

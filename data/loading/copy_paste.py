@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from data.augment.params import BatchRng
-from data.augment.pipeline import Pieces
+from data.augment.pipeline import Sources
 from data.loading.image_cache import ImageCache, send
 from utils.boxes import area, intersection
 
@@ -14,14 +14,14 @@ MASK = 16  # the side of the bit mask that gives an object's outline inside its 
 
 
 class CopyPaste:
-    """Changes each image's first piece, before the augmentation. The host makes the choices."""
+    """Changes each image's first source, before the augmentation. The host makes the choices."""
 
     def __init__(self, cache: ImageCache, probability: float) -> None:
         self.cache, self.probability = cache, probability
         masks = cache.dataset.annotations.masks
         self._masks = np.pad(masks, ((0, 1), (0, 0)))  # padding points to the last
 
-    def __call__(self, pieces: Pieces, rows: np.ndarray, rng: BatchRng) -> Pieces:
+    def __call__(self, sources: Sources, rows: np.ndarray, rng: BatchRng) -> Sources:
         mates = (np.arange(len(rows)) ^ 1).clip(max=len(rows) - 1)  # an odd one out has itself
         boxes, labels = map(torch.from_numpy, self.cache.labels_of(rows))
         drawn = torch.from_numpy(rng.uniform("copy-paste", labels.shape[1]) < self.probability)
@@ -30,20 +30,20 @@ class CopyPaste:
         objects = self.cache.objects_of(rows[mates])
         outlines = np.unpackbits(self._masks[objects], axis=-1)
         shapes = torch.from_numpy(outlines).unflatten(-1, (MASK, MASK)) * pasted[..., None, None]
-        mask = _covered(boxes[mates], shapes, pieces.images.shape[3])
+        mask = _covered(boxes[mates], shapes, sources.images.shape[3])
 
-        device = pieces.images.device
-        images, new_boxes = pieces.images.clone(), torch.zeros_like(pieces.boxes)
-        new_labels = torch.zeros_like(pieces.labels)
-        donors = pieces.images[send(torch.from_numpy(mates), device), 0, 0]
+        device = sources.images.device
+        images, new_boxes = sources.images.clone(), torch.zeros_like(sources.boxes)
+        new_labels = torch.zeros_like(sources.labels)
+        donors = sources.images[send(torch.from_numpy(mates), device), 0, 0]
         images[:, 0, 0] = torch.where(send(mask, device)[..., None], donors, images[:, 0, 0])
         new_boxes[:, 0, 0] = send(boxes[mates], device)
         new_labels[:, 0, 0] = send(labels[mates] * pasted, device)
         boxes, labels = (
-            torch.cat([pieces.boxes, new_boxes], 3),
-            torch.cat([pieces.labels, new_labels], 3),
+            torch.cat([sources.boxes, new_boxes], 3),
+            torch.cat([sources.labels, new_labels], 3),
         )
-        return Pieces(images, boxes, labels, pieces.windows)
+        return Sources(images, boxes, labels, sources.windows)
 
 
 def _harmless(new: Tensor, wanted: Tensor, old: Tensor, present: Tensor) -> Tensor:

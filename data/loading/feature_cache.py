@@ -9,6 +9,7 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -78,13 +79,24 @@ class FeatureCache(ImageCache):
         self.backbone, self.precision = backbone, precision
         self.batch_size = 4 if device.type == "cpu" else 32
         self.side_by_side = torch.get_num_threads() if device.type == "cpu" else 1  # batches
-        self.image_shape = self.shape[1:]
-        blank = self._compute(np.zeros((1, *self.image_shape), dtype=np.uint8))
+        blank = self._compute(np.zeros((1, *self.shape[1:]), dtype=np.uint8))
         self.shape = (len(dataset), *blank.shape[1:])
         made_by = hashlib.sha256(repr((blank.shape, backbone, precision)).encode())
         for tensor in backbone.state_dict().values():
             made_by.update(tensor.cpu().numpy().tobytes())
         self.folder = cache_folder() / "features" / made_by.hexdigest()[:16]
+
+    def seconds(self) -> float:
+        """About how long `fill` takes if no file is kept yet, from a batch of the usual shape."""
+        canvases = self.dataset.resize.canvas(self.dataset.annotations.sizes)
+        width, height = canvases[len(canvases) // 2]
+        batches = np.zeros((self.side_by_side, self.batch_size, height, width, 3), np.uint8)
+        seconds = []
+        for _ in range(2):  # the first chooses its kernels
+            started = time.perf_counter()
+            self._compute_all(batches)
+            seconds.append(time.perf_counter() - started)
+        return min(seconds) * len(canvases) / self.side_by_side / self.batch_size
 
     def _entries(
         self, images: Iterable[tuple[int, np.ndarray]]
@@ -92,16 +104,16 @@ class FeatureCache(ImageCache):
         if self.place == "none":
             raise InputError(f"cache_features needs {self.bytes / 1e9:.1f} GB in a cache")
         files = FeatureFiles(self.folder.parent)
-        missing: dict[int, np.ndarray] = {}
+        missing: dict[tuple[int, ...], dict[int, np.ndarray]] = {}  # by shape, and then by row
         for row, image in images:
             if (features := self._read(image)) is not None:
                 yield row, features
                 continue
-            missing[row] = image
-            if len(missing) == self.batch_size * self.side_by_side:
-                yield from self._made(missing, files)
-                missing = {}
-        yield from self._made(missing, files) if missing else ()
+            missing.setdefault(image.shape, {})[row] = image
+            if len(missing[image.shape]) == self.batch_size * self.side_by_side:
+                yield from self._made(missing.pop(image.shape), files)
+        for rest in missing.values():
+            yield from self._made(rest, files)
         with suppress(OSError):
             files.make_room()
 
@@ -109,8 +121,9 @@ class FeatureCache(ImageCache):
         self, images: dict[int, np.ndarray], files: FeatureFiles
     ) -> Iterator[tuple[int, np.ndarray]]:
         # Always full batches: another size might take another kernel, which rounds otherwise.
-        shape = (-(-len(images) // self.batch_size), self.batch_size, *self.image_shape)
-        computed = np.concatenate(self._compute_all(np.resize([*images.values()], shape)))
+        pixels = np.stack([*images.values()])
+        shape = (-(-len(images) // self.batch_size), self.batch_size, *pixels.shape[1:])
+        computed = np.concatenate(self._compute_all(np.resize(pixels, shape)))
         for (row, image), features in zip(images.items(), computed, strict=False):
             buffer = io.BytesIO()
             np.savez(buffer, features=features)
@@ -127,7 +140,8 @@ class FeatureCache(ImageCache):
             return None
         with suppress(OSError):
             os.utime(path)  # marks it as used
-        return features if features.shape == self.shape[1:] and features.any() else None
+        shape = [side * self.shape[1] // self.dataset.resize.size for side in image.shape[:2]]
+        return features if features.shape == (*shape, self.shape[3]) and features.any() else None
 
     def _file(self, image: np.ndarray) -> Path:
         """Named for the pixels, so a dataset may move, and an edited photo is always seen."""
@@ -150,3 +164,21 @@ class FeatureCache(ImageCache):
         reduced = self.precision != torch.float32
         with torch.autocast(self.device.type, self.precision if reduced else None, reduced):
             return self.backbone(inputs).permute(0, 2, 3, 1).half().contiguous().cpu().numpy()
+
+
+class ContextCache(FeatureCache):
+    """Runs on each photo's own shape, as predicting does. Around that, the features are 0."""
+
+    def _entries(
+        self, images: Iterable[tuple[int, np.ndarray]]
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        resize, side = self.dataset.resize, self.shape[1]
+        margins = (resize.size - resize.canvas(self.dataset.annotations.sizes)) // 2
+
+        def unpadded(row: int, image: np.ndarray) -> tuple[int, np.ndarray]:
+            x, y = margins[row]
+            return row, np.ascontiguousarray(image[y : resize.size - y, x : resize.size - x])
+
+        for row, features in super()._entries(starmap(unpadded, images)):
+            x, y = margins[row] * side // resize.size
+            yield row, np.pad(features, ((y, y), (x, x), (0, 0)))

@@ -6,10 +6,10 @@ import shutil
 import signal
 import tempfile
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from data.annotations import Problem
 from data.augment.box_transform import BoxTransform
-from data.augment.pipeline import Pieces
+from data.augment.pipeline import Sources
 from data.dataset import My_Dataset
 from data.resize import GREY
 from utils.files import cache_folder, shown
@@ -54,7 +54,7 @@ class ImageCache:
         self.workers = int(min(16, cores() // processes_here()) if workers == "auto" else workers)
         size, annotations = dataset.resize.size, dataset.annotations
         self.shape: tuple[int, ...] = (len(dataset), size, size, 3)
-        self.place = "none" if transform else place  # `fill` resolves "auto"
+        self.place = "none" if transform else place  # `reserve` resolves "auto"
         self.images: Tensor | None = None
         self.readable = annotations.readable.copy()
         self._checked = False  # every readable image has been decoded once
@@ -70,10 +70,15 @@ class ImageCache:
     def bytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    def reserve(self) -> None:
+        """Take the room now, before another cache's files can."""
+        if self.images is None:
+            self.place = choose_place(self.place, self.bytes, self.device)
+            self.images = self._allocate()
+
     def fill(self) -> list[Problem]:
         """Decode every image once, into the cache if there is one. Returns those that fail."""
-        self.place = choose_place(self.place, self.bytes, self.device)
-        self.images = self._allocate()
+        self.reserve()
         problems: list[Problem] = []
         for row, entry in self._entries(self._decoded(problems)):
             if self.images is not None:
@@ -86,15 +91,23 @@ class ImageCache:
             return f"none; {self.workers} workers decode ahead"
         return f"{self.bytes / 1e9:.2f} GB of {self.holds} in {PLACES[self.place]}"
 
-    def load(self, requests: Iterable[Request]) -> Generator[Pieces, None, None]:
-        """Each request's pieces, on the device."""
+    def load(self, requests: Iterable[Request]) -> Generator[Sources, None, None]:
+        """Each request's sources, on the device."""
         if self.images is None:
             batches = self._from_workers(requests)
         else:
             batches = (self._gather(self.images, request.rows) for request in requests)
         with closing(batches):
-            for pieces in batches:
-                yield Pieces(*(send(part, self.device) for part in pieces))
+            for sources in batches:
+                yield Sources(*(send(part, self.device) for part in sources))
+
+    def on_canvas(self, maps: Tensor, row: int) -> Tensor:
+        """Squares [n, S, S, C] → the inputs [n, C, H, W] that predicting makes of `row`'s shape."""
+        resize, side = self.dataset.resize, maps.shape[1]
+        canvas = resize.canvas(self.dataset.annotations.sizes[row])
+        x, y = (resize.size - canvas) * side // resize.size // 2
+        inputs = maps[:, y : side - y, x : side - x].permute(0, 3, 1, 2)
+        return inputs / 255 if inputs.dtype == torch.uint8 else inputs.float()
 
     def objects_of(self, rows: np.ndarray) -> np.ndarray:
         """[..., N] the numbers of each image's objects, padded with −1."""
@@ -114,40 +127,42 @@ class ImageCache:
         return images
 
     def _decoded(self, problems: list[Problem]) -> Iterator[tuple[int, np.ndarray]]:
-        """Rows with their pixels, from threads that stay a few images ahead."""
+        """Rows with their pixels."""
 
-        def decode(row: int) -> np.ndarray:  # Pillow and OpenCV release the GIL
+        def decode(row: int) -> np.ndarray:
             return self.dataset.resize.apply(self.dataset.read_image(row))
 
-        rows, threads = np.flatnonzero(self.readable).tolist(), max(1, self.workers)
-        ahead: deque[Future[np.ndarray]] = deque()
-        with ThreadPoolExecutor(threads) as pool:
-            for done, row in enumerate(progress(rows, f"caching {self.holds}")):
-                upcoming = rows[done + len(ahead) : done + 4 * threads]
-                ahead.extend(pool.submit(decode, other) for other in upcoming)
-                try:
-                    yield row, ahead.popleft().result()
-                except InputError as error:
-                    path = self.dataset.annotations.image_files[row]
-                    problems.append(Problem(shown(path), error.reason))
-                    self.readable[row] = False
+        rows = np.flatnonzero(self.readable).tolist()
+        images = _in_threads(decode, rows, self.workers)
+        for row, image in zip(progress(rows, f"caching {self.holds}"), images, strict=True):
+            try:
+                yield row, image.result()
+            except InputError as error:
+                path = self.dataset.annotations.image_files[row]
+                problems.append(Problem(shown(path), error.reason))
+                self.readable[row] = False
 
-    def _from_workers(self, requests: Iterable[Request]) -> Generator[Pieces, None, None]:
+    def _from_workers(self, requests: Iterable[Request]) -> Generator[Sources, None, None]:
         """An image that can't be read comes out blank; after `fill` has read it, it is an error."""
-        loader = DataLoader(
-            _Decoder(self.dataset, self.transform, self._checked),
-            batch_size=None,
-            sampler=requests,
-            num_workers=self.workers,
-            worker_init_fn=_start_worker,
-            generator=torch.Generator(),  # leaves the global one alone
-        )
-        for pieces in loader:
-            if isinstance(pieces, InputError):
-                raise pieces
-            yield pieces
+        decoder = _Decoder(self.dataset, self.transform, self._checked)
+        batches: Iterable[Sources | InputError]
+        if self.transform:  # it seeds the global generators, so each worker is a process
+            batches = DataLoader(
+                decoder,
+                batch_size=None,
+                sampler=requests,
+                num_workers=self.workers,
+                worker_init_fn=_start_worker,
+                generator=torch.Generator(),  # leaves the global one alone
+            )
+        else:
+            batches = map(Future.result, _in_threads(decoder.__getitem__, requests, self.workers))
+        for sources in batches:
+            if isinstance(sources, InputError):
+                raise sources
+            yield sources
 
-    def _gather(self, cache: Tensor, rows: np.ndarray) -> Pieces:
+    def _gather(self, cache: Tensor, rows: np.ndarray) -> Sources:
         index = send(torch.from_numpy(rows.ravel()), cache.device)
         if self.device.type == "cuda" and self.place != "device":  # straight to where a GPU reads
             images = torch.empty(rows.size, *self.shape[1:], dtype=self.dtype, pin_memory=True)
@@ -155,7 +170,7 @@ class ImageCache:
         else:
             images = cache.index_select(0, index)
         parts = (*self.labels_of(rows), self._windows[rows])
-        return Pieces(images.unflatten(0, rows.shape), *map(torch.from_numpy, parts))
+        return Sources(images.unflatten(0, rows.shape), *map(torch.from_numpy, parts))
 
     def _allocate(self) -> Tensor | None:
         if self.place == "none" or not self.bytes:
@@ -210,6 +225,17 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
+def _in_threads(work: Callable[[Any], Any], items: Iterable[Any], threads: int) -> Iterator[Future]:
+    """In order, and a few items ahead. Pillow and OpenCV release the GIL."""
+    ahead: deque[Future] = deque()
+    with ThreadPoolExecutor(max(1, threads)) as pool:
+        for item in items:
+            ahead.append(pool.submit(work, item))
+            if len(ahead) > 2 * threads:
+                yield ahead.popleft()
+        yield from ahead
+
+
 def _start_worker(_: int) -> None:
     # Ctrl-C, and a scheduler's SIGTERM, reach every process. The trainer needs time to save.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -218,7 +244,7 @@ def _start_worker(_: int) -> None:
     cv2.setNumThreads(0)
 
 
-class _Decoder(Dataset[Pieces | InputError]):
+class _Decoder(Dataset[Sources | InputError]):
     """Answers a whole request in one worker."""
 
     def __init__(self, dataset: My_Dataset, transform: BoxTransform | None, checked: bool) -> None:
@@ -226,7 +252,7 @@ class _Decoder(Dataset[Pieces | InputError]):
         self.warned: set[str] = set()
         self.most_objects = int(np.diff(dataset.annotations.offsets).max(initial=1))
 
-    def __getitem__(self, request: Request) -> Pieces | InputError:
+    def __getitem__(self, request: Request) -> Sources | InputError:
         seeds = request.seeds if self.transform and request.seeds is not None else 0 * request.rows
         keys = list(zip(request.rows.ravel().tolist(), seeds.ravel().tolist(), strict=True))
         try:
@@ -242,7 +268,7 @@ class _Decoder(Dataset[Pieces | InputError]):
             np.stack([np.pad(own, (0, most - len(own))) for own in labels]),
             np.stack(windows).astype(np.float32),
         )
-        return Pieces(*(torch.from_numpy(part).unflatten(0, request.rows.shape) for part in parts))
+        return Sources(*(torch.from_numpy(part).unflatten(0, request.rows.shape) for part in parts))
 
     def _decode(self, row: int, seed: int) -> tuple[np.ndarray, ...]:
         resize = self.dataset.resize

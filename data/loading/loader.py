@@ -1,4 +1,4 @@
-"""The path of a training batch: sample, load, augment, encode."""
+"""The path of a training batch: sample, load, augment."""
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
@@ -10,26 +10,30 @@ from torch import Tensor
 
 from configs.schema import Recipe
 from data.annotations import Annotations
-from data.augment.params import AugmentParams, BatchRng, View, draw_params, is_mixed, is_mosaic
-from data.augment.pipeline import Pieces, augment
-from data.grid import encode
+from data.augment.params import AugmentParams, BatchRng, View, draw_mosaics, draw_params, is_mixed
+from data.augment.pipeline import Sources, augment
+from data.loading.crop import Crop
 from data.loading.image_cache import ImageCache, Request, send
+from data.resize import Resize
 
 
 class Batch(NamedTuple):
     """What one step learns from."""
 
     images: Tensor  # [n, 3, H, W] in 0..1
-    targets: Tensor  # [n, H/stride, W/stride, 5·B + C]
     boxes: Tensor  # [n, N, 4] in 0..1
-    labels: Tensor  # [n, N]
+    labels: Tensor  # [n, N], padded with 0
+    features: Tensor | None = None  # [n, C, H/16, W/16], cached, of a context or a teacher
+
+    def split(self, parts: int) -> list["Batch"]:
+        return list(map(Batch, *(t.tensor_split(parts) for t in self if t is not None)))
 
 
 class TrainLoader:
     """One process's share of each batch. `share` is its rank and the number of processes.
 
-    `before` are further steps on the images' pieces and rows, and `after` on the augmented batch.
-    `compile` wraps the tensor code.
+    `before` are further steps on the images' sources and rows, and `after` on the augmented batch.
+    `compile` wraps the tensor code. With a `crop`, it learns from a part of each image.
     """
 
     def __init__(
@@ -37,9 +41,10 @@ class TrainLoader:
         cache: ImageCache,
         recipe: Recipe,
         share: tuple[int, int] = (0, 1),
-        before: Sequence[Callable[[Pieces, np.ndarray, BatchRng], Pieces]] = (),
+        before: Sequence[Callable[[Sources, np.ndarray, BatchRng], Sources]] = (),
         after: Sequence[Callable[[Batch, BatchRng], Batch]] = (),
         compile: Callable[[Any], Any] | None = None,
+        crop: Crop | None = None,
     ) -> None:
         batch_size = int(recipe.batch_size)
         self.cache, self.recipe, self.batch_size = cache, recipe, batch_size
@@ -50,7 +55,11 @@ class TrainLoader:
         self.own = range(batch_size * rank // processes, batch_size * (rank + 1) // processes)
         self.reduction = self.resize.size // cache.shape[1]
         self.canvases = self.resize.canvas(self.annotations.sizes)
-        self.before, self.after = before, after
+        self.before, self.after, self.source_size = before, after, self.resize.size
+        if crop:
+            self.before, self.source_size = [*before, crop], crop.size
+            self.resize = Resize(crop.output, self.resize.stride)
+            self.canvases = self.resize.canvas(self.annotations.sizes)
         self.prepare = compile(self._prepare) if compile else self._prepare
 
     def epoch(
@@ -61,11 +70,11 @@ class TrainLoader:
         steps = range(first_step, self.steps)
         requests = (self._request(order[step], self._rng(epoch, step)) for step in steps)
         with closing(self.cache.load(requests)) as loaded:
-            for step, pieces in zip(steps, loaded, strict=True):
+            for step, sources in zip(steps, loaded, strict=True):
                 rows, rng = order[step], self._rng(epoch, step)
                 for change in self.before:
-                    pieces = change(pieces, rows[self.own], rng)
-                batch = self._augment(pieces, rows, rng, step)
+                    sources = change(sources, rows[self.own], rng)
+                batch = self._augment(sources, rows, rng, step)
                 for finish in self.after:
                     batch = finish(batch, rng)
                 yield batch
@@ -99,21 +108,22 @@ class TrainLoader:
         return Request(*(np.where(shown, part, part[:, :1, :1]) for part in (rows, seeds)))
 
     def _shown(self, rng: BatchRng) -> np.ndarray:
-        """[n, L, k]: which of the pieces that an image can be made from will show."""
+        """[n, L, k]: which of the sources that an image can be made from will show."""
         layers, mosaic = 2 if self.recipe.mixup else 1, self._mosaic(rng.epoch)
         is_first = np.arange(4 if mosaic else 1) == 0
-        shown = is_mosaic(rng, layers, mosaic)[..., None] | is_first
+        shown = draw_mosaics(rng, layers, mosaic)[..., None] | is_first
         shown[:, 1:] &= is_mixed(rng, self.recipe.mixup)[:, None, None]
         return shown
 
-    def _augment(self, pieces: Pieces, batch: np.ndarray, rng: BatchRng, step: int) -> Batch:
-        return self._warp(pieces, rng, self._view(batch, rng, step))
+    def _augment(self, sources: Sources, batch: np.ndarray, rng: BatchRng, step: int) -> Batch:
+        return self._warp(sources, rng, self._view(batch, rng, step))
 
     def _view(self, batch: np.ndarray, rng: BatchRng, step: int) -> View:
         cells = self._cells(rng.epoch, step)
         canvas = self.canvases[batch].max(axis=0)
         width, height = (-(-canvas * cells // self.resize.size) * self.resize.stride).tolist()
-        return View((height, width), cells * self.resize.stride, self._mosaic(rng.epoch))
+        zoom = cells * self.resize.stride / self.resize.size
+        return View((height, width), zoom * self.source_size, self._mosaic(rng.epoch))
 
     def _cells(self, epoch: int, step: int) -> int:
         """The grid's long side in this batch, which `multi_scale` varies."""
@@ -121,19 +131,16 @@ class TrainLoader:
         change = rng.within(self.recipe.multi_scale, "size").item()
         return max(1, round(self.resize.size * (1 + change) / self.resize.stride))
 
-    def _warp(self, pieces: Pieces, rng: BatchRng, view: View) -> Batch:
-        return self.prepare(pieces, self._params(rng, view), view.shape)
+    def _warp(self, sources: Sources, rng: BatchRng, view: View) -> Batch:
+        return self.prepare(sources, self._params(rng, view), view.shape)
 
     def _params(self, rng: BatchRng, view: View) -> AugmentParams:
         drawn = draw_params(self.recipe, rng, view)
         return AugmentParams(*(send(part, self.cache.device) for part in drawn))
 
-    def _prepare(self, pieces: Pieces, params: AugmentParams, shape: tuple[int, int]) -> Batch:
-        images, boxes, labels = augment(pieces, params, self.recipe, shape, self.reduction)
-        grid = shape[0] // self.resize.stride, shape[1] // self.resize.stride
-        classes = len(self.annotations.classes)
-        targets = encode(boxes, labels, grid, self.cache.dataset.num_boxes, classes)
-        return Batch(images.contiguous(memory_format=torch.channels_last), targets, boxes, labels)
+    def _prepare(self, sources: Sources, params: AugmentParams, shape: tuple[int, int]) -> Batch:
+        images, boxes, labels = augment(sources, params, self.recipe, shape, self.reduction)
+        return Batch(images.contiguous(memory_format=torch.channels_last), boxes, labels)
 
 
 def epoch_order(

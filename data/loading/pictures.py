@@ -12,11 +12,12 @@ from configs.schema import Recipe
 from data.annotations import Annotations
 from data.augment.box_transform import BoxTransform
 from data.dataset import My_Dataset
-from data.grid import decode, locate
+from data.grid import decode, encode
 from data.loading.image_cache import ImageCache
 from data.loading.loader import Batch
-from data.loading.loaders import new_loader
 from data.loading.tiled import TiledDataset
+from data.loading.variants import new_loader
+from data.reading.crowding import lost_in_cells
 from data.resize import Resize
 from utils.draw_box import draw_objs, load_font
 from utils.draw_grid import draw_cells, sheet
@@ -24,7 +25,7 @@ from utils.files import percent_encode
 from utils.messages import InputError, count, say
 
 LOST = (255, 0, 0)
-Sample = tuple[int, Tensor, Tensor, Tensor, Tensor]  # row, image, target, boxes, labels
+Sample = tuple[int, Tensor, Tensor, Tensor]  # row, image, boxes, labels
 
 
 def to_picture(image: Tensor) -> Image.Image:
@@ -51,27 +52,30 @@ def batch_picture(batch: Batch, classes: Sequence[str]) -> Image.Image:
 
 
 def target_picture(
-    image: Tensor, target: Tensor, boxes: Tensor, labels: Tensor, classes: Sequence[str]
-) -> tuple[Image.Image, int]:
-    """The input with its grid, responsible cells and decoded boxes; and how many objects it lost.
+    image: Tensor, boxes: Tensor, labels: Tensor, classes: Sequence[str], recipe: Recipe
+) -> tuple[Image.Image, str]:
+    """The input with its grid, the objects' cells and their boxes; and a line about those.
 
-    `boxes` [N, 4] and `labels` [N] are what `target` was encoded from.
+    The paper's targets are shown as `decode` reads them. The task-aligned assignment has none
+    until there is a network to align with, so there the boxes are those that it is given.
     """
-    rows, cols, depth = target.shape
-    num_boxes = (depth - len(classes)) // 5
-    occupants = (target[..., 5 * num_boxes :].argmax(-1) + 1) * (target[..., 4] > 0)
+    boxes, labels = boxes[labels > 0], labels[labels > 0]
+    rows, cols = (side // recipe.stride for side in image.shape[1:])
+    target = encode(boxes, labels, (rows, cols), recipe.num_boxes, len(classes))
+    occupants = (target[..., 5 * recipe.num_boxes :].argmax(-1) + 1) * (target[..., 4] > 0)
+    in_cells = boxes.numpy() * [cols, rows, cols, rows]
+    lost = lost_in_cells(in_cells, np.zeros(len(boxes), int), recipe.assignment)
     picture = draw_cells(to_picture(image), occupants.numpy(), opacity=0.4)
-    decoded = decode(target, num_boxes)
-    picture = draw_labels(picture, decoded.boxes, decoded.labels, classes)
+    if recipe.assignment == "centre":
+        decoded = decode(target, recipe.num_boxes)
+        picture = draw_labels(picture, decoded.boxes, decoded.labels, classes)
+    else:
+        picture = draw_labels(picture, boxes[~lost], labels[~lost], classes)
 
-    boxes = boxes[labels > 0]
-    cells = locate(boxes, (rows, cols))[0].tolist()
-    draw, lost = ImageDraw.Draw(picture), 0
-    for i, (x1, y1, x2, y2) in enumerate((boxes * torch.tensor(picture.size).repeat(2)).tolist()):
-        is_lost = cells[i] in cells[i + 1 :]
+    draw, pixels = ImageDraw.Draw(picture), boxes * torch.tensor(picture.size).repeat(2)
+    for (x1, y1, x2, y2), is_lost in zip(pixels.tolist(), lost, strict=True):
         draw.circle(((x1 + x2) / 2, (y1 + y2) / 2), 3, LOST if is_lost else "white", "black")
         if is_lost:
-            lost += 1
             draw.rectangle((x1, y1, x2, y2), outline=LOST, width=2)
             draw.text(
                 (x1 + 3, y2 - 17),
@@ -81,7 +85,9 @@ def target_picture(
                 stroke_width=2,
                 stroke_fill=LOST,
             )
-    return picture, lost
+    grid = "decoded from" if recipe.assignment == "centre" else "for"
+    grid += f" {rows}×{cols}×{target.shape[2]}"
+    return picture, f"{picture.width}×{picture.height}, {grid}; {lost.sum()} lost to a shared cell"
 
 
 def inspect(
@@ -93,16 +99,11 @@ def inspect(
         dataset = TiledDataset(dataset, recipe.tile, recipe.min_visible)
         images = dataset.annotations
     samples = _augmented(dataset, recipe) if augment else _plain(dataset, recipe.seed)
-    for _, (row, image, target, boxes, labels) in zip(range(number), samples, strict=False):
-        right, lost = target_picture(image, target, boxes, labels, images.classes)
-        rows, cols, depth = target.shape
+    for _, (row, image, boxes, labels) in zip(range(number), samples, strict=False):
+        right, caption = target_picture(image, boxes, labels, images.classes, recipe)
         difficult = images.objects(row)[2]
         name = percent_encode(images.ids[row][-30:])
-        titles = [
-            f"{name}: {count(len(difficult), 'labelled object')}",
-            f"{right.width}×{right.height}, decoded from {rows}×{cols}×{depth}; "
-            f"{lost} lost to a shared cell",
-        ]
+        titles = [f"{name}: {count(len(difficult), 'labelled object')}", caption]
         try:
             yield images.ids[row], sheet([_labelled(dataset, row, right.height), right], titles)
         except InputError as error:
@@ -125,7 +126,7 @@ def _plain(dataset: My_Dataset, seed: int) -> Iterator[Sample]:
     images, resize = dataset.annotations, dataset.resize
     for row in np.random.default_rng(seed).permutation(np.flatnonzero(images.readable)).tolist():
         try:
-            _, img, _, grid = dataset[row]
+            _, img, _, _ = dataset[row]
         except InputError as error:
             say(f"warning: {error}; skipped")
             continue
@@ -134,7 +135,6 @@ def _plain(dataset: My_Dataset, seed: int) -> Iterator[Sample]:
         yield (
             row,
             torch.from_numpy(img).permute(2, 0, 1),
-            grid,
             in_input,
             torch.tensor(labels * ~difficult),
         )
@@ -148,4 +148,4 @@ def _augmented(dataset: My_Dataset, recipe: Recipe) -> Iterator[Sample]:
     recipe = recipe.model_copy(update={"batch_size": size, "epochs": 1})
     loader = new_loader(cache, recipe, stitch=itertools.cycle([True, False]).__next__)
     for rows, batch in zip(loader.order(0), loader.epoch(0), strict=True):
-        yield from zip(rows[:1] if recipe.quad else rows, *batch, strict=False)
+        yield from zip(rows[:1] if recipe.quad else rows, *batch[:3], strict=False)

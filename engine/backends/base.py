@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from configs.recipes import explain
 from data.resize import Resize
-from models.io.description import KEYS, Description, from_text, parse_description, to_text
+from models.io.description import Description, from_text, parse_description, to_text
 from utils.memory import cores
 from utils.messages import InputError, first_line
 
@@ -19,7 +19,13 @@ if TYPE_CHECKING:
     import torch
 
 VERSION = 1  # of an export's metadata; keys that a reader may pass over don't raise it
-SIZES = {"num_boxes": 1, "image_size": 1, "stride": 1, "shortest": 0}  # and the least of each
+SIZES = {
+    "num_boxes": 1,
+    "image_size": 1,
+    "stride": 1,
+    "shortest": 0,
+    "multiple": 0,
+}  # and the least of each
 HEAD = "head/"  # starts the names of the nodes after the backbone, which int8 leaves alone
 
 
@@ -34,7 +40,6 @@ class Outputs(NamedTuple):
 class Backend(Protocol):
     """A network that is ready to run. As text, it says where and how it computes."""
 
-    resize: Resize  # makes its input
     batch_size: int  # the most inputs that are worth giving it at once
 
     @property
@@ -60,7 +65,8 @@ class ExportedBackend(ABC):
         self.path = path
         metadata, input_shape, grid_shape = self.open(device, precision)
         try:
-            self.description, self.resize = _read_metadata(metadata)
+            self.description = _read_metadata(metadata)
+            self.resize = Resize(**self.description.input)
             self._check_shapes(input_shape, grid_shape)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
@@ -123,28 +129,35 @@ class ExportedBackend(ABC):
             raise ValueError("stride does not divide image_size")
 
 
-def metadata_of(description: Description, resize: Resize) -> dict[str, str]:
-    """An export's sizes are those of its input, which is what the backbone sees."""
-    values = {key: getattr(description, key) for key in ("classes", "conf", "tile", "provenance")}
-    values |= {"num_boxes": description.settings["num_boxes"], **resize._asdict()}
-    values["image_size"] = values.pop("size")
+def metadata_of(description: Description) -> dict[str, str]:
+    """Flat, so that another program finds each size by its name."""
+    keys = ("classes", "conf", "tile", "provenance")
+    values = {key: getattr(description, key) for key in keys} | description.input
+    values["num_boxes"], values["image_size"] = (
+        description.settings["num_boxes"],
+        values.pop("size"),
+    )
+    if description.assignment:
+        values["trained_by"] = {"assignment": description.assignment}
     return to_text({"format": "yolov1", "version": VERSION} | values)
 
 
-def _read_metadata(text: Mapping[str, str]) -> tuple[Description, Resize]:
+def _read_metadata(text: Mapping[str, str]) -> Description:
     if text.get("format") != "yolov1":
         raise InputError("was not made by `yolov1 export`, or has lost its metadata")
     if (version := text.get("version")) != str(VERSION):
         raise InputError(
             f"has format version {version}, and this release reads {VERSION}; upgrade yolov1"
         )
-    sizes = {"shortest": 0} | from_text(text, [*SIZES])
+    values = {"shortest": 0, "multiple": 0} | from_text(text)
     for key, least in SIZES.items():
-        if not (isinstance(sizes.get(key), int) and least <= sizes[key] <= 16384):
+        if not (isinstance(values.get(key), int) and least <= values[key] <= 16384):
             raise ValueError(f"{key} must be a whole number from {least} to 16384")
-    described = parse_description(from_text(text, KEYS) | {"settings": sizes})
-    rule = described.resize, described.enlarge, sizes["shortest"]
-    return described, Resize(sizes["image_size"], sizes["stride"], *rule)
+    input = {key: values[key] for key in Resize._fields[1:] if key in values}
+    settings = {"num_boxes": values["num_boxes"]}
+    return parse_description(
+        values | {"settings": settings, "input": input | {"size": values["image_size"]}}
+    )
 
 
 def threads() -> int:

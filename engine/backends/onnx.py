@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from engine.backends.base import HEAD, ExportedBackend, threads
-from utils.messages import InputError, count, first_line, import_extra
+from utils.messages import InputError, count, first_line, flag, import_extra
 
 NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 PRODUCTS = ["MatMul", "Gemm"]
@@ -33,7 +33,9 @@ class OnnxBackend(ExportedBackend):
 
     def open(self, device: str, precision: str) -> tuple[Mapping[str, str], list[Any], list[Any]]:
         if precision not in ("auto", "float32"):
-            raise InputError(f"--precision {precision}: {self.path} computes as it was exported")
+            raise InputError(
+                f"{flag('precision', precision)}: {self.path} computes as it was exported"
+            )
         with onnx_runtime("running an .onnx file") as runtime:
             providers = _providers(device, runtime.get_available_providers())
             options = runtime.SessionOptions()

@@ -19,7 +19,8 @@ def add_nms(source: Path, out: Path, conf: float, iou: float) -> None:
     """
     model = ir.load(source)
     graph = model.graph
-    boxes, scores, _ = graph.outputs  # [n, N, 4] and [n, N, C]
+    outputs: Any = graph.outputs
+    boxes, scores, _ = outputs  # [n, N, 4] and [n, N, C]
 
     def op(kind: str, *inputs: Any, **attributes: Any) -> Any:
         """Appends a node. An input that is a list or a NumPy value becomes a constant."""
@@ -38,7 +39,9 @@ def add_nms(source: Path, out: Path, conf: float, iou: float) -> None:
     best = op("ReduceMax", scores, [2], keepdims=1)  # [n, N, 1]
     index = op("Cast", op("ArgMax", scores, axis=2, keepdims=1), to=ir.DataType.FLOAT)
     rows = op("Concat", boxes, best, op("Add", index, np.float32(1)), axis=2)  # [n, N, 6]
-    by_class = op("Transpose", op("Mul", scores, op("Hardmax", scores, axis=2)), perm=[0, 2, 1])
+    ids = np.arange(scores.shape[2], dtype=np.float32)  # not by Hardmax, which TensorRT refuses
+    is_best = op("Cast", op("Equal", index, ids), to=ir.DataType.FLOAT)
+    by_class = op("Transpose", op("Mul", scores, is_best), perm=[0, 2, 1])
 
     limits = [MOST], np.array([iou], np.float32), np.array([conf], np.float32)
     chosen = op("NonMaxSuppression", boxes, by_class, *limits)  # [K, 3]: image, class, box

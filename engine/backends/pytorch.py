@@ -14,7 +14,6 @@ from torch.nn.utils import fuse_conv_bn_eval
 from torch.overrides import TorchFunctionMode
 
 from data.grid import score_boxes
-from data.resize import Resize
 from engine.backends.base import Outputs
 from engine.device import autocast, choose_device, choose_precision, describe, memory_format
 from models.io.description import Description, parse_description
@@ -43,12 +42,10 @@ CHAINS = (
 class TorchBackend:
     """Takes `model` over: its layers are changed in place."""
 
-    def __init__(
-        self, model: YOLOv1, resize: Resize, device: torch.device, precision: str = "auto"
-    ) -> None:
+    def __init__(self, model: YOLOv1, device: torch.device, precision: str = "auto") -> None:
         if precision == "auto" and sum(p.numel() for p in model.parameters()) < SMALL:
             precision = "float32"
-        self.model, self.resize, self.device = model.eval().requires_grad_(False), resize, device
+        self.model, self.device = model.eval().requires_grad_(False), device
         self.precision = choose_precision(precision, device)
         self.batch_size = 64 if device.type == "cuda" else 8
 
@@ -81,7 +78,7 @@ def open_in_pytorch(
     backbone = copy.deepcopy(backbone)
     with torch.random.fork_rng(devices=[]), _NoRandomStart():
         model = weights.build(backbone)
-    backend = TorchBackend(model, Resize(*weights.input), device, precision)
+    backend = TorchBackend(model, device, precision)
     return backend, parse_description(weights.description())
 
 

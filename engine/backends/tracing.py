@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from configs.schema import FULLY_CONNECTED
 from data.grid import score_boxes
 from data.resize import Resize
 from engine.backends.base import HEAD, ExportedBackend, Outputs
@@ -38,8 +37,6 @@ def save_onnx(model: YOLOv1, resize: Resize, metadata: dict[str, str], path: Pat
         import_extra(package, "export")
     from engine.backends.onnx_graph import simplify  # needs those packages
 
-    if model.settings["backbone"] not in FULLY_CONNECTED and not resize.varies:
-        model.network.backbone.fix_input_size(model.settings["image_size"])
     program = _trace(Decoding(model).eval().to(memory_format=torch.contiguous_format), resize)
     program.model.metadata_props.update(metadata)
     _name_the_head(program.model.graph)
@@ -54,7 +51,7 @@ def difference(model: YOLOv1, exported: ExportedBackend) -> float:
     """The largest, on other batch sizes and shapes than the one that was traced."""
     resize, generator, worst = exported.resize, torch.Generator().manual_seed(0), []
     square = resize.size, resize.size
-    strip = resize.stride, resize.size + resize.stride
+    strip = 2 * resize.step, resize.size + resize.step
     for n, shape in ((1, square), (3, strip if resize.varies else square)):
         images = torch.rand(n, 3, *shape, generator=generator)
         outputs = exported.compute(images.numpy(), Outputs._fields)
@@ -75,10 +72,10 @@ def _name_the_head(graph: Any) -> None:
 
 
 def _trace(module: nn.Module, resize: Resize) -> Any:
-    size, dim = resize.size, torch.export.Dim
-    free: dict[int, Any] = {0: dim("batch")}
+    size = resize.size
+    free: dict[int, Any] = {0: "batch"}
     if resize.varies:
-        free |= {2: dim.DYNAMIC, 3: dim.DYNAMIC}
+        free |= {2: "height", 3: "width"}
     for noisy in ("torch.onnx", "torch.fx.experimental.symbolic_shapes"):
         logging.getLogger(noisy).setLevel(logging.ERROR)
     try:

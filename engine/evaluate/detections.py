@@ -3,7 +3,7 @@
 import contextlib
 import io
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from operator import itemgetter
 
 import numpy as np
@@ -12,13 +12,11 @@ from torch import Tensor
 
 from data.annotations import Annotations
 from data.formats.coco import to_coco
-from data.grid import decode_output, score_boxes
+from data.grid import score_boxes
 from data.loading.image_cache import ImageCache, Request
 from data.loading.tiled import TiledDataset
-from data.resize import Resize
-from engine.predict.detector import WEAKEST
-from engine.predict.tiles import merge_views
-from utils.detections import Detections, area, best_classes, nms
+from engine.predict.decoding import WEAKEST, Decoder
+from utils.detections import Detections
 from utils.error_analysis import steady_threshold
 from utils.messages import import_extra, progress
 from utils.metrics import Truth, curves
@@ -28,10 +26,9 @@ TEST_CONF, TEST_IOU = 0.001, 0.5
 
 @torch.no_grad()
 def detect_dataset(
-    network: Callable[[Tensor], Tensor],
+    network: Callable[[Tensor, np.ndarray], Tensor],
     cache: ImageCache,
     batch_size: int,
-    observe: Callable[[np.ndarray], None] | None = None,
     flip: bool = False,
     conf: float = WEAKEST,
 ) -> tuple[Detections, Detections]:
@@ -39,64 +36,42 @@ def detect_dataset(
 
     First every pair of box and class over 0.001, which AP is computed from. Then each box with its
     best class alone, as `Detector` gives it at `conf` or above. An unreadable photo has none.
-    `observe` is told each batch's rows, right after `network` has run on them.
+    `network` gets a batch of inputs and their rows, and gives the grids.
     """
     dataset, sizes = cache.dataset, cache.dataset.annotations.sizes
     photos, windows = np.arange(len(dataset)), np.hstack([0 * sizes, sizes])
     if isinstance(dataset, TiledDataset):
         photos, windows = dataset.photos, dataset.windows
+    for_ap = Decoder(dataset.resize, TEST_CONF, TEST_IOU, every_class=True)
+    decoders = for_ap, Decoder(dataset.resize, min(conf, WEAKEST), TEST_IOU)
 
     views = defaultdict(list)  # photo → for each view of it, its row and both kinds of detections
     for rows, images, was_read in _batches(cache, batch_size):
         for mirrored in (False, True) if flip else (False,):
-            output = network(images.flip(-1) if mirrored else images).float().cpu()
-            if observe:
-                observe(rows)
-            pairs = decode_output(output, TEST_CONF, TEST_IOU, dataset.num_boxes)
-            boxes, scores = (part.numpy() for part in score_boxes(output, dataset.num_boxes))
+            output = network(images.flip(-1) if mirrored else images, rows).float()
+            boxes, scores = (part.cpu().numpy() for part in score_boxes(output, dataset.num_boxes))
             for i in np.flatnonzero(was_read):
-                best = nms(best_classes(boxes[i], scores[i], min(conf, WEAKEST)), TEST_IOU)
-                place = dataset.resize, windows[rows[i]], mirrored
-                view = rows[i], _in_photo(pairs[i], *place), _in_photo(best, *place)
-                views[photos[rows[i]]].append(view)
+                found = (d.view(boxes[i], scores[i], windows[rows[i]], mirrored) for d in decoders)
+                views[photos[rows[i]]].append((rows[i], *found))
 
-    scored, predicted = [], []
+    merged: tuple[list[Detections], ...] = [], []
     for photo in sorted(views):  # so that equal scores rank alike, whatever the batches
-        seen, all_pairs, all_best = zip(*sorted(views.pop(photo), key=itemgetter(0)), strict=True)
-        scored.append(_merged(all_pairs, windows[list(seen)], photo))
-        predicted.append(_merged(all_best, windows[list(seen)], photo))
-    return Detections.join(scored), Detections.join(predicted)
+        seen, *kinds = zip(*sorted(views.pop(photo), key=itemgetter(0)), strict=True)
+        for decoder, kind, done in zip(decoders, kinds, merged, strict=True):
+            whole = decoder.photo(kind, windows[list(seen)])
+            done.append(whole._replace(images=np.full(len(whole), photo)))
+    return Detections.join(merged[0]), Detections.join(merged[1])
 
 
 def _batches(cache: ImageCache, batch_size: int) -> Iterator[tuple[np.ndarray, Tensor, Tensor]]:
     """Rows; their inputs, of the shape that predicting gives them; and which could be read."""
-    resize = cache.dataset.resize
-    canvases = resize.canvas(cache.dataset.annotations.sizes)
+    canvases = cache.dataset.resize.canvas(cache.dataset.annotations.sizes)
     requests = []
     for canvas in np.unique(canvases, axis=0):
         rows = np.flatnonzero((canvases == canvas).all(axis=1) & cache.readable)
         requests += [Request(rows[i : i + batch_size]) for i in range(0, len(rows), batch_size)]
-
     for (rows, _), batch in zip(progress(requests, "detecting"), cache.load(requests), strict=True):
-        side = batch.images.shape[1]
-        x, y = (resize.size - canvases[rows[0]]) * side // resize.size // 2
-        images = batch.images[:, y : side - y, x : side - x].permute(0, 3, 1, 2)
-        is_pixels = images.dtype == torch.uint8  # cached features keep their values
-        yield rows, images / 255 if is_pixels else images.float(), batch.windows.any(1).cpu()
-
-
-def _in_photo(found: Detections, resize: Resize, window: np.ndarray, mirrored: bool) -> Detections:
-    """From 0..1 of a view's input to its photo's pixels, without boxes wholly in the padding."""
-    boxes, labels, scores = map(np.asarray, found)
-    if mirrored:
-        boxes = boxes[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [1, 0, 1, 0]
-    boxes = resize.to_image(boxes, window[2:] - window[:2]) + np.tile(window[:2], 2)
-    return Detections(boxes, labels, scores).take(area(boxes) > 0)
-
-
-def _merged(views: Sequence[Detections], windows: np.ndarray, photo: int) -> Detections:
-    found = merge_views(views, windows, TEST_IOU) if len(views) > 1 else views[0]
-    return Detections(*found, images=np.full(len(found.labels), photo))
+        yield rows, cache.on_canvas(batch.images, rows[0]), batch.windows.any(1).cpu()
 
 
 def truth_of(annotations: Annotations) -> Truth:

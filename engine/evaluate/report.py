@@ -2,6 +2,7 @@
 
 import io
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from data.annotations import Annotations
-from data.reading.crowding import cells_of
+from data.reading.crowding import lost_objects
 from engine.evaluate.detections import truth_of
 from engine.evaluate.scoring import Evaluation
 from utils import error_analysis, page, plots
@@ -56,9 +57,13 @@ def write_report(scores: Evaluation, out: Path) -> None:
 def _summary(scores: Evaluation, missed: np.ndarray) -> Any:
     images, resize = scores.scored.images, scores.resize
     plain, side = ~images.difficult, resize.size // resize.stride
-    forced = np.zeros_like(missed)
-    cells = cells_of(images, resize, scores.tile)
-    forced[plain] = error_analysis.forced_misses(cells[plain], missed[plain])
+    forced, by_the_grid = np.zeros_like(missed), ""
+    if scores.assignment:
+        forced = _forced_misses(scores, missed)
+        by_the_grid = (
+            f" Of {missed.sum():,} missed objects, {forced.sum():,} get no cell of their own "
+            f"in the {side}×{side} grid, and a cell is trained to report only one."
+        )
     counts = np.column_stack([images.class_counts(mask) for mask in (plain, missed, forced)])
     counts_of = dict(zip(images.classes, counts.tolist(), strict=True))
 
@@ -67,14 +72,21 @@ def _summary(scores: Evaluation, missed: np.ndarray) -> Any:
         "No objects to score" if scores.map is None else f"mAP {scores.map:.3f} ({scores.metric})",
         f"Precision, recall, misses, confusions and pictures are at --conf {scores.conf:g}. "
         f"The best F1 on these images is {f1:.3f}, at --conf {threshold:.3f}: "
-        f"precision {precision:.3f}, recall {recall:.3f}. "
-        f"Of {missed.sum():,} missed objects, {forced.sum():,} share a cell of the "
-        f"{side}×{side} grid with another, and a cell is trained to report only one.",
+        f"precision {precision:.3f}, recall {recall:.3f}.{by_the_grid}",
         page.table(
             ["class", "AP", "precision", "recall", "objects", "missed", "of those, by the grid"],
             ([*row, *counts_of[row[0]]] for row in scores.rows()),
         ),
     )
+
+
+def _forced_misses(scores: Evaluation, missed: np.ndarray) -> np.ndarray:
+    """The misses that the grid explains. Objects that were found go last, and keep their cells."""
+    images, order = scores.scored.images, np.lexsort((~missed, scores.scored.images.owners))
+    ordered = replace(images, boxes=images.boxes[order], difficult=images.difficult[order])
+    forced = np.zeros_like(missed)
+    forced[order] = lost_objects(ordered, scores.resize, scores.tile, scores.assignment or "")
+    return forced & missed
 
 
 def _kinds_of_error(detections: Detections, images: Annotations) -> Any:

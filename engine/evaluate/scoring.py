@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -28,10 +29,14 @@ from data.loading.tiled import TiledDataset
 from data.reading.labels import open_sources
 from data.reading.parsed_dataset import ParsedDataset
 from data.resize import Resize
+from engine.device import choose_device
 from engine.evaluate import provenance
 from engine.evaluate.detections import best_threshold, coco_ap, detect_dataset, truth_of, voc_ap
 from engine.evaluate.provenance import Selection, leak_warning, seen_warning, select
 from engine.predict.detector import Detector
+from engine.recipe.resolve import resolve
+from models.io.find import runs_best
+from models.io.weights import stored_classes
 from utils.detections import Detections
 from utils.files import PathLike, read_json, shown, write_whole
 from utils.messages import InputError, count, first_few, say
@@ -53,6 +58,7 @@ class Evaluation:
     conf: float  # the threshold at which precision and recall are given
     resize: Resize
     tile: int | None = None
+    assignment: str | None = None  # which cells were taught an object, if that is known
     seen_in_training: int | None = None  # of the scored images; None if nothing records it
     warnings: list[str] = field(default_factory=list)  # reasons to distrust the scores
 
@@ -167,14 +173,16 @@ def evaluate(
     if detections:
         scored, found = _from_files(Path(detections), sources, split, recipe)
         conf = (best_threshold(found, scored.images) or 0) if conf is None else conf
-        scores = Evaluation(
-            metric, scored, shown(detections), found, found, conf, Resize.of(recipe)
-        )
+        own = resolve(
+            config, keys | {"data": data}, scored.images, choose_device(quiet=True)
+        ).recipe
+        grid = Resize.of(own), own.tile, own.assignment
+        scores = Evaluation(metric, scored, shown(detections), found, found, conf, *grid)
     else:
         if not any(source.annotations.has_image.any() for source in sources):
             raise InputError(f"{recipe.data[0]}: has no images; only --detections can be scored")
         detector = Detector.load(
-            weights,
+            weights or _newest_on(sources[0].annotations.classes),
             recipe.device,
             conf=conf,
             tile=(recipe.tile or 0) if "tile" in keys else recipe.tile,  # None is the weights' own
@@ -186,7 +194,7 @@ def evaluate(
         )
         tiles = f", tiles of {detector.tile} px" if detector.tile else ""
         say(f"weights: {shown(detector.path)}, device: {detector.backend}{tiles}")
-        scored = select(sources, split, recipe.limit, detector.provenance)
+        scored = select(sources, split, recipe.limit, detector.description.provenance)
         scores = _from_weights(detector, scored, recipe, metric)
 
     if scores.seen_in_training:
@@ -239,21 +247,33 @@ def _from_files(
 def _from_weights(detector: Detector, scored: Selection, recipe: Recipe, metric: str) -> Evaluation:
     images, resize, tile, conf = scored.images, detector.resize, detector.tile, detector.conf
     labels = _labels_by_name(detector.classes, images, recipe.single_class)
-    seen = provenance.seen_in_training(detector.provenance, scored.digests)
+    seen = provenance.seen_in_training(detector.description.provenance, scored.digests)
     if seen is None:
         say("these weights have no record of their training images, so they may have seen these")
 
-    dataset = My_Dataset.resized(images, resize, detector.num_boxes)
+    dataset = My_Dataset.resized(images, resize, detector.description.settings["num_boxes"])
     dataset = TiledDataset(dataset, tile, min_visible=0) if tile else dataset
-    workers = 0 if recipe.workers == "auto" and len(images) <= 64 else recipe.workers
     usual = 32 if detector.device.type == "cuda" else 4
     batch_size = usual if recipe.batch_size == "auto" else recipe.batch_size
-    cache = ImageCache(dataset, detector.device, workers=workers)
+    cache = ImageCache(dataset, detector.device, workers=recipe.workers)
+    both = detect_dataset(lambda x, _: detector.run(x), cache, batch_size, detector.flip, conf)
     pairs, best = (
-        found._replace(labels=labels[found.labels]).take(labels[found.labels] > 0)
-        for found in detect_dataset(detector.run, cache, batch_size, flip=detector.flip, conf=conf)
+        found._replace(labels=labels[found.labels]).take(labels[found.labels] > 0) for found in both
     )
-    return Evaluation(metric, scored, shown(detector.path), pairs, best, conf, resize, tile, seen)
+    grid = resize, tile, detector.description.assignment
+    return Evaluation(metric, scored, shown(detector.path), pairs, best, conf, *grid, seen)
+
+
+def _newest_on(classes: Sequence[str]) -> PathLike:
+    """The newest run that was trained on these classes, or else on some of them; or else `voc`."""
+    shared = {}
+    for path in runs_best():
+        with suppress(InputError):  # a damaged run of other data must not stand in the way
+            own = stored_classes(path)
+            shared[path] = set(own) == set(classes), any(labels_in(classes, own))
+    return max(
+        (path for path in shared if any(shared[path])), key=shared.__getitem__, default="voc"
+    )
 
 
 def _labels_by_name(known: Sequence[str], images: Annotations, single_class: bool) -> np.ndarray:

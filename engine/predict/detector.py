@@ -18,24 +18,24 @@ from data.resize import Resize
 from data.tiling import MIN_TILE, tile_windows
 from engine.backends import open_backend
 from engine.backends.base import Backend, Outputs
+from engine.predict.decoding import WEAKEST, Decoder
 from engine.predict.result import Origin, Result
 from engine.predict.sources import needs_stream, read_clips
-from engine.predict.tiles import merge_views
 from engine.predict.writers import DetectionTable
 from engine.track.counters import Shapes, counters_from
 from engine.track.tracker import Tracker
+from models.io.description import Description
 from models.io.find import find_weights
-from utils.detections import Detections, area, best_classes, nms
+from utils.detections import Detections
 from utils.files import PathLike
 from utils.images import read_image, to_array
-from utils.messages import InputError, flags_as_keywords, nearest, say
+from utils.messages import InputError, flag, nearest, say
 from utils.prefetch import one_ahead
 
 if TYPE_CHECKING:
     import torch
 
 DEFAULT_CONF = 0.25  # for weights that have no threshold of their own
-WEAKEST = 0.01  # detections from here up to `conf` help in merging, tracking and reviewing
 BATCH_SIZE = 8  # images
 
 
@@ -69,9 +69,8 @@ class Detector:
     """
 
     backend: Backend
-    classes: list[str]  # all that the network knows, in id order
+    description: Description  # what the weight file says
     resize: Resize
-    num_boxes: int
     path: Path
     conf: float = DEFAULT_CONF
     iou: float = 0.5
@@ -80,14 +79,10 @@ class Detector:
     flip: bool = False
     tracker: Tracker | None = None
     table: DetectionTable | None = None
-    provenance: dict[str, Any] | None = None  # which images trained and validated the weights
-    cfg: PathLike | None = None
-    backbone: Any = None
     agnostic_nms: bool = False
     bgr: bool = False
 
     @classmethod
-    @flags_as_keywords()
     def load(
         cls,
         weights: PathLike | None = None,
@@ -115,19 +110,20 @@ class Detector:
         backend, saved = open_backend(path, device, precision, cfg, backbone)
         detector = cls(
             backend,
-            saved.classes,
-            backend.resize,
-            saved.settings["num_boxes"],
+            saved,
+            Resize(**saved.input),
             path,
             DEFAULT_CONF if saved.conf is None else saved.conf,
             tile=saved.tile,
             tracker=Tracker(saved.classes, counters) if track or counters else None,
-            provenance=saved.provenance,
-            cfg=cfg,
-            backbone=backbone,
         )._with(conf, iou, **settings)
         table = None if csv is None else DetectionTable(Path(csv), has_events=bool(counters))
         return replace(detector, table=table)
+
+    @property
+    def classes(self) -> list[str]:
+        """All that the network knows, in id order."""
+        return self.description.classes
 
     @property
     def names(self) -> dict[int, str]:
@@ -142,15 +138,6 @@ class Detector:
     def precision(self) -> "torch.dtype":
         return self.backend.precision
 
-    @precision.setter
-    def precision(self, precision: "str | torch.dtype") -> None:
-        """Weights are cast as they are loaded, so this loads them again."""
-        self.backend, _ = open_backend(self.path, self.device, precision, self.cfg, self.backbone)
-
-    # The names that `resize` and `backend` had in earlier releases.
-    fit = property(lambda self: self.resize, lambda self, new: setattr(self, "resize", new))
-    network = property(lambda self: self.backend, lambda self, new: setattr(self, "backend", new))
-
     def __call__(
         self,
         source: Any,
@@ -159,8 +146,7 @@ class Detector:
         **settings: Unpack[Settings],
     ) -> Any:
         """A `Result`, or a list of them. The keywords hold for this call only."""
-        has_settings = settings or conf is not None or iou is not None
-        detector = self._with(conf, iou, **settings) if has_settings else self
+        detector = self._with(conf, iou, **settings)
         is_many = isinstance(source, list | tuple) or getattr(source, "ndim", 0) == 4
         sources = source if is_many else [source]
         batches: Iterable[list[Views]] = (
@@ -265,37 +251,23 @@ class Detector:
                 yield from map(Outputs, *outputs)
 
     def _result(self, views: Views, outputs: list[Outputs], track: bool) -> Result:
-        found, *others = map(self._decode, outputs, views.windows, views.mirrored)
-        if others:
-            found = merge_views([found, *others], views.windows, self.iou, self.agnostic_nms)
-        boxes, labels, scores = found
+        weakest = min(self.conf, WEAKEST)
+        decoder = Decoder(self.resize, weakest, self.iou, False, self.agnostic_nms, self.wanted)
+        parts = zip(outputs, views.windows, views.mirrored, strict=True)
+        each = [decoder.view(o.boxes, o.scores, window, flip) for o, window, flip in parts]
+        boxes, labels, scores = decoder.photo(each, views.windows)
         found = Detections(boxes.astype(np.float32), labels, scores.astype(np.float32))
         image, origin, tracked = views.image, views.origin, None
         if self.tracker and track:
-            with flags_as_keywords():
-                size = image.shape[1], image.shape[0]
-                tracked = self.tracker.update(found, self.conf, size, origin.time)
+            size = image.shape[1], image.shape[0]
+            tracked = self.tracker.update(found, self.conf, size, origin.time)
         return Result(found, self.conf, self.classes, image, outputs[0], origin, tracked)
 
-    def _decode(self, outputs: Outputs, window: np.ndarray, is_mirrored: bool) -> Detections:
-        """One view's detections, in the photo's pixels."""
-        found = best_classes(outputs.boxes, outputs.scores, min(self.conf, WEAKEST))
-        if self.wanted is not None:
-            found = found.take(np.isin(found.labels, self.wanted))
-        found = nms(found, self.iou, self.agnostic_nms)
-        corner, size = window[:2], window[2:] - window[:2]
-        boxes = self.resize.to_image(found.boxes, size)
-        if is_mirrored:
-            boxes[:, [0, 2]] = size[0] - boxes[:, [2, 0]]
-        is_seen = area(boxes) > 0  # not wholly in the padding
-        return found._replace(boxes=boxes + np.tile(corner, 2)).take(is_seen)
-
-    @flags_as_keywords()
     def _refuse_output(self) -> None:
-        cure = "try --precision float32" if "float16" in str(self.backend) else "train it again"
+        is_reduced = "float16" in str(self.backend)
+        cure = f"try {flag('precision', 'float32')}" if is_reduced else "train it again"
         raise InputError(f"the network gives nan or inf on {self.backend}; {cure}", self.path)
 
-    @flags_as_keywords()
     def _with(self, conf: float | None, iou: float | None, **settings: Any) -> Self:
         """A copy with the settings that are not None."""
         if unknown := settings.keys() - Settings.__annotations__.keys():
@@ -304,11 +276,11 @@ class Detector:
         given = {key: value for key, value in settings.items() if value is not None}
         for key in ("conf", "iou"):
             if not 0 <= given.get(key, 0) <= 1:
-                raise InputError(f"--{key} {given[key]}: must be from 0 to 1")
+                raise InputError(f"{flag(key, given[key])}: must be from 0 to 1")
         tile = given.get("tile")
         if tile and not (isinstance(tile, int | np.integer) and tile >= MIN_TILE):
             raise InputError(
-                f"--tile {tile}: must be {MIN_TILE} whole pixels or more, or 0 for none"
+                f"{flag('tile', tile)}: must be {MIN_TILE} whole pixels or more, or 0 for none"
             )
         if "classes" in given:
             given["wanted"] = _labels_of(given.pop("classes"), self.classes)
@@ -364,9 +336,13 @@ def _labels_of(classes: Any, known: list[str]) -> list[int]:
             say(f"note: classes: {name} is taken as a class's name, whose id is {label}")
         if not label and name.isdecimal():
             if not 1 <= (label := int(name)) <= len(known):
-                raise InputError(f"--classes: the weights' ids are 1 to {len(known)}, not {name}")
+                raise InputError(
+                    f"{flag('classes')}: the weights' ids are 1 to {len(known)}, not {name}"
+                )
         elif not label:
-            guess = nearest(name, known)
-            raise InputError(f"--classes: the weights know no {name!r}; did you mean {guess!r}?")
+            meant = nearest(name, known)
+            raise InputError(
+                f"{flag('classes')}: the weights know no {name!r}; did you mean {meant!r}?"
+            )
         labels.append(label)
     return labels

@@ -62,13 +62,10 @@ class Result:
         self.names = [classes[label - 1] for label in self.found.labels.tolist()]  # [N]
         self.image = image  # uint8 [H, W, 3], upright
         self.source, self.frame, self.time, self.duration = origin
-        self.outputs, self.output = outputs, outputs.grid  # the network's, for the whole image
+        self.outputs = outputs  # the network's, for the whole image
         self.tracks = tracked.tracks if tracked else None  # [N]; an id is None until confirmed
         self.tally = tally = tracked.tally if tracked else Tally([])
         self.lines, self.zones, self.events = tally.lines, tally.zones, tally.events
-        # The first line, and its crossings up to this frame.
-        self.line = tuple(self.lines[0].points.ravel().tolist()) if self.lines else None
-        self.counts = self.lines[0].counts if self.lines else None
 
     @cached_property
     def boxes(self) -> "Tensor":
@@ -87,7 +84,7 @@ class Result:
     @cached_property
     def grid(self) -> "Tensor":
         """The network's output, [rows, cols, 5·B + C]."""
-        return _tensor(self.output)
+        return _tensor(self.outputs.grid)
 
     def numpy(self) -> Detections:
         """`.boxes`, `.labels` and `.scores` as arrays."""

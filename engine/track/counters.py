@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from engine.track.tally import Counts, Event, LineCount, ZoneCount
-from utils.messages import InputError, say
+from utils.messages import InputError, flag, say
 
 Shapes = Sequence[Any] | np.ndarray | None  # one line's or zone's numbers, or a list of several
 POINTS = {"centre": 0.5, "bottom": 1.0}  # how far down its box the point that counts is
@@ -39,11 +39,11 @@ class Line:
 
     def __init__(self, line: Sequence[float], name: str = "line 1", point: str = "centre") -> None:
         self.name, self.point = name, point
-        self.points = _points(line, "--count-line", "four numbers of pixels, X1,Y1,X2,Y2", 2, 2)
+        self.points = _points(line, flag("count_line"), "four numbers of pixels, X1,Y1,X2,Y2", 2, 2)
         start, end = self.points
         self._length = math.dist(start, end)
         if not self._length:
-            raise InputError("--count-line: its two ends are the same point")
+            raise InputError(f"{flag('count_line')}: its two ends are the same point")
         along = (end - start) / self._length
         across = np.array([-along[1], along[0]])
         axis = np.abs(across).argmax()
@@ -57,7 +57,7 @@ class Line:
         self._passages: dict[int, _Passage] = {}
 
     def check_fits(self, width: int, height: int) -> None:
-        _check_fits(self.points, "--count-line", width, height)
+        _check_fits(self.points, flag("count_line"), width, height)
         shares = self.points / (width, height)
         if (shares < EDGE).all(axis=0).any() or (shares > 1 - EDGE).all(axis=0).any():
             say(
@@ -79,7 +79,7 @@ class Line:
     def finish(self) -> list[Event]:
         return []
 
-    def table(self, title: str = "crossings") -> str:
+    def table(self, title: str) -> str:
         rows: list[list[Any]] = [[name, *own.values()] for name, own in sorted(self.counts.items())]
         totals = [sum(own[way] for own in self.counts.values()) for way in self.directions]
         return _table([[title, *self.directions], *rows, ["total", *totals]])
@@ -117,10 +117,10 @@ class Zone:
 
     def __init__(self, zone: Sequence[float], name: str = "zone 1", point: str = "centre") -> None:
         self.name, self.point = name, point
-        self.points = _points(zone, "--zone", "three or more corners, X1,Y1,X2,Y2,X3,Y3", 3)
+        self.points = _points(zone, flag("zone"), "three or more corners, X1,Y1,X2,Y2,X3,Y3", 3)
         self._polygon = self.points.astype(np.float32)
         if not cv2.contourArea(cv2.convexHull(self._polygon)):
-            raise InputError("--zone: its corners lie on one line")
+            raise InputError(f"{flag('zone')}: its corners lie on one line")
         self.reset()
 
     def reset(self) -> None:
@@ -132,7 +132,7 @@ class Zone:
         self._inside: list[Sighting] = []  # the entries of those that are seen inside now
 
     def check_fits(self, width: int, height: int) -> None:
-        _check_fits(self.points, "--zone", width, height)
+        _check_fits(self.points, flag("zone"), width, height)
 
     def update(self, sightings: Iterable[Sighting], lost: Iterable[int], time: float) -> ZoneCount:
         events, self._inside = [], []
@@ -180,10 +180,10 @@ class Zone:
 
 def counters_from(lines: Shapes, zones: Shapes, point: str | None = None) -> list[Line | Zone]:
     if point and lines is None and zones is None:
-        say("warning: --point has no effect, as there is no line or zone to count with")
+        say(f"warning: {flag('point')} has no effect, as there is no line or zone to count with")
     point = {None: "centre", "center": "centre"}.get(point, str(point))
     if point not in POINTS:
-        raise InputError(f"--point {point}: should be centre or bottom")
+        raise InputError(f"{flag('point', point)}: should be centre or bottom")
     return [
         *(Line(line, f"line {n}", point) for n, line in enumerate(_shapes(lines), 1)),
         *(Zone(zone, f"zone {n}", point) for n, zone in enumerate(_shapes(zones), 1)),

@@ -80,7 +80,6 @@ class Tally(NamedTuple):
     def to_dict(self) -> dict[str, Any]:
         keys: dict[str, Any] = {}
         if self.lines:
-            keys["counts"] = self.lines[0].counts
             keys["lines"] = [{"counts": line.counts} for line in self.lines]
         for zone in self.zones:
             seconds = {track: round(value, 4) for track, value in zone.seconds.items()}

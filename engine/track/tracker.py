@@ -96,11 +96,6 @@ class Tracker:
         self.classes, self.counters = classes, counters
         self.reset()
 
-    @property
-    def counter(self) -> Line | None:
-        """The first line."""
-        return next((counter for counter in self.counters if isinstance(counter, Line)), None)
-
     def reset(self) -> None:
         """Start on another video."""
         self._tracks: list[Track] = []
@@ -144,8 +139,6 @@ class Tracker:
 
     def tables(self) -> list[str]:
         """The counts of a finished video, for each line and zone."""
-        if self.counter and len(self.counters) == 1:
-            return [self.counter.table()]
         return [counter.table(counter.name) for counter in self.counters]
 
     def _associate(self, found: Detections, conf: float) -> dict[int, Track]:

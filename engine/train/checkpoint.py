@@ -117,7 +117,7 @@ class Run:
                 from torch.utils.tensorboard import SummaryWriter
 
                 self._board = SummaryWriter(self.folder / "tensorboard")
-            write_whole(self.folder / "config.yaml", dump_recipe(recipe))
+            write_whole(self.folder / "config.yaml", dump_recipe(stored_recipe(recipe)))
         with self._board or nullcontext():
             yield
 
@@ -163,6 +163,18 @@ class Run:
                 write_whole(self.folder / name, content)
             except PermissionError:
                 say(f"warning: {self.folder / name} is open elsewhere; it will be written later")
+
+
+def stored_recipe(recipe: Recipe) -> dict[str, Any]:
+    """Paths start with ~ in place of the home folder, whose name is the user's."""
+
+    def shortened(value: Any) -> Any:
+        if isinstance(value, list):
+            return [*map(shortened, value)]
+        is_at_home = isinstance(value, str) and value.startswith(f"{Path.home()}{os.sep}")
+        return "~" + value.removeprefix(str(Path.home())) if is_at_home else value
+
+    return {key: shortened(value) for key, value in recipe.model_dump().items()}
 
 
 def run_to_resume(resume: PathLike | bool, out: PathLike | None) -> Run:

@@ -47,18 +47,18 @@ class Compiler:
 
         return call
 
-    def network(self, eager: Function) -> Function:
+    def graphed(self, eager: Function) -> Function:
         """As `function`, and replayed from a CUDA graph where that is possible."""
         fused = self.function(eager)
         if not self.graphs:
             return fused
         graphed = torch.compile(eager, mode="reduce-overhead")
 
-        def call(images: torch.Tensor) -> Any:
+        def call(batch: Any) -> Any:
             if not self.graphs:
-                return fused(images)
+                return fused(batch)
             torch.compiler.cudagraph_mark_step_begin()
-            return graphed(images)
+            return graphed(batch)
 
         return call
 

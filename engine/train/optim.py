@@ -9,11 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from configs.schema import OptimizerOptions
+from configs.schema import OptimizerOptions, Recipe
 from models.yolo import YOLOv1
 from utils.messages import say
 
 MOMENTUM = 0.95  # Muon's
+# For freeze=auto. The first layers need no training, and a CPU is slow at depthwise kernels.
+FREEZE = {"mobilenetv4_conv_small.e2400_r224_in1k": ["conv_stem", "bn1", "blocks.0", "*.dw_*.conv"]}
 
 
 def make_optimizer(
@@ -61,14 +63,16 @@ def learning_rate(options: OptimizerOptions, step: int, steps: int) -> float:
     return options.lr * warmed * (1 + math.cos(math.pi * step / steps)) / 2
 
 
-def freeze(model: YOLOv1, options: OptimizerOptions) -> None:
+def freeze(model: YOLOv1, options: Recipe) -> None:
     """Put `model` in training mode, but for the parts that the recipe freezes."""
     model.train()
-    if options.freeze_backbone or options.cache_features:
+    if options.is_frozen:
         model.network.backbone.requires_grad_(False).eval()
     backbone = model.network.backbone
     layers = dict(getattr(backbone, "model", backbone).named_modules())
-    for pattern in options.freeze:
+    for pattern in (
+        FREEZE.get(options.backbone, []) if options.freeze == ["auto"] else options.freeze
+    ):
         names = [name for name in layers if fnmatchcase(name, pattern)]
         if not names:
             say(f"warning: freeze: the backbone has no layer {pattern}")

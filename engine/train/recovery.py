@@ -12,7 +12,7 @@ from torch import Tensor
 from configs.schema import Recipe
 from data.loading.loader import Batch
 from engine.train.checkpoint import Run
-from engine.train.trainer import TrainStep
+from engine.train.step import TrainStep
 from utils.memory import is_out_of_memory
 from utils.messages import InputError, say, shell_quote
 

@@ -1,28 +1,26 @@
 """Stitcher's feedback (Chen et al., 2020): stitch when small objects gave little of the loss."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from engine.train.checkpoint import TrainState
 from engine.train.distributed import Distributed
 from models.loss import GridLoss
+from models.loss_wrapper import LossWrapper
 from utils.messages import InputError
 
 SMALL = 32**2  # pixels of the input, as COCO defines small
 BOX_TERMS = ("box", "xy", "wh")
 
 
-class Stitcher(GridLoss):
-    """Stands in for a loss, and notes on the way how much of it small objects' boxes gave."""
+class Stitcher(LossWrapper):
+    """Notes on the way how much of a loss small objects' boxes gave."""
 
     by_size: Tensor  # [2] the box loss of this step's small objects, and of all
 
     def __init__(self, loss: GridLoss, stride: int, threshold: float) -> None:
-        super().__init__(loss.num_boxes)
-        self.loss, self.stride, self.threshold = loss, stride, threshold
-        self.names, self.activation = loss.names, loss.activation
+        super().__init__(loss)
+        self.stride, self.threshold = stride, threshold
         self.register_buffer("by_size", torch.zeros(2))
         if not set(loss.names) & set(BOX_TERMS):
             raise InputError(f"stitcher needs a loss with a term named {' or '.join(BOX_TERMS)}")
@@ -35,9 +33,6 @@ class Stitcher(GridLoss):
         if torch.is_grad_enabled():  # validation has no say
             self.by_size += torch.stack([(boxes * (pixels < SMALL)).sum(), boxes.sum()])
         return cells
-
-    def auxiliary(self, features: Any, batch: Any) -> dict[str, Tensor]:
-        return self.loss.auxiliary(features, batch)
 
     def decide(self, state: TrainState, distributed: Distributed) -> None:
         """After each step. This waits for the device, which is Stitcher's price."""

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from data.annotations import Annotations
-from data.grid import encode
-from data.loading.image_cache import ImageCache
+from data.loading.image_cache import ImageCache, Request
 from data.loading.loader import Batch, TrainLoader
+from engine.evaluate import calibration
 from engine.evaluate.detections import best_threshold, detect_dataset, voc_ap
 from engine.train.distributed import Distributed
-from engine.train.trainer import TrainStep
+from engine.train.step import Objective, TrainStep
 from models.yolo import YOLOv1
 from utils.detections import Detections
 from utils.metrics import mean_ap
@@ -31,15 +31,21 @@ class Scores(NamedTuple):
     map: float | None = None
     loss: float | None = None
     conf: float | None = None
+    calibration: list[float] | None = None
 
 
 class Validator:
     """`cache` holds this process's share of `images`; it is None if they have no objects."""
 
     def __init__(
-        self, images: Annotations, cache: ImageCache | None, train_step: TrainStep, decides: bool
+        self,
+        images: Annotations,
+        cache: ImageCache | None,
+        context: ImageCache | None,
+        train_step: TrainStep,
+        decides: bool,
     ) -> None:
-        self.images, self.cache, self.train_step = images, cache, train_step
+        self.images, self.cache, self.context, self.train_step = images, cache, context, train_step
         self.decides = decides and cache is not None  # which weights are best, and their threshold
 
     def recalibrate_batch_norm(self, loader: TrainLoader, epoch: int, steps_done: int) -> None:
@@ -48,47 +54,57 @@ class Validator:
         if steps_done < RECALIBRATE_UNTIL:
             with closing(loader.epoch(epoch)) as batches:
                 first = islice(batches, -(-IMAGES_TO_RECALIBRATE // len(loader.own)))
-                parts = (p for b in first for p in b.images.chunk(step.accumulate))
-                recalibrate_batch_norm(step.forward_of(model), parts, step.autocast)
+                parts = (p for b in first for p in b.split(min(step.accumulate, len(b.images))))
+                recalibrate_batch_norm(step.objective_of(model), parts)
         step.distributed.copy_leaders_buffers(model)
 
-    def __call__(self, model: YOLOv1) -> Scores:
+    def __call__(self, model: YOLOv1, calibrates: bool = False) -> Scores:
         if self.cache is None:
             return Scores()
-        step, distributed = self.train_step, self.train_step.distributed
-        network, outputs, losses = step.forward_of(model), [], []
+        step, distributed, recipe = (
+            self.train_step,
+            self.train_step.distributed,
+            self.train_step.recipe,
+        )
+        objective, losses, confidences = step.objective_of(model), [], calibration.Confidences()
 
-        def run(images: Tensor) -> Tensor:
-            with step.autocast:
-                outputs.append((images, *network(images)))
-            return model.activate(outputs[-1][1])
+        def run(images: Tensor, rows: np.ndarray) -> Tensor:
+            batch = self._batch(images, rows)
+            raw, features = objective.predict(batch)
+            losses.append(step.criterion(raw, features, batch).sum())
+            grid = model.activate(raw)
+            if calibrates:
+                confidences(grid, model.num_boxes)
+            return grid
 
-        def observe(rows: np.ndarray) -> None:
-            images, output, features = outputs.pop()
-            losses.append(step.terms(output, features, self._batch(rows, images, output)).sum())
-
-        size = max(1, int(step.recipe.batch_size) // distributed.size // step.accumulate)
+        # As many pixels as in a training step.
+        size = (
+            int(recipe.batch_size) * ((recipe.crop or recipe.image_size) / recipe.image_size) ** 2
+        )
         with evaluating(model):
-            own = detect_dataset(run, self.cache, size, observe)
+            own = detect_dataset(
+                run, self.cache, max(1, int(size / distributed.size / step.accumulate))
+            )
         pairs, predicted = (_gathered(part, distributed) for part in own)
-        ap = voc_ap(pairs, self.images, step.recipe.metric)
+        ap = voc_ap(pairs, self.images, recipe.metric)
         shares = distributed.gather((float(sum(losses)), int(self.cache.readable.sum())))
         loss, images = np.sum(shares, axis=0).tolist()
-        return Scores(
-            ap, mean_ap(ap), loss / max(1, images), best_threshold(predicted, self.images)
-        )
+        seen = np.concatenate(distributed.gather(np.concatenate(confidences.pairs)))
+        line = calibration.fit(predicted, seen, self.images) if calibrates else None
+        conf = best_threshold(predicted, self.images)
+        return Scores(ap, mean_ap(ap), loss / max(1, images), conf, line)
 
-    def _batch(self, rows: np.ndarray, images: Tensor, output: Tensor) -> Batch:
-        """The targets for a batch of validation images, which share one canvas."""
+    def _batch(self, images: Tensor, rows: np.ndarray) -> Batch:
+        """With the objects of these validation images, which share one canvas."""
         assert self.cache is not None
-        dataset = self.cache.dataset
+        dataset, features = self.cache.dataset, None
         boxes, labels = (torch.from_numpy(part) for part in self.cache.labels_of(rows))
         canvas = dataset.resize.canvas(dataset.annotations.sizes[rows[0]])
         boxes = 0.5 + (boxes - 0.5) * torch.tensor(dataset.resize.size / canvas).float().repeat(2)
-        boxes, labels = boxes.to(output.device), labels.to(output.device)
-        grid = output.shape[1], output.shape[2]
-        targets = encode(boxes, labels, grid, dataset.num_boxes, len(dataset.class_dict))
-        return Batch(images, targets, boxes, labels)
+        if self.context:
+            [maps] = self.context.load([Request(rows)])
+            features = self.context.on_canvas(maps.images, rows[0])
+        return Batch(images, boxes.to(images.device), labels.to(images.device), features)
 
 
 def _gathered(own: Detections, distributed: Distributed) -> Detections:
@@ -110,22 +126,19 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 
 @torch.no_grad()
-def recalibrate_batch_norm(
-    network: nn.Module, batches: Iterable[Tensor], autocast: torch.autocast
-) -> None:
+def recalibrate_batch_norm(objective: Objective, batches: Iterable[Batch]) -> None:
     """Give each batch norm that trains the statistics of these images, under the present weights.
 
     Its running ones start from 0 and 1 and trail the weights, so a short run would find nothing.
     """
-    norms = [m for m in network.modules() if isinstance(m, nn.BatchNorm2d) and m.training]
+    norms = [m for m in objective.network.modules() if isinstance(m, nn.BatchNorm2d) and m.training]
     momenta = [norm.momentum for norm in norms]
     try:
-        with evaluating(network):
-            for seen, images in enumerate(batches if norms else [], 1):
+        with evaluating(objective):
+            for seen, batch in enumerate(batches if norms else [], 1):
                 for norm in norms:
                     norm.training, norm.momentum = True, 1 / seen
-                with autocast:
-                    network(images)
+                objective.predict(batch)
     finally:
         for norm, momentum in zip(norms, momenta, strict=True):
             norm.momentum = momentum

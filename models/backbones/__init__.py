@@ -19,14 +19,46 @@ from utils.messages import InputError
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
-class Backbone(nn.Module):
-    """[n, 3, H, W] → [n, channels, H/reduction, W/reduction].
-
-    As a `pyramid` it gives the maps of strides 16 and 32 apart, and `channels` has both.
-    """
+class Pretrained(nn.Module):
+    """A family's model. `maps` gives its feature maps, of `strides` and `widths`."""
 
     mean: Tensor
     std: Tensor
+
+    def __init__(
+        self, name: str, pretrained: bool | str, image_size: int, blocks: Sequence[int] = ()
+    ) -> None:
+        super().__init__()
+        if isinstance(pretrained, str) and not os.path.isfile(pretrained):
+            raise InputError(f"pretrained={pretrained}: no such file")
+        # Imported only now, since timm takes seconds to load.
+        family = TRANSFORMERS[name].family if name in TRANSFORMERS else "from_timm"
+        create = import_module(f"{__name__}.{family}").create
+        self.name = name
+        self.model, self.strides, self.widths = create(name, pretrained, image_size, blocks)
+        config = getattr(self.model, "pretrained_cfg", {})
+        for key, default in IMAGENET.items():
+            self.register_buffer(key, torch.tensor(config.get(key, default)).view(3, 1, 1))
+
+    def maps(self, images: Tensor) -> list[Tensor]:
+        mean, std = self.mean, self.std
+        if images.device.type == "cpu" and not torch.compiler.is_compiling():
+            # With channels last, a whole row at a time is several times faster than a pixel.
+            mean, std = (torch.zeros_like(images[:1, :, :1]).add_(each) for each in (mean, std))
+        maps = self.model((images - mean) / std)
+        if str(getattr(self.model, "output_fmt", "")).endswith("NHWC"):
+            maps = [features.permute(0, 3, 1, 2) for features in maps]
+        rows, needed = maps[-1].shape[2], images.shape[2] // self.strides[-1]
+        if not torch.compiler.is_compiling() and rows < needed:
+            raise InputError(
+                f"backbone={self.name} crops the image's borders ({rows} features a "
+                f"side, not {needed}), so they would not line up with the grid; choose another"
+            )
+        return maps
+
+
+class Backbone(Pretrained):
+    """[n, 3, H, W] → one map, [n, channels, H/reduction, W/reduction]."""
 
     def __init__(
         self,
@@ -36,71 +68,80 @@ class Backbone(nn.Module):
         stride: int,
         blocks: Sequence[int] = (),
         cell_patches: int | None = None,
-        pyramid: bool = False,
     ) -> None:
-        super().__init__()
-        if isinstance(pretrained, str) and not os.path.isfile(pretrained):
-            raise InputError(f"pretrained={pretrained}: no such file")
-        # Imported only now, since timm takes seconds to load.
-        family = TRANSFORMERS[name].family if name in TRANSFORMERS else "from_timm"
-        create = import_module(f"{__name__}.{family}").create
-        self.model, strides, channels = create(name, pretrained, image_size, blocks)
-        config = getattr(self.model, "pretrained_cfg", {})
-        for key, default in IMAGENET.items():
-            self.register_buffer(key, torch.tensor(config.get(key, default)).view(3, 1, 1))
-
-        if strides[-1] not in (14, 16, 32):
-            raise InputError(f"backbone={name} ends at stride {strides[-1]}, not 14, 16 or 32")
-        self.name, self.pyramid = name, pyramid
-        self.merge = stride == 16 and strides[-2:] == [16, 32]
-        if pyramid and not self.merge:
-            raise InputError("head=fpn needs stride=16, and a backbone with strides 16 and 32")
-        self.channels = channels[-2:] if pyramid else sum(channels[-2 if self.merge else -1 :])
-        self.channels_last = str(getattr(self.model, "output_fmt", "")).endswith("NHWC")
-        self.patch = strides[-1]
+        super().__init__(name, pretrained, image_size, blocks)
+        self.patch = self.strides[-1]
+        if self.patch not in (14, 16, 32):
+            raise InputError(f"backbone={name} ends at stride {self.patch}, not 14, 16 or 32")
+        self.merge = stride < 32 and self.strides[-2:] == [16, 32]
+        self.channels = sum(self.widths[-2 if self.merge else -1 :])
         # Patches of 14 pixels are fed 392 pixels for 448, which makes their stride 16.
-        self.reduction = 16 if self.patch == 14 or self.merge else self.patch
+        self.reduction: float = 16 if self.patch == 14 or self.merge else self.patch
         self.patches = None  # a side, whatever the input's size
-        if cell_patches:
-            self.reduction = stride // cell_patches
+        if cell_patches and name in TRANSFORMERS:
+            self.reduction = stride / cell_patches
             self.patches = image_size // stride * cell_patches
 
-    def forward(self, images: Tensor) -> Any:
-        shape = [self.patches or side // self.reduction for side in images.shape[2:]]
+    def forward(self, images: Tensor) -> Tensor:
         if self.patches or self.patch == 14:
-            size = tuple(self.patch * side for side in shape)
+            size = tuple(self.patch * (self.patches or side // 16) for side in images.shape[2:])
             if not self.patches or images.shape[2:] != size:
                 images = F.interpolate(images, size, mode="bilinear", antialias=bool(self.patches))
-        maps = self.model((images - self.mean) / self.std)
-        if self.channels_last:
-            maps = [features.permute(0, 3, 1, 2) for features in maps]
-        rows = maps[-2 if self.merge else -1].shape[2]
-        if not torch.compiler.is_compiling() and rows < shape[0]:
-            raise InputError(
-                f"backbone={self.name} crops the image's borders ({rows} features a "
-                f"side, not {shape[0]}), so they would not line up with the grid; choose another"
-            )
-        if self.pyramid:
-            return maps[-2:]
+        maps = self.maps(images)
         if self.merge:  # the deepest features, beside finer ones that know where things are
             return torch.cat([maps[-2], F.interpolate(maps[-1], maps[-2].shape[2:])], dim=1)
         return maps[-1]
 
-    def fix_input_size(self, image_size: int) -> None:
-        """Work out once what depends only on the input's size. Exporting needs that."""
-        if hasattr(self.model, "fix_patches"):
-            self.model.fix_patches(image_size // self.reduction)
+
+class Pyramid(Pretrained):
+    """[n, 3, H, W] → the maps of strides 16 and 32, by stride; for a grid of stride 8, that too."""
+
+    reduction = 16
+
+    def __init__(self, name: str, pretrained: bool | str, image_size: int, stride: int) -> None:
+        super().__init__(name, pretrained, image_size)
+        wanted, widths = (
+            (8, 16, 32)[stride > 8 :],
+            dict(zip(self.strides, self.widths, strict=True)),
+        )
+        if not widths.keys() >= set(wanted):
+            raise InputError(
+                f"head=fpn needs the strides {wanted}, and backbone={name} has {self.strides}; "
+                "set head=convolutional stride=64"
+            )
+        self.channels = {level: widths[level] for level in wanted}
+
+    def forward(self, images: Tensor) -> dict[Any, Tensor]:
+        maps = dict(zip(self.strides, self.maps(images), strict=True))
+        return {level: maps[level] for level in self.channels}
+
+
+class Context(Pretrained):
+    """A frozen transformer: [n, 3, H, W] → [n, channels, H/stride, W/stride]."""
+
+    def __init__(
+        self, name: str, pretrained: bool | str, stride: int, blocks: Sequence[int]
+    ) -> None:
+        super().__init__(name, pretrained, 448, blocks)
+        self.stride, self.channels = stride, self.widths[0]
+        self.requires_grad_(False)
+
+    def extra_repr(self) -> str:
+        return f"stride={self.stride}"
+
+    def forward(self, images: Tensor) -> Tensor:
+        patches = [torch.sym_max(1, side // self.stride) for side in images.shape[2:]]
+        if self.stride >= 32:  # bilinear sampling would skip pixels
+            images = F.avg_pool2d(images, self.stride // 16)
+        size = [self.strides[0] * side for side in patches]
+        return self.maps(F.interpolate(images, size, mode="bilinear"))[0]
 
 
 class OwnBackbone(nn.Module):
     """A user's module (or a function that makes it) from images in 0..1 to [n, C, h, w]."""
 
-    def __init__(
-        self, module: nn.Module | Callable[[], nn.Module], size: int, stride: int, pyramid: bool
-    ) -> None:
+    def __init__(self, module: nn.Module | Callable[[], nn.Module], size: int, stride: int) -> None:
         super().__init__()
-        if pyramid:
-            raise InputError("head=fpn needs two feature maps, and your own backbone gives one")
         self.model = module if isinstance(module, nn.Module) else module()
         with torch.no_grad():
             shape = list(
@@ -117,6 +158,3 @@ class OwnBackbone(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.model(images)
-
-    def fix_input_size(self, image_size: int) -> None:
-        """Nothing is known of what the user's module could work out once."""

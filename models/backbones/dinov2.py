@@ -4,7 +4,6 @@ It is timm's `vit_*_patch14_dinov2` under the same names, and is tested against 
 timm would take longer than all the rest of predicting on a photo.
 """
 
-import math
 import re
 from collections.abc import Sequence
 
@@ -63,10 +62,6 @@ class Dinov2(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         return [self.vit(images, self.blocks)]
 
-    def fix_patches(self, side: int) -> None:
-        """Resize the positions once: ONNX has no antialiased bicubic resize."""
-        self.vit.pos_embed.data = self.vit.positions(side, side).detach()
-
 
 class VisionTransformer(nn.Module):
     """[n, 3, H, W] → [n, channels for each block asked for, H/14, W/14]."""
@@ -93,8 +88,13 @@ class VisionTransformer(nn.Module):
         return torch.cat(outputs, dim=-1).unflatten(1, (rows, cols)).permute(0, 3, 1, 2)
 
     def positions(self, rows: int, cols: int) -> Tensor:
-        side = math.isqrt(self.pos_embed.shape[1] - 1)
-        return resized(self.pos_embed, side, (rows, cols), antialias=True)
+        """Resized for this many patches, as an antialiased bicubic resize would do it."""
+        if not torch.compiler.is_compiling() and (rows, cols) == (PATCHES, PATCHES):
+            return self.pos_embed
+        with torch.autocast(self.pos_embed.device.type, enabled=False):
+            grid = self.pos_embed[0, 1:].mT.unflatten(1, (PATCHES, PATCHES))  # [width, 28, 28]
+            grid = bicubic(rows, grid.device) @ grid @ bicubic(cols, grid.device).T
+        return torch.cat([self.pos_embed[:, :1], grid.flatten(1).T[None]], dim=1)
 
 
 class Block(nn.Module):
@@ -122,13 +122,15 @@ class Block(nn.Module):
         return tokens + self.ls2["gamma"] * self.mlp["fc2"](hidden)
 
 
-def resized(positions: Tensor, side: int, shape: tuple[int, int], antialias: bool) -> Tensor:
-    """The class token's position and those of side × side patches → the same for `shape`."""
-    if shape == (side, side):
-        return positions
-    grid = positions[:, 1:].mT.unflatten(2, (side, side)).float()
-    grid = F.interpolate(grid, shape, mode="bicubic", antialias=antialias)
-    return torch.cat([positions[:, :1], grid.flatten(2).mT.to(positions.dtype)], dim=1)
+def bicubic(length: int, device: torch.device) -> Tensor:
+    """[length, 28] the weights of that resize. ONNX has no operator for it, but has these."""
+    places = torch.arange(length, device=device) + 0.5
+    scale = PATCHES / (places[-1] + 0.5)
+    sources = torch.arange(PATCHES, device=device) + 0.5
+    x = ((sources - places[:, None] * scale) / scale.clamp(min=1)).abs()
+    near, far = (1.5 * x - 2.5) * x**2 + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2  # Keys' kernel
+    weights = torch.where(x < 1, near, far * (x < 2))
+    return weights / weights.sum(1, keepdim=True)
 
 
 def to_timm(original: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -143,5 +145,7 @@ def to_timm(original: dict[str, Tensor]) -> dict[str, Tensor]:
         parts = [state.pop(key.replace("query", part)) for part in ("query", "key", "value")]
         state[key.replace("query", "qkv")] = torch.cat(parts)
     # Positions were learnt for 37×37 patches. They are resized once, as transformers does it.
-    state["pos_embed"] = resized(state["pos_embed"], 37, (PATCHES, PATCHES), antialias=False)
+    first, grid = state["pos_embed"][:, :1], state["pos_embed"][:, 1:].mT.unflatten(2, (37, 37))
+    grid = F.interpolate(grid, (PATCHES, PATCHES), mode="bicubic")
+    state["pos_embed"] = torch.cat([first, grid.flatten(2).mT], dim=1)
     return state

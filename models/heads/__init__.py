@@ -10,8 +10,8 @@ from models.heads.convolutional import convolutional
 from models.heads.fpn import fpn
 
 # (the backbone's channels, its features along a cell's side, width, B, 5·B + C)
-#   → the hidden layers, and an output layer that gives [n, rows, cols, 5·B + C]
-Head = Callable[[Any, int, int, int, int], tuple[nn.Module, nn.Module]]
+#   → the hidden layers, and an output layer that gives [n, rows, cols, 5·B + C].
+# An output layer whose box numbers have one meaning names it as its `activation`.
+Head = Callable[[Any, float, int, int, int], tuple[nn.Module, nn.Module]]
 
 HEADS: dict[str, Head] = {"convolutional": convolutional, "attention": attention, "fpn": fpn}
-PYRAMIDS = {"fpn"}  # these take the maps of strides 16 and 32, and the channels of both

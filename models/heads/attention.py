@@ -7,15 +7,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from utils.messages import InputError
+
 HEADS = 4
 
 
 def attention(
-    channels: int, per_cell: int, width: int, num_boxes: int, depth: int
+    channels: int, per_cell: float, width: int, num_boxes: int, depth: int
 ) -> tuple[nn.Module, nn.Module]:
-    points = min(2, per_cell)  # along a cell's side
+    if per_cell < 1:
+        raise InputError("head=attention needs a feature for each cell; set stride=32 or more")
+    points = min(2, int(per_cell))  # along a cell's side
     head = nn.Sequential(
-        Stem(channels, width, per_cell // points),
+        Stem(channels, width, int(per_cell) // points),
         Attention(width, points),
         Local(width),
         Attention(width, points),
@@ -96,7 +100,8 @@ class Fold(nn.Linear):
             raw = in_groups(super().forward(features.float()), self.points)  # [n, 7, 7, 4, 30]
         boxes = raw[..., : 5 * self.num_boxes].unflatten(-1, (self.num_boxes, 5))
         offset = centred_places(self.points, self.points, raw.device)[:, None] / self.points
-        sides = F.softplus(boxes[..., :4]) + torch.cat([-offset, offset], dim=-1)
+        # On MPS, softplus is wrong for a tensor that is not contiguous (pytorch#131736).
+        sides = F.softplus(boxes[..., :4].contiguous()) + torch.cat([-offset, offset], dim=-1)
         shares = boxes[..., 4:].softmax(dim=3)
         boxes = (shares * torch.cat([sides, boxes[..., 4:]], dim=-1)).sum(3)
         classes = (shares.mean(4) * raw[..., 5 * self.num_boxes :]).sum(3)

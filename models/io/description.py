@@ -2,10 +2,13 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter
+
+from configs.schema import InputOptions, assignment_of
 
 PLAIN = ("format", "resize")  # stored as they are; every other value is stored as JSON
 
@@ -16,14 +19,23 @@ class Description:
 
     classes: list[str]
     settings: dict[str, Any]  # YOLOv1's arguments; an export keeps only its sizes
-    resize: Literal["stretch", "letterbox", "rectangle", "shortest"] = "stretch"
-    enlarge: bool = True
-    short_sides: list[int] = field(default_factory=list)
+    input: dict[str, Any]  # `Resize`'s arguments: the size that the network really gets
     tile: Annotated[int, Field(ge=1)] | None = None
     hub_backbone: dict[str, str] | None = None  # "repository" and "sha256", if the file lacks it
     conf: Annotated[float, Field(ge=0, le=1)] | None = None  # the best F1's, on validation images
     provenance: dict[str, Any] | None = None  # which images trained and validated these weights
     trained_by: dict[str, Any] | None = None  # recipe keys, for a run that starts from them
+    decided: list[str] = field(default_factory=list)  # keys that its data chose, and the next will
+
+    @property
+    def assignment(self) -> str | None:
+        """Which cells were taught an object, if that is known."""
+        keys = self.trained_by or {}
+        if "assignment" not in keys:
+            return None
+        return assignment_of(
+            keys["assignment"], keys.get("loss", ""), self.settings.get("head", "")
+        )
 
 
 KEYS = [key.name for key in fields(Description)]
@@ -31,7 +43,9 @@ KEYS = [key.name for key in fields(Description)]
 
 def parse_description(values: Mapping[str, Any]) -> Description:
     """Raises pydantic's `ValidationError`. Unknown keys are passed over."""
-    return TypeAdapter(Description).validate_python(values)
+    description = TypeAdapter(Description).validate_python(values)
+    description.input = InputOptions(**description.input).model_dump()
+    return description
 
 
 def to_text(values: Mapping[str, Any]) -> dict[str, str]:
@@ -39,12 +53,10 @@ def to_text(values: Mapping[str, Any]) -> dict[str, str]:
     return {key: value if key in PLAIN else json.dumps(value) for key, value in values.items()}
 
 
-def from_text(text: Mapping[str, str], keys: list[str]) -> dict[str, Any]:
-    """The values of `keys`; other tools may have added theirs. Raises a `ValueError`."""
-    values = {}
-    for key in text.keys() & keys:
-        try:
-            values[key] = text[key] if key in PLAIN else json.loads(text[key])
-        except (ValueError, RecursionError) as error:
-            raise ValueError(f"{key} is not JSON") from error
+def from_text(text: Mapping[str, str]) -> dict[str, Any]:
+    """A value that is not JSON stays text: another tool added it, or the schema will name it."""
+    values: dict[str, Any] = dict(text)
+    for key in text.keys() - PLAIN:
+        with suppress(ValueError, RecursionError):
+            values[key] = json.loads(text[key])
     return values

@@ -12,8 +12,9 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor, nn
 
+from configs import migrate
 from configs.recipes import explain
-from configs.schema import NetworkOptions
+from configs.schema import ModelOptions
 from models.io.darknet_files import Classifier, read_darknet
 from models.io.description import KEYS, Description, from_text, parse_description, to_text
 from models.yolo import YOLOv1
@@ -21,17 +22,15 @@ from utils.files import PathLike, write_whole
 from utils.messages import InputError, first_line
 from utils.user_code import is_user_code
 
-VERSION = 2
-ADDED_IN_2: dict[str, Any] = {"head": "convolutional", "blocks": [], "cell_patches": None}
-RESIZE_KEYS = ("resize", "enlarge", "short_sides", "tile")
-BACKBONE = "network.backbone.model."
+BACKBONES = ("network.backbone.model.", "network.context.model.")
 
 
-class Settings(NetworkOptions):
+class Settings(ModelOptions):
     """What a file may say of its network: the recipe's keys, and those that training works out."""
 
     num_classes: int
     activation: str
+    calibration: tuple[float, float] | None
     darknet_cfg: str | None
 
 
@@ -43,16 +42,13 @@ class Weights(Description):
         self.state = state
 
     @property
-    def options(self) -> Settings:
-        return Settings(**self.settings | {key: getattr(self, key) for key in RESIZE_KEYS})
-
-    @property
-    def input(self) -> tuple[int, int, str, bool, int]:
-        return self.options.input
+    def on_the_hub(self) -> str:
+        """How the tensors' names start that `hub_backbone` stands for."""
+        return BACKBONES[bool(self.settings["context"])]
 
     def description(self) -> dict[str, Any]:
         described = {key: getattr(self, key) for key in KEYS}
-        return {"format": "yolov1", "version": VERSION} | described
+        return {"format": "yolov1", "version": migrate.WEIGHTS_VERSION} | described
 
     def save(self, path: Path) -> None:
         tensors = {key: value.cpu().contiguous() for key, value in self.state.items()}
@@ -71,9 +67,11 @@ class Weights(Description):
         elif backbone is not None:
             raise InputError(f"--backbone: these weights hold theirs, {settings['backbone']}")
         try:
-            model = YOLOv1(**settings, pretrained=self._backbone_file() or False)
+            file, is_context = self._backbone_file() or False, bool(settings["context"])
+            model = YOLOv1(**settings, pretrained=not is_context and file, pretrained_context=file)
             own = model.state_dict() if self.hub_backbone else {}
-            model.load_state_dict({k: v for k, v in own.items() if BACKBONE in k} | self.state)
+            fetched = {key: value for key, value in own.items() if self.on_the_hub in key}
+            model.load_state_dict(fetched | self.state)
         except InputError:
             raise
         except (RuntimeError, ValueError) as error:
@@ -103,10 +101,19 @@ def save_weights(model: YOLOv1, classes: Sequence[str] | Mapping[str, int], path
     path = Path(path)
     if path.suffix != ".safetensors":
         raise InputError(f"{path}: a weight file's name must end in .safetensors")
-    description = {"classes": list(names), "settings": model.settings}
-    weights = described_weights(description, model.state_dict(), path)
+    weights = _of_a_plain_model(model.state_dict(), list(names), model.settings, path)
     path.parent.mkdir(parents=True, exist_ok=True)
     weights.save(path)
+
+
+def _of_a_plain_model(
+    state: dict[str, Tensor], classes: list[str], settings: dict[str, Any], path: Path
+) -> Weights:
+    """It was trained elsewhere, on stretched squares."""
+    square = {"size": settings["image_size"], "stride": settings["stride"]}
+    return described_weights(
+        {"classes": classes, "settings": settings, "input": square}, state, path
+    )
 
 
 def load_weights(path: Path, cfg: PathLike | None = None) -> Weights:
@@ -122,18 +129,21 @@ def open_weights(path: Path, cfg: PathLike | None = None) -> Weights | Classifie
         return described_weights(*_read_safetensors(path), path)
     if path.suffix == ".weights":
         found = read_darknet(path, cfg)
-        return found if isinstance(found, Classifier) else Weights(*found)
+        return found if isinstance(found, Classifier) else _of_a_plain_model(*found, path)
     checkpoint = load_checkpoint(path)
     return described_weights(checkpoint, checkpoint.get("averaged"), path)
 
 
-def _read_safetensors(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def stored_classes(path: Path) -> list[str]:
+    return _read_safetensors(path, tensors=False)[0].get("classes", [])
+
+
+def _read_safetensors(path: Path, tensors: bool = True) -> tuple[dict[str, Any], dict[str, Tensor]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
-            check_version(metadata, path)
-            state = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
-        return from_text(metadata, KEYS), state
+            description = _migrated(from_text(file.metadata() or {}), path)
+            state = {key: file.get_tensor(key).clone() for key in file.keys() * tensors}
+        return description, state
     except InputError:
         raise
     except (safetensors.SafetensorError, ValueError) as error:
@@ -144,10 +154,7 @@ def described_weights(description: dict[str, Any], state: Any, path: Path) -> We
     """Checked by the recipe's own schema, so that an edited file gets a message."""
     try:
         weights = Weights(state, **vars(parse_description(description)))
-        weights.settings = ADDED_IN_2 | weights.settings
-        weights.settings = weights.options.model_dump(
-            include=set(weights.settings) - {*RESIZE_KEYS}
-        )
+        weights.settings = Settings(**weights.settings).model_dump()
     except ValidationError as error:
         raise InputError(f"{path}: {explain(error)}") from error
     if not (isinstance(state, dict) and all(isinstance(t, Tensor) for t in state.values())):
@@ -176,18 +183,18 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: {fault if is_pickle else 'is no weight file'}") from error
     except Exception as error:  # unpickling a damaged file can raise nearly anything
         raise InputError(f"{path}: is damaged, or is no weight file") from error
-    check_version(checkpoint, path)
-    return checkpoint
+    return _migrated(checkpoint, path)
 
 
-def check_version(description: Any, path: Path) -> None:
+def _migrated(description: Any, path: Path) -> dict[str, Any]:
     if not isinstance(description, dict) or description.get("format") != "yolov1":
         raise InputError(
             f"{path}: holds another project's weights "
             "(a timm backbone's go in with --set pretrained=FILE)"
         )
-    if str(description.get("version")) not in map(str, range(1, VERSION + 1)):
+    if str(description.get("version")) not in map(str, range(1, migrate.WEIGHTS_VERSION + 1)):
         raise InputError(
             f"{path}: has format version {description.get('version')}, newer than this "
-            f"release's {VERSION}; upgrade yolov1"
+            f"release's {migrate.WEIGHTS_VERSION}; upgrade yolov1"
         )
+    return migrate.weights(description, path)

@@ -23,6 +23,7 @@ LABELS = [
 GRID = [
     "image_size=192",
     "stride=16",
+    "assignment=centre",
     "resize=letterbox",
     "resize=letterbox enlarge=false",
     "resize=shortest short_sides=96 short_sides=64",
@@ -40,6 +41,7 @@ AUGMENTING = [
     "min_size=500",
     "shift=0.4 min_visible=1",
     "quad=true",
+    "crop=64",
     "stitcher=canvas",
     "image_weights=true",
     "box_transform=dark.py:dark",
@@ -100,25 +102,30 @@ def outcome(capsys, monkeypatch):
     write("found/comp4_det_val_dog.txt", "a 0.9 10 20 50 60\nb 0.8 10 20 50 60\n")
     write("dark.py", "def dark(image, **objects):\n    return {'image': image // 2, **objects}")
 
-    calls, detect_dataset, cells_of = [], scoring.detect_dataset, report.cells_of
+    calls, detect_dataset, lost_objects = [], scoring.detect_dataset, report.lost_objects
 
-    def spy(network, cache, batch_size, **options):
+    def spy(network, cache, batch_size, *options):
         calls.append((batch_size, cache.workers))
         cache.workers = 0
-        return detect_dataset(network, cache, batch_size, **options)
+        return detect_dataset(network, cache, batch_size, *options)
 
-    def spy_on_the_grid(images, resize, tile):  # the report shows it only if objects share a cell
-        calls.append(resize)
-        return cells_of(images, resize, tile)
+    def spy_on_the_grid(images, *grid):  # the report shows it only if objects share a cell
+        calls.append(grid)
+        return lost_objects(images, *grid)
 
     monkeypatch.setattr(scoring, "detect_dataset", spy)
-    monkeypatch.setattr(report, "cells_of", spy_on_the_grid)
+    monkeypatch.setattr(report, "lost_objects", spy_on_the_grid)
     monkeypatch.setattr("utils.plots.precision_recall", lambda *_: b"")  # slow, and adds nothing
 
     def run(arguments, settings, unused=()):
         calls.clear()
         shutil.rmtree("out", ignore_errors=True)
-        usual = ["precision=float32" if "--weights" in arguments else "image_size=128"]
+        usual = [
+            "precision=float32"
+            if "--weights" in arguments
+            else "image_size=128 resize=stretch stride=32"
+        ]
+        usual = usual[0].split()
         flags = ["--data", "set", "--out", "out", "--set", *usual, *settings]
         status, _, err = command(capsys, *arguments, *flags)
         assert sorted(re.findall(r"warning: (\w+) has no effect", err)) == sorted(unused)

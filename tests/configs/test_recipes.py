@@ -1,6 +1,7 @@
 import pytest
 import yaml
 
+from configs.conflicts import check_keys
 from configs.recipes import FOLDER, dump_recipe, load_recipe, parse_settings
 from configs.schema import Recipe
 from engine.train.optim import learning_rate
@@ -15,11 +16,11 @@ def test_default_yaml_explains_every_key():
     }
 
 
-@pytest.mark.parametrize("name", ["default", "paper", "fast", "best", "frozen"])
-def test_every_recipe_has_the_papers_input_and_grid(name):
+@pytest.mark.parametrize("name", ["paper", "cpu", "voc", "best", "frozen"])
+def test_the_recipes_for_voc_have_the_papers_input_and_grid(name):
     recipe = load_recipe(name)
     assert (recipe.image_size, recipe.grid, recipe.num_boxes) == (448, (7, 7), 2)
-    assert load_recipe(write("saved.yaml", dump_recipe(recipe))) == recipe
+    assert load_recipe(write("saved.yaml", dump_recipe(recipe.model_dump()))) == recipe
 
 
 def test_the_paper_recipe_follows_section_2_2():
@@ -34,7 +35,7 @@ def test_the_paper_recipe_follows_section_2_2():
 def test_keys_override_the_file_which_overrides_the_default():
     path = write("mine.yaml", "\ufeffepochs: 3\r\nlr: 1e-4\r\npretrained: no\r\n")
     recipe = load_recipe(path, parse_settings(["epochs=5", "keep_classes=no,007", "limit=null"]))
-    assert (recipe.epochs, recipe.lr, recipe.pretrained, recipe.flip) == (5, 1e-4, False, 0.5)
+    assert (recipe.epochs, recipe.lr, recipe.pretrained, recipe.flip) == (5, 1e-4, False, 0)
     assert (recipe.keep_classes, recipe.limit) == (["no", "007"], None)
 
 
@@ -55,13 +56,13 @@ def test_keys_override_the_file_which_overrides_the_default():
 )
 def test_a_mistake_is_named(settings, message):
     with pytest.raises(InputError, match=message):
-        load_recipe(changes=parse_settings(settings.split()))
+        check_keys(load_recipe("frozen", parse_settings(settings.split())))
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("version: 2", "version 2"),
+        ("version: 3", "version 3"),
         ("epoch: 1", "mine.yaml.*'epochs'"),
         ("a: [", "not valid"),
         ("- 1", "key: value"),

@@ -91,3 +91,10 @@ def test_batched_nms_equals_the_plain_loop(grid, num_boxes, classes):
         assert found.labels.tolist() == [label for _, label, _ in expected]
         boxes = torch.tensor([box for *_, box in expected], dtype=torch.float32).view(-1, 4)
         torch.testing.assert_close(found.boxes, boxes)
+
+
+@pytest.mark.parametrize("objects", [0, 1, 4])
+def test_the_length_of_an_images_detections_is_their_number(objects):
+    output = torch.zeros(1, 7, 7, 30)
+    output[0, 3, :objects, :11] = torch.tensor([0.5, 0.5, 0.3, 0.3, 1, 0, 0, 0, 0, 0, 1])
+    assert len(decode_output(output)[0]) == objects

@@ -8,9 +8,10 @@ import torch
 from data.grid import encode
 from engine.device import choose_device, choose_precision
 from engine.predict.detector import Detector
-from engine.train.trainer import Trainer, TrainStep
-from engine.train.training import train
-from tests.helpers import TINY, command, settings
+from engine.train.criterion import Criterion
+from engine.train.train import train
+from engine.train.trainer import Trainer
+from tests.helpers import PLAIN, SHIPPED, TINY, command
 from tests.simulated import accelerator, simulated
 from tools.benchmark.timing import Stopwatch
 
@@ -44,18 +45,22 @@ def test_the_last_object_takes_a_shared_cell(device):
     torch.testing.assert_close(ours.cpu(), encode(boxes, labels))
 
 
-@pytest.mark.parametrize("keys", [AUGMENTED, {"cache_features": True}], ids=["pixels", "features"])
-def test_batches_equal_the_cpus(shapes, device, keys, monkeypatch):
+@pytest.mark.parametrize(
+    "keys",
+    [TINY | AUGMENTED, PLAIN | {"cache_features": True}, SHIPPED["default"]],
+    ids=["pixels", "features", "crops"],
+)
+def test_batches_equal_the_cpus(stand_in, shapes, device, keys, monkeypatch):
     batches, step = {device: [], "cpu": []}, Trainer.step
 
     def keeping(trainer, batch):
-        batches[batch.images.device.type].append([part.cpu() for part in batch])
+        batches[batch.images.device.type].append([part.cpu() for part in batch if part is not None])
         step(trainer, batch)
 
     monkeypatch.setattr(Trainer, "step", keeping)
     for name in batches:
         monkeypatch.setenv("YOLOV1_CACHE", name)  # so that each computes its own features
-        train(shapes, **TINY | keys | {"device": name})
+        train(shapes, **keys | {"device": name})
     assert len(batches[device]) >= 3
     torch.testing.assert_close(batches[device], batches["cpu"], atol=1e-2, rtol=1e-2)
 
@@ -63,14 +68,14 @@ def test_batches_equal_the_cpus(shapes, device, keys, monkeypatch):
 @pytest.mark.parametrize(
     "keys",
     [
-        AUGMENTED | {"compile": True},
-        {"cache": "ram", "precision": "float16", "accumulate": 2},
-        {"cache": "none", "workers": 0, "loss": "paper", "optimizer": "sgd"},
-        {"cache_features": True},
+        TINY | AUGMENTED | {"compile": True, "resize": "stretch"},
+        TINY | {"cache": "ram", "precision": "float16", "accumulate": 2},
+        PLAIN | {"cache": "none", "workers": 0, "loss": "paper", "optimizer": "sgd"},
+        *(keys | {"config": name} for name, keys in SHIPPED.items()),
     ],
-    ids=["compiled", "ram", "uncached", "features"],
+    ids=["compiled", "ram", "uncached", *SHIPPED],
 )
-def test_a_step_never_waits_for_the_device(shapes, cuda, keys, capsys, monkeypatch):
+def test_a_step_never_waits_for_the_device(stand_in, shapes, cuda, keys, capsys, monkeypatch):
     """From the end of one step to the end of the next, so fetching the batch counts too."""
     step, watched = Trainer.step, []
 
@@ -82,9 +87,10 @@ def test_a_step_never_waits_for_the_device(shapes, cuda, keys, capsys, monkeypat
         torch.cuda.set_sync_debug_mode("error" if more_follow else "default")
 
     monkeypatch.setattr(Trainer, "step", watching)
-    keys = ON_CUDA | keys | {"epochs": 2}
-    status, _, err = command(capsys, "train", "--data", shapes, *settings(keys))
-    assert status == 0 and "device: cuda:0" in err and "without torch.compile" not in err
+    precision = "float16" if keys["precision"] == "float16" else "auto"
+    train(shapes, **keys | {"epochs": 2, "device": "cuda", "precision": precision})
+    err = capsys.readouterr().err
+    assert "device: cuda:0" in err and "without torch.compile" not in err
     assert watched == [False] * 4 + [True] * 2
 
 
@@ -144,8 +150,8 @@ def test_a_rank_and_the_stopwatch_keep_to_their_own_card(monkeypatch):
 
 
 def test_the_network_takes_its_memory_before_the_cache_is_sized(shapes, monkeypatch):
-    events, terms = [], TrainStep.terms
-    monkeypatch.setattr(TrainStep, "terms", lambda *a: events.append("step") or terms(*a))
+    events, terms = [], Criterion.forward
+    monkeypatch.setattr(Criterion, "forward", lambda *a: events.append("step") or terms(*a))
     with simulated(), monkeypatch.context() as patch:
         patch.setattr(torch.cuda, "mem_get_info", lambda _: events.append("free?") or (2**33,) * 2)
         train(shapes, **ON_CUDA)

@@ -3,11 +3,12 @@ import math
 import pytest
 import torch
 
-from data.grid import decode_output, encode
-from models.assignment import ASSIGNMENTS, task_aligned
+from data.grid import decode_output
+from engine.train.criterion import ASSIGNMENTS
+from models.assignment import task_aligned
 from models.heads.attention import Attention, Fold
 from models.heads.fpn import Distances
-from models.yolo import distances
+from models.heads.output import distances
 
 BOX = [0.0, 0.0, 0.75, 0.5]  # on a 4×4 grid it covers three columns of two rows
 
@@ -23,7 +24,7 @@ def output_with(**boxes):
 
 
 def assign(output, boxes, labels):
-    target, weights = task_aligned(output, output, torch.tensor([boxes]), torch.tensor([labels]), 1)
+    target, weights = task_aligned(output, torch.tensor([boxes]), torch.tensor([labels]), 1)
     return target[0], weights[0]
 
 
@@ -42,14 +43,23 @@ def test_a_cell_is_ranked_by_the_root_of_its_score_and_the_sixth_power_of_its_io
     """0.9⁶ is 0.53, which a score of 1 / 0.53² = 3.5 times the other's makes up for."""
     output = output_with(r0c0=BOX, r1c1=[0, 0, 0.75, 0.45])
     output[0, 0, 0, 4], output[0, 1, 1, 4] = 0.2, confidence
-    target, _ = task_aligned(output, output, torch.tensor([[BOX]]), torch.tensor([[1]]), 1, top_k=1)
+    target, _ = task_aligned(output, torch.tensor([[BOX]]), torch.tensor([[1]]), 1, top_k=1)
     assert target[0, ..., 4].nonzero().tolist() == [winner]
 
 
 def test_aligned10_takes_ten_cells():
     output, whole = output_with(), torch.tensor([[[0.0, 0, 1, 1]]])
-    target, weights = ASSIGNMENTS["aligned10"](output, output, whole, torch.tensor([[1]]), 1)
+    target, weights = ASSIGNMENTS["aligned10"](output, whole, torch.tensor([[1]]), 1)
     assert target[..., 4].sum() == 10 and weights.min() == pytest.approx(10**-0.5)
+
+
+def test_soft_targets_are_each_cells_share_of_the_best_alignment():
+    """With equal scores, a box of IoU 0.9 has 0.9⁶ of a perfect one's."""
+    output = output_with(r0c0=BOX, r1c1=[0, 0, 0.75, 0.45])
+    target, weights = ASSIGNMENTS["soft"](output, torch.tensor([[BOX]]), torch.tensor([[2]]), 1)
+    assert target[0, 0, 0, 4:].tolist() == [1, 0, 1] and weights.eq(1).all()
+    assert target[0, 1, 1, 4:].tolist() == pytest.approx([0.9**6, 0, 0.9**6], abs=1e-4)
+    assert target[..., 4].sum() == pytest.approx(1 + 0.9**6, abs=1e-4)
 
 
 def test_a_contested_cell_goes_to_the_better_fit_and_a_speck_keeps_its_own_cell():
@@ -66,7 +76,7 @@ def test_every_target_decodes_to_one_of_the_objects(seed):
     torch.manual_seed(seed)
     boxes, labels = torch.rand(2, 6, 2, 2).sort(2).values.flatten(2), torch.randint(4, (2, 6))
     output = distances(torch.randn(2, 5, 7, 13), 2)
-    target, _ = task_aligned(output, encode(boxes, labels, (5, 7), 2, 3), boxes, labels, 2)
+    target, _ = task_aligned(output, boxes, labels, 2)
     target[..., [2, 3, 7, 8]] **= 0.5
     for found, own, classes in zip(decode_output(target), boxes, labels, strict=True):
         distance, nearest = torch.cdist(found.boxes, own, p=1).min(1)

@@ -25,6 +25,14 @@ def test_it_is_timms_network():
     torch.testing.assert_close(ours(images)[0], torch.cat(maps, dim=1), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("shape", [(1, 3), (14, 14), (28, 9), (40, 64)])
+def test_positions_are_resized_as_torch_resizes_with_antialiasing(shape):
+    vit = dinov2.VisionTransformer(TRANSFORMERS["dinov2-small"]._replace(channels=6, blocks=1))
+    grid = vit.pos_embed[:, 1:].mT.unflatten(2, (28, 28))
+    expected = torch.nn.functional.interpolate(grid, shape, mode="bicubic", antialias=True)
+    torch.testing.assert_close(vit.positions(*shape)[:, 1:], expected.flatten(2).mT)
+
+
 @pytest.mark.parametrize("size", ["small", "base"])
 def test_the_table_has_timms_sizes(size):
     theirs = timm.create_model(f"vit_{size}_patch14_dinov2", img_size=392, weight_init="skip")

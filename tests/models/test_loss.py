@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from models.losses import DistanceLoss, ModernLoss
+from models.giou_loss import DistanceLoss, GIoULoss
 from tests.helpers import FIXTURES
 from tools.benchmark import plain
 from utils.messages import InputError
@@ -55,7 +55,7 @@ def test_it_equals_the_plain_loop(grid, num_boxes, classes):
     torch.testing.assert_close(*(torch.autograd.grad(loss, output) for loss in (ours, theirs)))
 
 
-@pytest.mark.parametrize("loss", [YoloLoss(), ModernLoss()], ids=["paper", "modern"])
+@pytest.mark.parametrize("loss", [YoloLoss(), GIoULoss()], ids=["paper", "modern"])
 @pytest.mark.parametrize("scale", [0, -1, -200, 200])
 @pytest.mark.parametrize("label", [0, 3], ids=["empty", "object"])
 def test_loss_and_gradient_stay_finite(loss, scale, label):
@@ -72,7 +72,7 @@ def test_the_modern_loss_by_hand():
     output = torch.zeros(1, 1, 1, 14)
     output[..., 4] = math.log(3)  # confidence 3/4
     confidence = -(0.25 * math.log(0.75) + 0.75 * math.log(0.25)) + math.log(2)
-    terms = {name: term.item() for name, term in ModernLoss().terms(output, target).items()}
+    terms = {name: term.item() for name, term in GIoULoss().terms(output, target).items()}
     assert terms == pytest.approx({"box": 3 * 0.75, "object": confidence, "class": math.log(4)})
 
 

@@ -7,9 +7,9 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
+from models.giou_loss import GIoULoss
 from models.heads.fpn import FPN
 from models.io import hub
-from models.losses import ModernLoss
 from utils.boxes import iou
 from utils.messages import InputError
 from yolov1 import YoloLoss, YOLOv1, decode_output, encode
@@ -70,11 +70,19 @@ def test_an_fpn_keeps_any_shape_and_a_thing_moves_with_the_image():
 
 
 def test_an_fpns_cell_sees_its_own_fine_feature_and_the_coarse_one_above_it():
-    head = FPN([1, 1], 1).eval()
+    head = FPN({16: 1, 32: 1}, 1, 1).eval()
     for layer in layers(head, nn.Conv2d):  # 1×1 convolutions pass on; the residual ones add nothing
         nn.init.constant_(layer.weight, float(layer.kernel_size == (1, 1)))
     fine, coarse = torch.tensor([[[[1.0, 2, 3]]]]), torch.tensor([[[[10.0, 20]]]])
-    assert head([fine, coarse]).flatten().tolist() == pytest.approx([11, 12, 23], rel=1e-4)
+    assert head({16: fine, 32: coarse}).flatten().tolist() == pytest.approx([11, 12, 23], rel=1e-4)
+
+
+@pytest.mark.parametrize(("stride", "side"), [(16, 14), (32, 7), (56, 4)])
+def test_the_grid_changes_while_the_input_and_its_features_stay(stand_in, stride, side):
+    model = YOLOv1(backbone="dinov2-small", image_size=224, stride=stride, head_width=8)
+    images = torch.rand(2, 3, 224, 224)
+    assert model.network.backbone(images).shape[2:] == (14, 14)
+    assert model(images).shape == (2, side, side, 30)
 
 
 def test_a_backbone_normalises_by_imagenets_mean_and_spread():
@@ -90,7 +98,7 @@ def test_fully_connected_layers_refuse_another_size():
         YOLOv1(backbone="fast", image_size=128, width=0.1)(torch.rand(1, 3, 128, 192))
 
 
-@pytest.mark.parametrize("loss", [YoloLoss(), ModernLoss()], ids=["paper", "modern"])
+@pytest.mark.parametrize("loss", [YoloLoss(), GIoULoss()], ids=["paper", "modern"])
 @pytest.mark.parametrize("backbone", ["paper", "fast", "test_resnet"])
 def test_each_network_overfits_one_batch_with_each_loss(backbone, loss):
     activation = "linear" if isinstance(loss, YoloLoss) else "sigmoid"

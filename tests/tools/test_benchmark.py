@@ -13,7 +13,7 @@ def test_each_part_gives_a_row_with_its_baseline(capsys, shapes):
     status, out, err = command(capsys, "benchmark", *arguments, "--only", *parts)
     assert status == 0, err
     rows = json.loads(out)["rows"]
-    baselines = {"lxml loop", "plain", "DataLoader", "resident batch", "untuned", "plain loop"}
+    baselines = {"lxml loop", "plain", "resident batch", "untuned"}
     assert {row["baseline"] for row in rows} == baselines
     assert all(row["job"] in err and row["ratio"] > 0 for row in rows)
 

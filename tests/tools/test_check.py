@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import DOG, command, photo, voc_object, voc_set, voc_xml, write
+from tests.helpers import DOG, command, voc_object, voc_set, voc_xml, write
 
 
 @pytest.fixture(autouse=True)
@@ -14,7 +14,7 @@ def no_chart(request, monkeypatch):
         monkeypatch.setattr("tools.check.dataset_overview", lambda *_: b"")
 
 
-def test_counts_problems_and_advice_by_hand(capsys):
+def test_counts_and_problems_by_hand(capsys):
     hard = voc_object("cat", [60, 10, 90, 40], "<difficult>1</difficult>")
     near = ("cat", [16, 20, 52, 60])  # its centre is 4 pixels from the dog's: 2.1 and 2.38 cells
     data = voc_set(
@@ -24,17 +24,12 @@ def test_counts_problems_and_advice_by_hand(capsys):
         c=voc_xml(DOG),
     )
     shutil.copy("set/JPEGImages/a.jpg", "set/JPEGImages/c.jpg")
-    status, out, err = command(capsys, "check", "--data", data, "--json")
+    status, out, _ = command(capsys, "check", "--data", data, "--json", "--config", "paper")
     report = json.loads(out)
     assert status == 0 and Path("runs/check-1/labels.png").exists()
     assert [report[k] for k in ("images", "objects", "difficult", "lost_to_grid")] == [3, 4, 1, 1]
     assert (report["classes"]["dog"], report["classes"]["cat"]) == (2, 2)
     assert [Path(problem["file"]).name for problem in report["problems"]] == ["b.xml", "c.jpg"]
-
-    advice = err[err.index("--set") :].splitlines()[0].split()
-    assert json.loads(command(capsys, "check", "--data", data, "--json", *advice).out) == report | {
-        "lost_to_grid": 0
-    }
 
 
 def test_a_set_that_cannot_be_trained_on_lists_every_fault(capsys):
@@ -44,24 +39,20 @@ def test_a_set_that_cannot_be_trained_on_lists_every_fault(capsys):
     assert status == 2 and "a.xml" in err and "b.xml" in err
 
 
-def test_objects_smaller_than_a_cell_get_a_finer_grid(capsys):
-    data = voc_set(a=voc_xml(DOG, ("bird", [80, 5, 90, 15])))  # a cell is 14 × 11 pixels
-    err = command(capsys, "check", "--data", data).err
-    assert "most of bird are smaller than a cell; 14×14" in err and "--set stride=32" in err
-    assert "smaller" not in command(capsys, "check", "--data", data, "--set", "stride=32").err
-
-
-def test_a_grid_that_suits_gets_no_advice(capsys):
-    assert "--set" not in command(capsys, "check", "--data", voc_set(a=voc_xml(DOG))).err
-
-
-def test_small_objects_on_large_photos_get_tiles(capsys):
-    photo("set/a.png", (2000, 1000))  # a cell is 286 × 143 pixels, and 128 in a tile of 896
-    write("set/a.xml", voc_xml(("ant", [0, 0, 130, 130]), ("ant", [150, 0, 280, 130]), size=None))
-    err = command(capsys, "check", "--data", "set").err
-    assert "about 0.0% are lost: train with --set tile=896" in err and "--tile 896" in err
-    status, out, err = command(capsys, "check", "--data", "set", "--json", "--set", "tile=896")
-    assert (status, json.loads(out)["lost_to_grid"]) == (0, 0) and "--set" not in err
+@pytest.mark.parametrize(
+    ("flags", "grid", "lost"),
+    [
+        ("--config paper", "7×7 cells on 448", 2),
+        ("--config cpu", "7×7 cells on 448", 1),  # the large one has other cells
+        ("--set image_size=448", "56×56 cells on 448", 0),
+    ],
+)
+def test_it_counts_what_the_models_own_assignment_loses(capsys, flags, grid, lost):
+    """All three have their centre in one cell of 7×7, which is 14 × 11 pixels."""
+    specks = ("ant", [29, 35, 33, 39]), ("ant", [37, 40, 41, 44])
+    data = voc_set(a=voc_xml(("dog", [15, 20, 55, 60]), *specks))
+    _, out, err = command(capsys, "check", "--data", data, "--json", *flags.split())
+    assert json.loads(out)["lost_to_grid"] == lost and grid in err
 
 
 def test_leaks_into_test_and_a_jpeg_without_its_end(capsys):

@@ -18,12 +18,16 @@ from engine.backends import onnx as onnx_backend
 from engine.backends import onnx_graph
 from engine.backends.onnx import onnx_runtime
 from engine.predict.detector import Detector
-from engine.train.training import train
-from tests.helpers import ROOT, TINY, command, python, write
+from engine.train.train import train
+from tests.helpers import ROOT, SHIPPED, command, python, write
 from tests.squares import write_clip
 from tools import export
 from utils.images import read_image
 from utils.messages import InputError
+
+CONSUMER = re.search(
+    r"```python\n(.*?)```", (ROOT / "docs/deployment.md").read_text("utf-8"), re.S
+)[1]
 
 
 @pytest.fixture(scope="module")
@@ -44,10 +48,9 @@ def test_it_predicts_and_scores_as_pytorch(capsys, onnx, trained, shapes):
 
 
 def test_the_docs_consumer_needs_no_torch(traced, trained, shapes):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.S)[1]
     yolov1.export(trained, nms=True)
     shutil.copy(shapes / "JPEGImages/0000.jpg", "img.jpg")
-    script = write("use.py", code + "import sys\nassert 'torch' not in sys.modules")
+    script = write("use.py", CONSUMER + "import sys\nassert 'torch' not in sys.modules")
     status, out, err = python(script, ORT_DISABLE_TELEMETRY="1")
     assert status == 0, err
     result, rows = Detector.load(trained)("img.jpg"), [line.split() for line in out.splitlines()]
@@ -59,13 +62,23 @@ def test_the_docs_consumer_needs_no_torch(traced, trained, shapes):
 def test_rectangles_keep_a_free_shape_and_a_failed_check_leaves_no_file(
     capsys, shapes, monkeypatch
 ):
-    run = train(shapes, resize="rectangle", **TINY)
-    assert command(capsys, "export", "--weights", run.folder, "--size", 128).status == 0
+    run = train(shapes, **SHIPPED["tiny"])
+    assert (
+        command(
+            capsys, "export", "--weights", run.folder, "--size", 128, "--nms", "--conf", 0
+        ).status
+        == 0
+    )
     detector, photo = Detector.load("model.onnx"), shapes / "JPEGImages/0000.jpg"
     assert (detector(photo).grid.shape, detector(photo, size=64).grid.shape) == (
         (6, 8, 13),
         (3, 4, 13),
     )
+    for size in ((200, 70), (61, 150)):  # neither is whole cells
+        cv2.imwrite("img.jpg", cv2.resize(cv2.imread(str(photo)), size))
+        exec(CONSUMER, {})
+        rows = [line.split()[2:] for line in capsys.readouterr().out.splitlines()[:5]]
+        np.testing.assert_allclose(np.float32(rows), detector("img.jpg").boxes[:5], atol=0.5)
     monkeypatch.setattr(export, "save_onnx", lambda *given: shutil.copy("model.onnx", given[-1]))
     monkeypatch.setattr(export, "TOLERANCE", -1)
     status, _, err = command(capsys, "export", "--weights", run.folder, "--out", "new/model.onnx")
@@ -117,7 +130,7 @@ def test_opencv_runs_it(onnx, trained, shapes):
     result = Detector.load(trained)(shapes / "JPEGImages/0000.jpg")
     network = cv2.dnn.readNetFromONNX(str(onnx))
     network.setInput(cv2.dnn.blobFromImage(cv2.resize(result.image, (64, 64)), 1 / 255))
-    assert network.forward("grid")[0] == pytest.approx(result.output, abs=1e-3)
+    assert network.forward("grid")[0] == pytest.approx(result.outputs.grid, abs=1e-3)
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".xml"])
@@ -145,9 +158,9 @@ def test_predicting_needs_no_torch_and_sends_no_telemetry(traced, trained, shape
 def test_one_openvino_detector_serves_four_threads(traced, trained, shapes):
     detector = Detector.load(yolov1.export(trained, "m.xml"))
     photos = [read_image(path) for path in shapes.glob("JPEGImages/*")]
-    expected = [detector(photo).output for photo in photos]
+    expected = [detector(photo).outputs.grid for photo in photos]
     with ThreadPoolExecutor(4) as threads:
-        grids = [result.output for result in threads.map(detector, photos * 10)]
+        grids = [result.outputs.grid for result in threads.map(detector, photos * 10)]
     np.testing.assert_array_equal(grids, expected * 10)
 
 
@@ -184,15 +197,17 @@ def test_a_drop_in_accuracy_keeps_the_old_file(capsys, traced, trained, shapes, 
 
 
 def test_a_version_1_file_has_no_threshold_or_record(onnx, trained, shapes):
-    old = Detector.load(edited(onnx, conf=None, tile=None, provenance=None, shortest=None))
-    assert (old.conf, old.tile, old.provenance, old.fit) == (
+    old = Detector.load(
+        edited(onnx, conf=None, tile=None, provenance=None, shortest=None, multiple=None)
+    )
+    assert (old.conf, old.tile, old.description.provenance, old.resize) == (
         0.25,
         None,
         None,
-        Detector.load(trained).fit,
+        Detector.load(trained).resize,
     )
     new = Detector.load(edited(onnx, conf="0.13", tile="64", provenance='{"a": 1}'))
-    assert (new.conf, new.tile, new.provenance) == (0.13, 64, {"a": 1})
+    assert (new.conf, new.tile, new.description.provenance) == (0.13, 64, {"a": 1})
 
 
 def test_metadata_is_read_as_it_is_written(onnx):
@@ -206,7 +221,7 @@ def test_metadata_is_read_as_it_is_written(onnx):
     ("changes", "message"),
     [
         ({"classes": None}, "classes"),
-        ({"classes": "[cat"}, "classes is not JSON"),
+        ({"classes": "[cat"}, "classes must be a valid list"),
         ({"classes": '["one"]'}, "do not fit the output"),
         ({"num_boxes": "0"}, "num_boxes"),
         ({"image_size": "128"}, "image_size is not the input's"),

@@ -2,7 +2,7 @@ import pickle
 
 import numpy as np
 
-from utils.detections import Detections, best_classes, nms
+from utils.detections import Detections, candidates, nms
 
 BOXES = np.array([[0, 0, 10, 10], [1, 0, 11, 10], [0, 1, 10, 11], [20, 20, 30, 30]], float)
 FOUND = Detections(BOXES, np.array([1, 1, 2, 1]), np.array([0.6, 0.9, 0.7, 0.1]))
@@ -23,7 +23,7 @@ def test_nothing_joined_is_empty():
 
 
 def test_a_box_is_kept_by_its_best_class():
-    found = best_classes(BOXES, np.array([[0.3, 0.4], [0.2, 0.1], [0.9, 0], [0, 0]]), conf=0.25)
+    found = candidates(BOXES, np.array([[0.3, 0.4], [0.2, 0.1], [0.9, 0], [0, 0]]), conf=0.25)
     assert (found.labels.tolist(), found.scores.tolist()) == ([2, 1], [0.4, 0.9])
     assert (found.boxes == BOXES[[0, 2]]).all()
 
@@ -32,3 +32,9 @@ def test_nms_keeps_a_box_of_another_class_unless_agnostic():
     assert nms(FOUND, 0.5).scores.tolist() == [0.9, 0.7, 0.1]  # the IoUs are 9/11 and 81/119
     assert nms(FOUND, 0.5, agnostic=True).scores.tolist() == [0.9, 0.1]
     assert nms(FOUND, 0.85).scores.tolist() == [0.9, 0.7, 0.6, 0.1]
+
+
+def test_the_length_is_the_number_of_detections_which_still_unpack_in_three():
+    found = candidates(BOXES, np.array([[0.3, 0.4], [0.2, 0.1], [0.9, 0], [0, 0]]), 0.05, True)
+    _, labels, _ = found
+    assert (len(found), labels.tolist()) == (5, [1, 2, 1, 2, 1])

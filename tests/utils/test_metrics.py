@@ -108,15 +108,3 @@ def test_figure_4_by_hand():
     detections = found(cats[0], loose, A, B, FAR, cats[2])  # the sixth is past the top 5
     kinds = error_analysis.error_kinds(detections, objects, ["cat", "dog", "car"])
     assert kinds.tolist() == [[1, 1, 1, 1, 1], [0] * 5, [0] * 5]
-
-
-def test_the_grid_explains_all_but_one_object_of_a_cell():
-    cells, missed = np.array([7, 7, 8, 8, 8, 9]), np.array([1, 0, 1, 1, 1, 1], bool)
-    assert error_analysis.forced_misses(cells, missed).tolist() == [
-        True,
-        False,
-        False,
-        True,
-        True,
-        False,
-    ]

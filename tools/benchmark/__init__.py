@@ -35,14 +35,15 @@ def main(argv: list[str] | None = None) -> int:
     if args.weights and "predicting" not in args.only:
         say("warning: --weights has no effect without the part `predicting`")
     changes = changes_from(args, benchmark_keys())
-    recipe = load_recipe(args.config, changes, beneath={"pretrained": False})  # it takes as long
+    recipe = load_recipe(args.config, changes)
     device, rows = choose_device(recipe.device), []
 
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         data = recipe.data or [str(write_shapes(scratch / "shapes", train=256, val=0))]
-        recipe = recipe.model_copy(update={"data": data, "weights": args.weights})
-        jobs = Jobs(recipe, args.split, Stopwatch(device, args.rounds), scratch)
+        watch = Stopwatch(device, args.rounds)
+        jobs = Jobs(args.config, changes | {"data": data}, args.weights, args.split, watch, scratch)
+        recipe = jobs.recipe
         say(f"device: {describe(device)}, torch {torch.__version__}, backbone: {recipe.backbone}")
         say(LINE.format("job", "ours", "baseline", "", "ratio", "peak GB"))
         for part in args.only:

@@ -11,38 +11,37 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import DataLoader, RandomSampler
 
-from configs.schema import Recipe
+from configs.recipes import load_recipe
 from data.annotations import Annotations
 from data.dataset import My_Dataset
 from data.grid import decode_output, encode
-from data.loading.image_cache import ImageCache
-from data.loading.loader import Batch, TrainLoader
+from data.loading.loader import Batch
+from data.loading.variants import new_loader
 from data.reading.labels import read_split
-from data.resize import Resize
 from engine.backends import BACKENDS
 from engine.evaluate.detections import TEST_CONF, TEST_IOU, voc_ap
 from engine.predict.detector import Detector
+from engine.recipe.resolve import resolve, with_sizes
 from engine.train.compiler import Compiler
+from engine.train.criterion import new_loss
 from engine.train.distributed import Distributed
-from engine.train.parts import new_loss, new_model
-from engine.train.recipe import with_sizes
-from engine.train.trainer import TrainStep
+from engine.train.parts import dataset_of, fill, new_caches, new_criterion, new_model
+from engine.train.step import TrainStep
+from models.heads.output import sigmoid
 from models.io.weights import save_weights
 from models.loss import YoloLoss
-from models.yolo import sigmoid
 from tools.benchmark import plain
 from tools.benchmark.timing import Row, Stopwatch
 from tools.export import export
 from utils.detections import Detections
-from utils.memory import cores
 from utils.messages import InputError, say
 from utils.user_code import is_user_code
 
@@ -53,14 +52,19 @@ UNTUNED = {"precision": "float32", "compile": False}
 class Jobs:
     """Each method is one of the parts that `--only` names."""
 
-    recipe: Recipe
+    config: str | None
+    keys: dict[str, Any]
+    weights: str | None  # to predict with
     split: str
     watch: Stopwatch
     scratch: Path
 
     def __post_init__(self) -> None:
         self.device = self.watch.device
-        self.images = read_split(self.recipe.data, self.split, self.recipe)
+        asked = load_recipe(self.config, self.keys)
+        self.images = read_split(asked.data, self.split, asked)
+        recipe = resolve(self.config, self.keys, self.images, self.device).recipe
+        self.recipe = recipe.model_copy(update={"pretrained": False})  # which takes as long
 
     def labels(self) -> Iterator[Row]:
         def read(cache: str) -> None:
@@ -77,7 +81,7 @@ class Jobs:
     def grid(self) -> Iterator[Row]:
         images = self.images.take(np.arange(64) % len(self.images))
         num_boxes, classes = self.recipe.num_boxes, len(images.classes)
-        shape = self.recipe.grid, num_boxes, classes
+        shape = (7, 7), num_boxes, classes
         own = [images.objects(i) for i in range(64)]
         boxes = [
             torch.tensor(o[0] / np.tile(size, 2)) for o, size in zip(own, images.sizes, strict=True)
@@ -144,61 +148,37 @@ class Jobs:
         recipe = with_sizes(self.recipe, len(self.images), self.device, 1)
         size, steps = int(recipe.batch_size), 4 if self.device.type == "cpu" else 50
         images, loss = self._photos(size * steps), new_loss(recipe)
-        plain_model = new_model(recipe, images.classes, None, loss.activation).to(self.device)
-        dataset = My_Dataset.resized(images, Resize(*recipe.input), recipe.num_boxes)
-        cache = ImageCache(dataset, self.device, recipe.cache, recipe.workers)
-        cache.fill()
+        model = new_model(recipe, images.classes, None, loss.activation)
 
         def trainer(tuned: bool) -> tuple[TrainStep, Iterator[Batch]]:
             """Tuned, it is channels-last, and has the recipe's precision and compiling."""
             own = recipe if tuned else recipe.model_copy(update=UNTUNED)
             layout = None if tuned else torch.contiguous_format
             compiler = Compiler.for_run(own, self.device, len(images), 1)
-            model = copy.deepcopy(plain_model)
-            step = TrainStep(model, loss, own, self.device, Distributed(), compiler, layout)
-            loader = TrainLoader(cache, own, compile=compiler.function)
+            parts = copy.deepcopy(model), new_criterion(loss, own, model), own, self.device
+            step = TrainStep(*parts, Distributed(), compiler, layout)
+            cache, context = new_caches(dataset_of(images, own), step)
+            fill([each for each in (cache, context) if each])
+            loader = new_loader(cache, own, context, compile=compiler.function)
             return step, (batch for epoch in itertools.count() for batch in loader.epoch(epoch))
-
-        (train_step, epochs), (untuned_step, untuned_epochs) = trainer(True), trainer(False)
-        resident = next(epochs)
-
-        photos = plain.Photos(images, recipe.image_size, recipe.grid, recipe.num_boxes)
-        sampler = RandomSampler(photos, replacement=True, num_samples=2**40)
-        loader = iter(DataLoader(photos, size, sampler=sampler, num_workers=cores()))
-        optimizer = torch.optim.AdamW(plain_model.parameters())
-
-        def plain_batches(number: int) -> Iterator[list[Tensor]]:
-            return ([part.to(self.device) for part in next(loader)] for _ in range(number))
-
-        def plain_loop() -> None:
-            for inputs, targets in plain_batches(steps):
-                optimizer.zero_grad()
-                plain.loss(plain_model(inputs), targets, recipe.num_boxes).backward()
-                optimizer.step()
 
         def learn(step: TrainStep, batches: Iterator[Batch]) -> None:
             for batch in itertools.islice(batches, steps):
                 step(batch, recipe.lr / 10, step=1)
 
-        # Workers fill a queue while they wait their turn, so this is long enough to empty it.
-        many = 10 * max(cores(), steps)
-        yield from self.watch.time(
-            f"load and augment, batch {size}",
-            lambda: all(itertools.islice(epochs, many)),
-            many,
-            DataLoader=lambda: all(plain_batches(many)),
-        )
+        with mock.patch.dict(os.environ, YOLOV1_CACHE=str(self.scratch)):  # untrained features
+            (train_step, epochs), untuned = trainer(True), trainer(False)
+        resident = next(epochs)
         yield from self.watch.time(
             f"training step, batch {size}",
             lambda: learn(train_step, epochs),
             steps,
             resident_batch=lambda: learn(train_step, itertools.repeat(resident)),
-            untuned=lambda: learn(untuned_step, untuned_epochs),
-            plain_loop=plain_loop,
+            untuned=lambda: learn(*untuned),
         )
 
     def predicting(self) -> Iterator[Row]:
-        photos, weights = self._photos(16), self.recipe.weights
+        photos, weights = self._photos(16), self.weights
         if weights is None:  # untrained, which takes as long
             model = new_model(self.recipe, photos.classes, None, new_loss(self.recipe).activation)
             weights = str(self.scratch / "model.safetensors")

@@ -5,18 +5,12 @@ what they check.
 """
 
 import math
-import random
 from collections.abc import Sequence
 from typing import Any
 
-import cv2
-import numpy as np
 import torch
 from lxml import etree
 from torch import Tensor
-from torch.utils.data import Dataset
-
-from data.annotations import Annotations
 
 Box = Sequence[float]
 
@@ -129,37 +123,3 @@ def average_precision(
         points.append((len(taken), len(taken) / (len(points) + 1)))
     levels = [i * objects / 10 for i in range(11)] if metric == "voc07" else range(1, objects + 1)
     return sum(max((p for n, p in points if n >= need), default=0) for need in levels) / len(levels)
-
-
-class Photos(Dataset[tuple[Tensor, Tensor]]):
-    """Decodes, scales, shifts, flips, recolours and encodes an image each time it is asked."""
-
-    def __init__(self, images: Annotations, size: int, grid: tuple[int, int], boxes: int) -> None:
-        self.images, self.size, self.shape = images, size, (grid, boxes, len(images.classes))
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
-        content = np.frombuffer(self.images.image(index).read_bytes(), np.uint8)
-        image: Any = cv2.imdecode(content, cv2.IMREAD_COLOR)
-        height, width, _ = image.shape
-        zoom = math.exp(random.uniform(-0.35, 0.35))
-        sx, sy = zoom * random.choice([-1, 1]) / width, zoom / height
-        tx = 0.5 + random.uniform(-0.15, 0.15) - sx * width / 2
-        ty = 0.5 + random.uniform(-0.15, 0.15) - sy * height / 2
-        matrix = np.array([[sx, 0, tx], [0, sy, ty]]) * self.size
-        image = cv2.warpAffine(image, matrix, (self.size, self.size), borderValue=(114,) * 3)
-        gains = (1, math.exp(random.uniform(-0.4, 0.4)), math.exp(random.uniform(-0.4, 0.4)), 1)
-        hsv = cv2.multiply(cv2.cvtColor(image, cv2.COLOR_BGR2HSV), np.array(gains))
-        image = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
-
-        boxes, labels = [], []
-        for (x1, y1, x2, y2), label, difficult in zip(*self.images.objects(index), strict=True):
-            left, right = sorted((x1 * sx + tx, x2 * sx + tx))
-            moved = [left, y1 * sy + ty, right, y2 * sy + ty]
-            inside = [min(1, max(0, value)) for value in moved]
-            if not difficult and iou(moved, inside) >= 0.25:
-                boxes.append(inside)
-                labels.append(label)
-        return torch.from_numpy(image).permute(2, 0, 1) / 255, encode(boxes, labels, *self.shape)

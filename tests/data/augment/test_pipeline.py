@@ -9,7 +9,7 @@ from torchvision.transforms.v2 import functional as reference
 from configs.recipes import load_recipe
 from data.augment import pipeline
 from data.augment.params import BatchRng, View, draw_params
-from data.augment.pipeline import Pieces, augment
+from data.augment.pipeline import Sources, augment
 from data.resize import GREY
 from tests.helpers import STILL
 
@@ -33,7 +33,7 @@ COMBINATIONS = [[key] for key in CHANGES] + [list(CHANGES)]
 COMBINATIONS += [rng.permutation(list(CHANGES))[:4].tolist() for _ in range(12)]
 
 
-def painted_pieces(random, layers, k):
+def painted_sources(random, layers, k):
     """Object c has label c + 1 and lies in any layer and piece."""
     images = torch.full((IMAGES, layers, k, SIZE, SIZE, 3), GREY, dtype=torch.uint8)
     boxes, labels = torch.zeros(IMAGES, layers, k, 3, 4), torch.zeros(IMAGES, layers, k, 3).long()
@@ -45,7 +45,7 @@ def painted_pieces(random, layers, k):
         images[i, layer, piece, y1:y2, x1:x2, c] = 255
         boxes[i, layer, piece, c] = torch.tensor([x1, y1, x2, y2]) / SIZE
         labels[i, layer, piece, c] = c + 1
-    return Pieces(images, boxes, labels, torch.tensor([0, 0, 1, 1.0]).expand(IMAGES, layers, k, 4))
+    return Sources(images, boxes, labels, torch.tensor([0, 0, 1, 1.0]).expand(IMAGES, layers, k, 4))
 
 
 def extent(mask):
@@ -53,20 +53,20 @@ def extent(mask):
     return torch.stack([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1])
 
 
-def augmented(pieces, **keys):
+def augmented(sources, **keys):
     options, shape = load_recipe(changes=STILL | keys), (SIZE, SIZE)
     params = draw_params(options, BatchRng(0, 0, 0, IMAGES), View(shape, SIZE, options.mosaic))
-    return params, *augment(pieces, params, options, shape)
+    return params, *augment(sources, params, options, shape)
 
 
 @pytest.mark.parametrize("keys", COMBINATIONS, ids="+".join)
 def test_kept_boxes_fit_their_paint(keys):
     layers, k = 1 + ("mixup" in keys), 4 if "mosaic" in keys else 1
-    pieces = painted_pieces(np.random.default_rng(1), layers, k)
-    params, images, boxes, labels = augmented(pieces, min_size=4, **{k: CHANGES[k] for k in keys})
+    sources = painted_sources(np.random.default_rng(1), layers, k)
+    params, images, boxes, labels = augmented(sources, min_size=4, **{k: CHANGES[k] for k in keys})
 
     compared = 0
-    for i, layer, _, c in pieces.labels.nonzero().tolist():
+    for i, layer, _, c in sources.labels.nonzero().tolist():
         if c + 1 in labels[i]:
             strength = [1 - params.blend[i], params.blend[i]][layer]
             paint = extent((images[i, c] * 255 - GREY) > max(1, strength * (255 - GREY) * 0.4))
@@ -83,9 +83,9 @@ def test_kept_boxes_fit_their_paint(keys):
 
 
 def test_a_box_is_dropped_once_under_a_quarter_of_its_paint_is_left():
-    pieces = painted_pieces(np.random.default_rng(1), 1, 1)
-    _, images, _, labels = augmented(pieces, shift=0.6, cutout=1, min_size=0, max_aspect=1e9)
-    before = (pieces.images[:, 0, 0] == 255).sum((1, 2))
+    sources = painted_sources(np.random.default_rng(1), 1, 1)
+    _, images, _, labels = augmented(sources, shift=0.6, cutout=1, min_size=0, max_aspect=1e9)
+    before = (sources.images[:, 0, 0] == 255).sum((1, 2))
     left = ((images * 255 - GREY) / (255 - GREY)).sum((2, 3)) / before  # [n, 3]
     kept = (labels[..., None] == torch.arange(1, 4)).any(1)
     assert left[kept].min() > 0.22 and 0.1 < left[~kept].max() < 0.28
@@ -110,9 +110,9 @@ def centre_x(paint):
     ids=lambda value: next(iter(value)) if isinstance(value, dict) else "",
 )
 def test_each_key_moves_the_paint_as_far_as_it_says(keys, measure, low, high):
-    pieces = painted_pieces(np.random.default_rng(1), 1, 1)
-    pieces.images.fill_(GREY)[..., 36:48, 24:48, 0] = 255  # 24×12, left of and above the middle
-    values = [measure(extent(image[0] > 0.72)).item() for image in augmented(pieces, **keys)[1]]
+    sources = painted_sources(np.random.default_rng(1), 1, 1)
+    sources.images.fill_(GREY)[..., 36:48, 24:48, 0] = 255  # 24×12, left of and above the middle
+    values = [measure(extent(image[0] > 0.72)).item() for image in augmented(sources, **keys)[1]]
     slack = (high - low) / 5
     assert (
         low - slack / 2 < min(values) < low + slack
@@ -127,9 +127,9 @@ def test_boxes_too_small_or_too_thin_are_dropped(keys, kept):
     options = load_recipe(changes=STILL | keys)
     boxes = torch.tensor([[0, 0, 50, 50], [0, 0, 4, 4], [0, 0, 60, 6]]).view(1, 1, 1, 3, 4) / SIZE
     pixels = torch.zeros(1, 1, 1, SIZE, SIZE, 3, dtype=torch.uint8)
-    pieces = Pieces(pixels, boxes, torch.tensor([[[[1, 2, 3]]]]), torch.zeros(1, 1, 1, 4))
+    sources = Sources(pixels, boxes, torch.tensor([[[[1, 2, 3]]]]), torch.zeros(1, 1, 1, 4))
     params = draw_params(options, BatchRng(0, 0, 0, 1), View((SIZE, SIZE), SIZE))
-    labels = augment(pieces, params, options, (SIZE, SIZE)).labels
+    labels = augment(sources, params, options, (SIZE, SIZE)).labels
     assert sorted(labels[labels > 0].tolist()) == kept
 
 
@@ -137,9 +137,9 @@ def test_objects_are_shuffled_fairly():
     options, n = load_recipe(changes=STILL), 600
     boxes = torch.tensor([0, 0, 1, 1.0]).expand(n, 1, 1, 3, 4)
     pixels = torch.zeros(n, 1, 1, 8, 8, 3, dtype=torch.uint8)
-    pieces = Pieces(pixels, boxes, torch.tensor([1, 2, 3]).expand(n, 1, 1, 3), boxes[..., 0, :])
+    sources = Sources(pixels, boxes, torch.tensor([1, 2, 3]).expand(n, 1, 1, 3), boxes[..., 0, :])
     params = draw_params(options, BatchRng(0, 0, 0, n), View((8, 8), 8))
-    assert augment(pieces, params, options, (8, 8)).labels[:, -1].bincount()[1:].min() > 160
+    assert augment(sources, params, options, (8, 8)).labels[:, -1].bincount()[1:].min() > 160
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float16], ids=["pixels", "features"])
@@ -150,11 +150,11 @@ def test_warps_agree_with_opencv_to_2_of_255(dtype, k):
     random, side = np.random.default_rng(2), int(k**0.5)
     sheet = cv2.resize(random.integers(0, 256, (12, 12, 3), dtype=np.uint8), (side * SIZE,) * 2)
     pixels = torch.from_numpy(sheet).view(side, SIZE, side, SIZE, 3).transpose(1, 2).to(dtype)
-    pieces = painted_pieces(random, 1, k)._replace(
+    sources = painted_sources(random, 1, k)._replace(
         images=pixels.reshape(1, 1, k, SIZE, SIZE, 3).repeat(IMAGES, 1, 1, 1, 1, 1)
     )
     params = draw_params(options, BatchRng(0, 0, 0, IMAGES), View(shape, SIZE, mosaic=k == 4))
-    images = augment(pieces, params, options, shape).images * (255 if dtype == torch.uint8 else 1)
+    images = augment(sources, params, options, shape).images * (255 if dtype == torch.uint8 else 1)
 
     def to_unit(width, height):  # OpenCV's pixel centres are whole numbers
         return np.array([[1 / width, 0, 0.5 / width], [0, 1 / height, 0.5 / height], [0, 0, 1]])

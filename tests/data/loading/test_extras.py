@@ -12,10 +12,10 @@ from configs.recipes import load_recipe
 from data.dataset import My_Dataset
 from data.loading.feature_cache import FeatureCache
 from data.loading.image_cache import ImageCache
-from data.loading.loaders import new_loader
 from data.loading.tiled import TiledDataset
+from data.loading.variants import new_loader
 from data.resize import Resize
-from tests.helpers import STILL, read, voc_xml, write
+from tests.helpers import STILL, TINY, read, voc_xml, write
 
 CPU = torch.device("cpu")
 
@@ -32,12 +32,12 @@ def painted(size=(64, 64), **photos):
 
 
 def pasted_into_red(images):
-    recipe = load_recipe(changes=STILL | {"image_size": 64, "batch_size": 2, "copy_paste": 1})
+    recipe = load_recipe(changes=TINY | STILL | {"batch_size": 2, "copy_paste": 1})
     cache = ImageCache(My_Dataset.resized(images, Resize.of(recipe)), CPU, "ram")
     cache.fill()
     loader = new_loader(cache, recipe)
-    image, _, boxes, labels = (
-        part[loader.order(0)[0].tolist().index(1)] for part in next(loader.epoch(0))
+    image, boxes, labels = (
+        part[loader.order(0)[0].tolist().index(1)] for part in next(loader.epoch(0))[:3]
     )
     return image, sorted((64 * boxes[labels == 1]).round().tolist())
 

@@ -12,7 +12,7 @@ from data.augment.box_transform import BoxTransform
 from data.dataset import My_Dataset
 from data.loading import image_cache
 from data.loading.loader import epoch_order, image_weights
-from data.loading.loaders import new_loader
+from data.loading.variants import new_loader
 from data.resize import Resize
 from tests.helpers import DOG, read, voc_object, voc_set, voc_xml, write
 from utils.memory import free_memory
@@ -40,13 +40,13 @@ def images():
 
 
 def batches(images, share=(0, 1), transform=None, stitch=False, **keys):
-    recipe = load_recipe(
-        changes={"image_size": 128, "stride": 32, "workers": 0, "batch_size": 4} | keys
-    )
+    usual = {"image_size": 128, "stride": 32, "workers": 0, "batch_size": 4, "epochs": 30}
+    usual |= {"resize": "stretch", "context": None, "flip": 0.5}
+    recipe = load_recipe(changes=usual | keys)
     dataset = My_Dataset.resized(images, Resize.of(recipe))
     cache = image_cache.ImageCache(dataset, CPU, recipe.cache, recipe.workers, transform=transform)
     assert cache.fill() == []
-    loader = new_loader(cache, recipe, share, lambda: stitch)
+    loader = new_loader(cache, recipe, None, share, lambda: stitch)
     return loader
 
 
@@ -54,7 +54,7 @@ def assert_boxes_cover_the_paint(batch):
     """No paint lies 2 pixels outside all boxes, and no box has bare ground 2 pixels inside."""
     height, width = batch.images.shape[2:]
     ys, xs = torch.arange(height)[:, None] + 0.5, torch.arange(width) + 0.5
-    for image, _, boxes, labels in zip(*batch, strict=True):
+    for image, boxes, labels in zip(*batch[:3], strict=True):
         x1, y1, x2, y2 = (boxes[labels > 0] * torch.tensor([width, height] * 2)).T[..., None, None]
         depth = (xs - x1).minimum(x2 - xs).minimum((ys - y1).minimum(y2 - ys))
         paint = image[0] > 0.7
@@ -73,6 +73,8 @@ def assert_boxes_cover_the_paint(batch):
         ({"stitcher": "batch"}, True, {(16, 64, 64)}),
         ({"stitcher": "batch", "image_size": 160}, True, {(16, 96, 96)}),
         ({"stitcher": "batch"}, False, {(4, 128, 128)}),
+        ({"crop": 64, "resize": "rectangle", "stride": 8}, False, {(4, 64, 64)}),
+        ({"crop": 64, "stride": 16, "mosaic": 1, "mixup": 0}, False, {(4, 64, 64)}),
         ({"quad": True}, False, {(1, 256, 256)}),
         (
             {"resize": "shortest", "short_sides": [32, 48]},  # 32×64, and 48×96 padded
@@ -89,7 +91,6 @@ def test_shapes_and_boxes(images, keys, stitch, shapes):
     for batch in (b for epoch in range(8) for b in source.epoch(epoch)):
         n, _, height, width = batch.images.shape
         seen.add((n, height, width))
-        assert batch.targets.shape == (n, height // 32, width // 32, 30)
         assert_boxes_cover_the_paint(batch)
     assert seen == shapes
 
@@ -100,6 +101,13 @@ def test_stitching_shows_four_whole_images_and_mosaic_ends_before_the_last_epoch
     mosaic = batches(images, mosaic=1, epochs=10, mosaic_off_epochs=2, scale=1)
     most = [max((b.labels > 0).sum(1).max() for b in mosaic.epoch(epoch)) for epoch in (7, 8)]
     assert most[0] > 1 and most[1] == 1
+
+
+def test_crops_find_a_lone_small_object_in_a_large_photo():
+    """A crop covers a hundredth of it, but half of them are put near an object."""
+    images = read(voc_set(a=voc_xml(("dog", [70, 50, 72, 52]))))
+    loader = batches(images, image_size=640, stride=8, crop=64, batch_size=100)
+    assert 35 < (next(loader.epoch(0)).labels > 0).sum() < 65
 
 
 def test_letterbox_by_hand():
@@ -115,7 +123,8 @@ def test_letterbox_by_hand():
 
 def assert_same(ours, theirs):
     for a, b in zip(ours, theirs, strict=True):
-        assert torch.equal(a.images, b.images) and torch.equal(a.targets, b.targets)
+        assert torch.equal(a.images, b.images) and torch.equal(a.labels, b.labels)
+        assert torch.equal(a.boxes[a.labels > 0], b.boxes[b.labels > 0])
 
 
 @pytest.mark.parametrize(
@@ -132,7 +141,7 @@ def test_a_batch_depends_only_on_its_place(images):
     assert_same(batches(images, **EVERYTHING).epoch(3, first_step=1), whole[1:])
     shares = [next(batches(images, (rank, 3), **EVERYTHING).epoch(3)) for rank in range(3)]
     torch.testing.assert_close(torch.cat([share.images for share in shares]), whole[0].images)
-    torch.testing.assert_close(torch.cat([share.targets for share in shares]), whole[0].targets)
+    torch.testing.assert_close(torch.cat([share.boxes for share in shares]), whole[0].boxes)
     assert not torch.equal(next(batches(images, **EVERYTHING).epoch(4)).images, whole[0].images)
 
 

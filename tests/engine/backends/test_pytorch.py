@@ -5,7 +5,6 @@ import pytest
 import torch
 from torch import nn
 
-from data.resize import Resize
 from engine.backends.pytorch import Graphed, TorchBackend, fold_batch_norm
 from models.yolo import YOLOv1
 from tests.simulated import accelerator, simulated
@@ -26,7 +25,7 @@ def plain(model, pixels):
 
 
 def test_bfloat16_is_near_float32_and_its_last_layer_is_not_rounded(model):
-    network = TorchBackend(deepcopy(model), Resize(64), torch.device("cpu"), "bfloat16")
+    network = TorchBackend(deepcopy(model), torch.device("cpu"), "bfloat16")
     grid = network(PIXELS[0]).grid
     np.testing.assert_allclose(grid, plain(model, PIXELS[0]), atol=0.03)
     assert (grid != plain(model, PIXELS[0])).any()
@@ -38,7 +37,7 @@ def test_each_shape_gets_a_graph_that_follows_its_input(model):
     batches = [*PIXELS, *PIXELS[:, :1], *PIXELS]
     expected = [plain(model, pixels) for pixels in batches]
     with accelerator("cuda"):
-        network = TorchBackend(model, Resize(64), torch.device("cuda", 0), "float32")
+        network = TorchBackend(model, torch.device("cuda", 0), "float32")
         grids = [network(pixels).grid for pixels in batches]
     assert [shape[0] for shape in network.from_pixels.graphs] == [2, 1]
     for grid, plain_grid in zip(grids, expected, strict=True):
@@ -49,7 +48,7 @@ def test_each_shape_gets_a_graph_that_follows_its_input(model):
 def test_cuda_computes_in_half_precision_and_waits_once(capability, half):
     model = YOLOv1(3, 2, "fast", image_size=64, width=0.4)
     with simulated("cuda", capability=(capability, 0)) as machine:
-        network = TorchBackend(model, Resize(64), torch.device("cuda", 0))
+        network = TorchBackend(model, torch.device("cuda", 0))
         network(PIXELS[0]), network(PIXELS[1])
         machine.waits.clear()
         assert np.isfinite(network(PIXELS[2]).grid).all()

@@ -22,7 +22,10 @@ def detect(network, size, bright=(0, 0, 1, 1), tile=None, resize="stretch", **op
     dataset = My_Dataset.resized(read(), Resize(64, 64, resize), num_boxes=1)
     dataset = TiledDataset(dataset, tile, 0) if tile else dataset
     return detect_dataset(
-        network, ImageCache(dataset, torch.device("cpu"), workers=0), 3, **options
+        lambda images, _: network(images),
+        ImageCache(dataset, torch.device("cpu"), workers=0),
+        3,
+        **options,
     )
 
 

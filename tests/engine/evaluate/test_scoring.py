@@ -158,7 +158,7 @@ def test_size_sets_the_networks_input(capsys, shapes, trained, monkeypatch):
     status, _, err = command(capsys, "evaluate", *arguments, trained.folder)
     assert status == 2 and "--size 96" in err and "fixed size" in err
     weights = load_weights(trained.best)
-    weights.resize = "rectangle"
+    weights.input["resize"] = "rectangle"
     weights.save(Path("any.safetensors"))
     assert command(capsys, "evaluate", *arguments, "any.safetensors").status == 0
     assert shapes_seen == {96}

@@ -10,7 +10,7 @@ from configs.recipes import load_recipe
 from data.reading.splits import training_splits
 from engine.evaluate.provenance import listed, record, warn_if_trained_on
 from engine.evaluate.scoring import evaluate
-from engine.train.training import train
+from engine.train.train import train
 from tests.helpers import DOG, FIXTURES, TINY, command, photo, read, voc_set, voc_xml, write
 
 IDS = [f"p{i}" for i in range(20)]

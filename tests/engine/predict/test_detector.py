@@ -10,10 +10,10 @@ from PIL import Image
 from data.resize import Resize
 from engine.predict.detector import Detector
 from engine.predict.tiles import merge_views
-from engine.train.training import train
+from engine.train.train import train
 from models.io.weights import load_weights
 from tests.helpers import FIXTURES, ROOT, TINY
-from tests.squares import find_squares, outputs_of, scene, write_clip
+from tests.squares import described, find_squares, outputs_of, scene, write_clip
 from tools.shapes import draw_shapes
 from utils.boxes import iou
 from utils.detections import Detections
@@ -65,15 +65,17 @@ def test_the_middle_half_of_the_input_maps_back_to_the_photo(resize, shape, box)
         return outputs_of(np.reshape([0.5, 0.5, 0.5**0.5, 0.5**0.5, 0.9, 1], (1, 1, 1, 6)))
 
     network.batch_size = 1
-    detector = Detector(network, ["dog"], resize, 1, Path())
+    detector = Detector(network, described(["dog"]), resize, Path())
     result = detector(Image.new("RGB", (400, 200)))
     assert result.boxes.tolist() == [pytest.approx(box, abs=1e-3)] and result.names == ["dog"]
 
 
 def test_the_resize_rule_travels_with_the_weights(shapes):
-    run = train(shapes, resize="letterbox", enlarge=False, **TINY)
+    run = train(shapes, enlarge=False, **TINY | {"resize": "letterbox"})
     assert (
-        Detector.load(run).fit == Detector.load(run.last).fit == Resize(64, 16, "letterbox", False)
+        Detector.load(run).resize
+        == Detector.load(run.last).resize
+        == Resize(64, 16, "letterbox", False)
     )
 
 
@@ -93,7 +95,7 @@ def answering(*cells, resize=Resize(64, 32)):  # noqa: B008
         return outputs_of(np.float32([[cells]]))
 
     backend.batch_size = 1
-    return Detector(backend, ["cat", "dog"], resize, 1, Path("made-up"))
+    return Detector(backend, described(["cat", "dog"]), resize, Path("made-up"))
 
 
 def test_a_box_has_its_best_class_alone_and_agnostic_nms_works_across_classes():
@@ -149,14 +151,16 @@ def test_skipped_frames_of_an_iterable_still_take_their_time():
     assert times == pytest.approx([0, 0.1, 0.2])
 
 
-def test_messages_name_keywords_and_earlier_attributes_stay(detector):
+def test_messages_name_keywords_and_a_call_changes_nothing(detector):
     with pytest.raises(InputError, match=r"^conf=2: must be"):
         detector(scene(), conf=2)
     with pytest.raises(InputError, match=r"^device=tpu: should be"):
         Detector.load(detector.path, "tpu")
     with pytest.raises(TypeError, match="'tiles'"):
         detector(scene(), tiles=64)
-    assert (detector.fit, detector.network) == (detector.resize, detector.backend)
+    before = dict(vars(detector))
+    detector(scene(), conf=0.9, flip=True, classes=[1])
+    assert vars(detector) == before
 
 
 def test_one_photo_crosses_few_files(detector, shapes):
@@ -176,7 +180,7 @@ def test_the_threshold_and_the_record_are_the_weights_own():
     weights.conf, weights.provenance = 0.13, {"trained": ["a"]}
     weights.save(path := Path("own.safetensors"))
     assert (Detector.load(path).conf, Detector.load(path, conf=0).conf) == (0.13, 0)
-    assert Detector.load(path).provenance == {"trained": ["a"]}
+    assert Detector.load(path).description.provenance == {"trained": ["a"]}
 
 
 def test_loading_leaves_the_random_numbers_alone():
@@ -208,7 +212,7 @@ def test_classes_are_kept_by_id(classes):
 
 def test_a_number_that_is_a_name_stays_that_name(capsys):
     detector = find_squares()
-    detector.classes = ["2", "3"]
+    detector.description.classes = ["2", "3"]
     assert detector(scene((10, 10, 20), (100, 50, 20, 1)), classes=[2]).names == ["2"]
     assert "whose id is 1" in capsys.readouterr().err
 

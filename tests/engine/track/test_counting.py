@@ -28,7 +28,8 @@ def test_twenty_objects_slid_across_a_line_count_twenty(capsys):
     status, out, err = command(capsys, "predict", write_clip("clip.mp4", frames), *flags)
     lines = [json.loads(line) for line in out.splitlines()]
     expected = {"red": {"left": 0, "right": 12}, "green": {"left": 8, "right": 0}}
-    assert status == 0 and lines[-1]["counts"] == expected and lines[0]["counts"] == {}
+    assert status == 0 and lines[-1]["lines"] == [{"counts": expected}]
+    assert lines[0]["lines"] == [{"counts": {}}]
     assert err.splitlines()[-1].split() == ["total", "8", "12"]
     tracks = {found["track"] for line in lines for found in line["detections"]}
     assert tracks - {None} == set(range(1, 21))
@@ -40,7 +41,7 @@ def test_an_id_outlasts_faint_frames_a_gap_and_a_change_of_class():
     results = detector([scene((10 + 4 * n, 40, 40, *look)) for n, look in enumerate(looks)])
     assert results[5].tracks == results[-1].tracks == [1] and results[10].tracks == []
     assert results[7].tracks == [1] and results[7].scores.tolist() == pytest.approx([0.2])
-    assert results[-1].counts == {"red": {"left": 0, "right": 1}}
+    assert results[-1].lines[0].counts == {"red": {"left": 0, "right": 1}}
     assert results[-1].to_supervision().tracker_id.tolist() == [1]
 
 
@@ -58,8 +59,7 @@ def test_lines_and_zones_in_json_tables_and_events(capsys):
     status, out, err = command(capsys, "predict", write_clip("a.mp4", WALK, 10), "--json", *flags)
     lines = [json.loads(line) for line in out.splitlines()]
     once = {"red": {"left": 0, "right": 1}}
-    assert status == 0 and lines[-1]["counts"] == once
-    assert lines[-1]["lines"] == [{"counts": once}, {"counts": {}}]
+    assert status == 0 and lines[-1]["lines"] == [{"counts": once}, {"counts": {}}]
     assert lines[10]["zones"][0] == {
         "inside": {"red": 1},
         "entered": {"red": 1},
@@ -83,8 +83,10 @@ def test_a_folder_of_frames_is_one_video_in_natural_order(capsys):
     lines = [*map(json.loads, command(capsys, "predict", "walk", *flags).out.splitlines())]
     assert [line["frame"] for line in lines] == [*range(0, 24, 2)]
     *_, last = Detector.load(count_line=(112, 0, 112, 112)).stream("walk")
-    assert lines[-1]["counts"] == last.counts == {"red": {"left": 0, "right": 1}}
-    assert Path("runs/predict-1/walk.mp4").exists() and last.line == (112, 0, 112, 112)
+    assert (
+        lines[-1]["lines"][0]["counts"] == last.lines[0].counts == {"red": {"left": 0, "right": 1}}
+    )
+    assert Path("runs/predict-1/walk.mp4").exists() and "counts" not in lines[-1]
 
 
 def test_a_videos_frames_are_saved_as_a_dataset(capsys):

@@ -43,7 +43,7 @@ def test_the_best_is_scored_again_when_the_validation_labels_change(shapes, trai
 def test_and_the_better_of_it_and_the_latest_is_kept(shapes, monkeypatch, best, latest, epoch):
     scores = [Scores(map=score) for score in (0.9, 0.5, best, latest)]
     monkeypatch.setattr(Validator, "__call__", Mock(side_effect=scores))
-    train(shapes, out="run", **TINY | {"epochs": 2})
+    train(shapes, out="run", **TINY | {"epochs": 2, "calibrate": False})
     run = train(resume="run", metric="voc12")
     assert run.map == max(best, latest)
     assert load_checkpoint(run.last)["position"]["best_epoch"] == epoch
@@ -108,7 +108,7 @@ def test_a_disk_cache_takes_its_space_up_front(shapes, monkeypatch):
     full = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     monkeypatch.setattr(os, "posix_fallocate", Mock(side_effect=full), raising=False)
     with pytest.raises(InputError, match=r"No space left.*YOLOV1_CACHE"):
-        train(shapes, cache="disk", cache_features=True, **TINY)
+        train(shapes, cache="disk", **TINY)
 
 
 @pytest.mark.skipif(os.name == "nt", reason="has no process groups")

@@ -5,14 +5,17 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from configs.conflicts import check_keys
 from configs.recipes import load_recipe
 from data.dataset import My_Dataset
 from data.loading.feature_cache import FeatureCache
 from data.loading.image_cache import ImageCache
-from data.loading.teacher import TeacherBatch, TeacherLoader
+from data.loading.loader import Batch
+from data.loading.variants import new_loader
 from data.resize import Resize
 from engine.train.trainer import Trainer
 from models.distillation import Distillation
+from models.giou_loss import DistanceLoss
 from models.io.weights import load_checkpoint, load_weights
 from models.loss import YoloLoss
 from tests.helpers import TINY, read
@@ -23,35 +26,35 @@ CPU = torch.device("cpu")
 KEYS = TINY | {"freeze": [], "teacher": "dinov2-small"}
 
 
+@pytest.mark.parametrize("crop", [None, 160])
 @pytest.mark.parametrize("resize", ["stretch", "rectangle"])
-def test_the_teachers_features_move_with_the_pixels(shapes, resize):
+def test_cached_features_move_with_the_pixels(shapes, resize, crop):
     """This teacher gives the mean colour of each 16×16 pixels, as the batch's images do."""
     keys = {"image_size": 256, "resize": resize, "rotate": 20, "saturation": 0, "exposure": 0}
-    recipe = load_recipe("tiny", KEYS | keys | {"epochs": 9})
-    dataset = My_Dataset.resized(read(shapes), Resize(*recipe.input), 2)
+    recipe = load_recipe("tiny", KEYS | keys | {"epochs": 9, "crop": crop})
+    dataset = My_Dataset.resized(read(shapes), Resize(**recipe.input), 2)
     pixels = ImageCache(dataset, CPU, "ram")
     teacher = FeatureCache(dataset, CPU, "ram", 0, nn.AvgPool2d(16), torch.float32)
     assert pixels.fill() == teacher.fill() == []
-    mean = teacher.images.float().mean((0, 1, 2)).view(3, 1, 1)
 
-    for batch in TeacherLoader(teacher, pixels, recipe).epoch(0):
-        colours = F.avg_pool2d(batch.images, 16) - mean
-        inside = -F.max_pool2d(-batch.teacher.any(1, keepdim=True).float(), 3, 1, 1)
+    for batch in new_loader(pixels, recipe, teacher).epoch(0):
+        colours = F.avg_pool2d(batch.images, 16)
+        inside = -F.max_pool2d(-batch.features.any(1, keepdim=True).float(), 3, 1, 1)
         error, mirrored = (
-            ((batch.teacher - seen) * inside).abs().mean() for seen in (colours, colours.flip(3))
+            ((batch.features - seen) * inside).abs().mean() for seen in (colours, colours.flip(3))
         )
         assert error < mirrored / 3
 
 
 def test_the_term_is_a_hundred_times_the_mean_cosine_distance():
-    loss = Distillation(YoloLoss(), [2, 2], 2)
+    loss = Distillation(YoloLoss(), {16: 2, 32: 2}, 2)
     for adapter in loss.adapters:
         nn.init.dirac_(adapter.weight), nn.init.zeros_(adapter.bias)
     fine, coarse = torch.zeros(1, 2, 1, 4), torch.zeros(1, 2, 1, 2)
     fine[:, 0], coarse[:, 1] = 3, 4
     # The guess is (3, 4) everywhere. Its cosines with these are 1, −1, 0.6 and 0.
     teacher = torch.tensor([[6.0, 8], [-3, -4], [1, 0], [0, 0]]).T.reshape(1, 2, 1, 4)
-    terms = loss.auxiliary([fine, coarse], TeacherBatch(None, None, None, None, teacher))
+    terms = loss.auxiliary({16: fine, 32: coarse}, Batch(None, None, None, teacher))
     assert terms["teacher"].item() == pytest.approx(100 * (0 + 2 + 0.4 + 1) / 4)
 
 
@@ -73,6 +76,16 @@ def test_a_run_learns_from_its_teacher_resumes_exactly_and_leaves_it_behind(
     torch.testing.assert_close(*([end["model"], end["adapters"]] for end in ends), atol=0, rtol=0)
 
 
+def test_a_users_adapters_are_trained_beside_the_teachers(stand_in, shapes):
+    loss = DistanceLoss()
+    loss.names += ("own",)
+    loss.adapters.append(adapter := nn.Linear(1, 1))
+    loss.auxiliary = lambda *_: {"own": adapter.weight.sum()}
+    before = adapter.weight.item()
+    train(shapes, "tiny", loss=loss, **KEYS)
+    assert adapter.weight.item() < before
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
@@ -86,4 +99,4 @@ def test_a_run_learns_from_its_teacher_resumes_exactly_and_leaves_it_behind(
 )
 def test_keys_that_a_teacher_cannot_follow_are_refused(keys, message):
     with pytest.raises(InputError, match=message):
-        load_recipe("tiny", KEYS | keys)
+        check_keys(load_recipe("tiny", KEYS | keys))

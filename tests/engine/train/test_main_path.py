@@ -1,34 +1,46 @@
-"""The README's recipes learn: `cpu` and `--weights voc-fast` on a small stand-in for DINOv2."""
+"""The README's recipes learn, on small stand-ins for their backbones."""
 
 import numpy as np
 import pytest
 import torch
 
+from benchmarks import bundle
 from configs.recipes import load_recipe
 from data.loading.loader import Batch
+from engine.evaluate import calibration
 from engine.train.compiler import Compiler
+from engine.train.criterion import Criterion
 from engine.train.distributed import Distributed
-from engine.train.trainer import TrainStep
+from engine.train.step import TrainStep
+from models.io import hub
 from models.io.find import BUNDLED
 from models.io.weights import load_weights
 from models.loss import YoloLoss
-from tests.helpers import STILL, TINY, command, saving_only_at_the_end, settings
-from tools import bundle
+from tests.helpers import (
+    DOG,
+    SHIPPED,
+    STILL,
+    TINY,
+    command,
+    read,
+    saving_only_at_the_end,
+    voc_set,
+    voc_xml,
+)
 from tools.shapes import write_shapes
-from yolov1 import Detector, YOLOv1, encode, evaluate, train
+from utils.detections import Detections
+from utils.messages import InputError
+from yolov1 import Detector, YOLOv1, evaluate, export, train
 
 QUICK = STILL | {"mosaic": 0, "batch_size": 6, "validate_every": 99, "precision": "float32"}
 
 
-def test_the_cpu_recipe_learns_and_its_bundled_head_fine_tunes(stand_in, shapes, here, capsys):
+def test_the_cpu_recipe_learns_and_its_bundled_head_fine_tunes(stand_in, shapes, here):
     data = write_shapes(here / "few", 6, 2, size=(96, 72))
-    keys = QUICK | {"epochs": 50, "head_width": 32, "lr": 0.01}
     with saving_only_at_the_end():
-        status, _, err = command(
-            capsys, "train", "--data", data, "--device", "cpu", *settings(keys)
-        )
-    assert status == 0 and "recipe: cpu" in err, err
-    assert evaluate("runs/train-1/last.pt", data, "train").map > 0.8
+        run = train(data, "cpu", device="cpu", epochs=50, head_width=32, lr=0.01, **QUICK)
+    assert evaluate(run.last, data, "train").map > 0.8
+    assert load_weights(run.best).input["size"] == 196
     assert Detector.load().prepare(data / "JPEGImages/0000.jpg").inputs[0].shape == (196, 196, 3)
 
     assert bundle.main(["runs/train-1", "voc-fast"]) == 0
@@ -40,34 +52,42 @@ def test_the_cpu_recipe_learns_and_its_bundled_head_fine_tunes(stand_in, shapes,
     assert before < 0.7 and evaluate(run.last, shapes, "train").map > 0.8
 
 
-def test_the_tiny_recipe_learns_and_is_bundled_with_calibrated_scores(shapes, here, monkeypatch):
-    keys = (
-        TINY
-        | QUICK
-        | {"image_size": 96, "head_width": 32, "epochs": 40, "lr": 0.01, "backbone_lr": 1}
-    )
+def test_the_default_recipe_learns_is_calibrated_and_exports(stand_in, shapes, monkeypatch):
+    monkeypatch.setattr(calibration, "fit", lambda *_: [2, 1])
+    keys = SHIPPED["default"] | QUICK | {"image_size": 96, "head_width": 32, "epochs": 40}
     with saving_only_at_the_end():
-        run = train(shapes, "tiny", freeze=[], **keys)
-    assert evaluate(run.last, shapes, "train").map > 0.7
-    assert Detector.load(run)(shapes / "JPEGImages/0000.jpg").grid.shape == (5, 6, 13)
+        run = train(shapes, **keys | {"lr": 0.01, "backbone_lr": 1})
+    assert evaluate(run.best, shapes, "train").map > 0.7
 
-    monkeypatch.setitem(BUNDLED, "voc-tiny", here / "bundled.safetensors")
-    monkeypatch.setattr(bundle, "fit_platt", lambda *_: [2, 1])
-    assert bundle.main([str(run.folder), "voc-tiny", "--lr", "0.25"]) == 0
-    assert load_weights(BUNDLED["voc-tiny"]).trained_by["lr"] == 0.25
-    before, after = (
-        Detector.load(w)(shapes / "JPEGImages/0000.jpg").grid for w in (run, "voc-tiny")
-    )
-    before[..., [4, 9]] = (2 * before[..., [4, 9]].logit() + 1).sigmoid()
-    torch.testing.assert_close(after, before, atol=0.02, rtol=0.02)
+    photo = shapes / "JPEGImages/0000.jpg"
+    raw, calibrated = (Detector.load(w, precision="float32")(photo).grid for w in (run.last, run))
+    raw[..., [4, 9]] = (2 * raw[..., [4, 9]].logit() + 1).sigmoid()
+    assert calibrated.shape == (12, 12, 13)
+    torch.testing.assert_close(calibrated, raw, atol=1e-4, rtol=0)
+    torch.testing.assert_close(Detector.load(export(run))(photo).grid, raw, atol=1e-3, rtol=0)
+
+
+def test_offline_the_plain_command_trains_voc_tiny_and_says_so(shapes, capsys, monkeypatch):
+    def refusing(_):
+        raise InputError("could not download")
+
+    monkeypatch.setattr(hub, "fetch", refusing)
+    status, _, err = command(capsys, "train", "--data", shapes, "--epochs", 1, "--device", "cpu")
+    assert status == 0 and "can't be downloaded" in err and "voc-tiny.safetensors" in err
+    assert load_weights(Detector.load().path).settings["context"] is None
 
 
 def test_platt_scaling_finds_the_line_that_made_the_outcomes():
-    random = np.random.default_rng(0)
-    logits, classes = random.normal(-1, 1.5, 50_000), random.uniform(0.5, 1, 50_000)
-    right = random.random(50_000) < classes / (1 + np.exp(-(1.7 * logits + 0.9)))
-    line = bundle.fit_platt(1 / (1 + np.exp(-logits)), classes, right)
-    assert line == pytest.approx([1.7, 0.9], abs=0.1)
+    random, n = np.random.default_rng(0), 20_000
+    logits = random.normal(-1, 1.5, n)
+    confidence = 1 / (1 + np.exp(-logits))
+    right = random.random(n) < 0.8 / (1 + np.exp(-(1.7 * logits + 0.9)))
+    images = read(voc_set(a=voc_xml(DOG))).take(np.zeros(n, int))
+    boxes = np.where(right[:, None], DOG[1], [60, 60, 70, 70.0])
+    found = Detections(boxes, images.labels, 0.8 * confidence, np.arange(n))
+    pairs = np.column_stack([found.scores, confidence])
+    assert calibration.fit(found, pairs, images) == pytest.approx([1.7, 0.9], abs=0.12)
+    assert calibration.fit(found.take(slice(30)), pairs, images) is None
 
 
 def test_a_step_weighs_each_cell_as_the_assignment_says():
@@ -79,9 +99,9 @@ def test_a_step_weighs_each_cell_as_the_assignment_says():
         def cells(self, output, target):
             return {"cells": target[..., 4] + 0 * output[..., 0]}
 
-    recipe = load_recipe(changes=TINY | {"assignment": "aligned"})
+    recipe, criterion = load_recipe(changes=TINY), Criterion(Occupied(), "aligned")
     model = YOLOv1(1, 2, "test_resnet", pretrained=False, image_size=64, stride=16, head_width=8)
-    step = TrainStep(model, Occupied(), recipe, torch.device("cpu"), Distributed(), Compiler())
+    step = TrainStep(model, criterion, recipe, torch.device("cpu"), Distributed(), Compiler())
     boxes, labels = torch.tensor([[[0.0, 0, 1, 1]]] * 2), torch.ones(2, 1).long()
-    batch = Batch(torch.rand(2, 3, 64, 64), encode(boxes, labels, (4, 4), 2, 1), boxes, labels)
+    batch = Batch(torch.rand(2, 3, 64, 64), boxes, labels)
     assert step(batch, lr=0, step=0).tolist() == [2]

@@ -1,13 +1,17 @@
 """The schedule, Muon, the average of the weights, and Stitcher's choice."""
 
+from unittest.mock import Mock
+
 import pytest
 import torch
 from torch import nn
 
 from configs.recipes import load_recipe
+from data.loading.loader import Batch
 from engine.train.checkpoint import TrainState
 from engine.train.distributed import Distributed
 from engine.train.optim import ModelEMA, Muon, learning_rate
+from engine.train.step import Objective
 from engine.train.stitcher import Stitcher
 from engine.train.validate import recalibrate_batch_norm
 from yolov1 import YoloLoss, encode
@@ -54,7 +58,8 @@ def test_the_average_by_hand_and_what_it_need_not_copy():
 def test_batch_norm_gets_the_statistics_of_the_images_unless_it_is_frozen():
     network = nn.Sequential(nn.BatchNorm2d(1), nn.BatchNorm2d(1).eval())
     batches = torch.tensor([[1.0, 3], [5, 7]]).view(2, 2, 1, 1, 1)
-    recalibrate_batch_norm(network, batches, torch.autocast("cpu", enabled=False))
+    objective = Objective(Mock(network=network), nn.Identity(), torch.float32, has_features=False)
+    recalibrate_batch_norm(objective, [Batch(images, None, None) for images in batches])
     assert [(n.running_mean.item(), n.running_var.item()) for n in network] == [(4, 2), (0, 1)]
     assert [(n.training, n.momentum) for n in network] == [(True, 0.1), (False, 0.1)]
 

@@ -5,11 +5,13 @@ from pathlib import Path
 import pytest
 from torch import nn
 
-from tests.helpers import TINY, command, write
+from tests.helpers import PLAIN, command, write
 from utils.messages import InputError
 from yolov1 import Detector, YoloLoss, train
 
-KEYS = {key: value for key, value in TINY.items() if key != "backbone"} | {"limit": 4}
+KEYS = {key: value for key, value in PLAIN.items() if key not in ("backbone", "loss")} | {
+    "limit": 4
+}
 MINE = """
 from pathlib import Path
 from torch import nn
@@ -71,14 +73,13 @@ def test_a_loss_sees_the_batch_and_the_backbones_features(shapes):
 
 
 @pytest.mark.parametrize("stitcher", ["none", "canvas"])
-def test_adapters_are_trained_or_a_warning_says_why_not(capsys, shapes, stitcher):
+def test_adapters_are_trained(shapes, stitcher):
     loss = Distilling()
     loss.adapters.append(adapter := nn.Conv2d(8, 1, 1))
     loss.auxiliary = lambda features, batch: Distilling().auxiliary(adapter(features), batch)
     before = adapter.weight.clone()
     train(shapes, backbone=nn.Conv2d(3, 8, 16, stride=16), loss=loss, stitcher=stitcher, **KEYS)
-    is_warned = "`adapters` are not trained" in capsys.readouterr().err
-    assert adapter.weight.equal(before) == is_warned == (stitcher != "none")
+    assert not adapter.weight.equal(before)
 
 
 class UnnamedTerm(YoloLoss):
@@ -102,10 +103,10 @@ class OwnForward(YoloLoss):
 )
 def test_what_does_not_fit_is_explained(shapes, keys, message):
     with pytest.raises(InputError, match=message):
-        train(shapes, **TINY | keys)
+        train(shapes, **PLAIN | keys)
 
 
 def test_loading_leaves_the_users_module_as_it_was(shapes):
     own = nn.Sequential(nn.Conv2d(3, 8, 8, stride=8), nn.BatchNorm2d(8))
-    Detector.load(train(shapes, backbone=own, **KEYS), backbone=own)
+    Detector.load(train(shapes, backbone=own, loss="giou", **KEYS), backbone=own)
     assert isinstance(own[1], nn.BatchNorm2d) and own[0].weight.requires_grad

@@ -12,10 +12,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from engine.train.trainer import TrainStep
-from engine.train.training import train
+from engine.train.criterion import Criterion
+from engine.train.train import train
+from engine.train.trainer import Trainer
 from models.io.weights import load_checkpoint, load_weights
-from tests.helpers import ROOT, TINY, settings
+from tests.helpers import ROOT, SHIPPED, TINY, settings
 from utils.messages import InputError
 
 KEYS = TINY | {"epochs": 4, "mosaic": 0.5, "mosaic_off_epochs": 1, "image_weights": True}
@@ -64,7 +65,7 @@ def test_killed_at_a_random_moment(shapes, unbroken, seed):
     ids=["Ctrl-C", "SIGTERM", "an exception"],
 )
 def test_stopped_inside_the_fifth_step_and_moved(shapes, unbroken, capsys, stop, raised, steps):
-    calls, losses = [], TrainStep.terms
+    calls, losses = [], Criterion.forward
 
     def stopping(*arguments):
         terms = losses(*arguments)
@@ -74,12 +75,29 @@ def test_stopped_inside_the_fifth_step_and_moved(shapes, unbroken, capsys, stop,
         return terms
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(raised):
-        patch.setattr(TrainStep, "terms", stopping)
+        patch.setattr(Criterion, "forward", stopping)
         train(shapes, out="my run", **KEYS)
     assert "--resume 'my run'" in capsys.readouterr().err
     position = load_checkpoint(Path("my run/last.pt"))["position"]
     assert (position["epoch"], position["step"]) == (1, steps)
     assert_resumes(shutil.move("my run", "moved"), unbroken)
+
+
+@pytest.mark.parametrize("recipe", SHIPPED)
+def test_each_recipe_goes_on_from_what_a_kill_leaves(stand_in, shapes, recipe, monkeypatch):
+    """That is the folder as it is in the middle of a step."""
+    step = Trainer.step
+
+    def copying(trainer, batch):
+        step(trainer, batch)
+        if trainer.steps_done == 3:
+            shutil.copytree(trainer.run.folder, "killed")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "step", copying)
+        whole = train(shapes, recipe, **SHIPPED[recipe] | {"epochs": 2, "limit": 8})
+    assert load_checkpoint(Path("killed/last.pt"))["position"]["epoch"] == 1
+    assert_resumes("killed", outcome(whole))
 
 
 def test_a_run_from_a_gpu_resumes_on_a_cpu(shapes):

@@ -16,14 +16,25 @@ from configs.recipes import load_recipe
 from data.loading.feature_cache import FeatureCache
 from data.loading.image_cache import ImageCache
 from engine.predict.detector import Detector
+from engine.train.criterion import Criterion
 from engine.train.optim import ModelEMA
-from engine.train.trainer import TrainStep
-from engine.train.training import train
+from engine.train.train import train
 from engine.train.validate import Scores, Validator
 from models.io.weights import load_checkpoint, load_weights
-from tests.helpers import DOG, STILL, TINY, command, settings, voc_set, voc_xml, write
+from tests.helpers import (
+    DOG,
+    PLAIN,
+    SHIPPED,
+    STILL,
+    TINY,
+    command,
+    settings,
+    voc_set,
+    voc_xml,
+    write,
+)
 from utils.messages import InputError
-from yolov1 import evaluate
+from yolov1 import YOLOv1, evaluate
 
 
 def rows(run):
@@ -49,7 +60,7 @@ def test_a_voc_year_by_name_gives_the_run_folder(shapes, capsys, monkeypatch, dr
     assert sorted(path.name for path in run.glob("[!.]*")) == names
     assert Image.open(run / "curves.png").format == "PNG"
     assert load_recipe(run / "config.yaml").image_size == 64
-    assert torch.load(run / "last.pt", weights_only=True)["version"] == 2
+    assert torch.load(run / "last.pt", weights_only=True)["version"] == 3
     assert load_weights(run / "best.safetensors").classes == ["circle", "square", "triangle"]
 
 
@@ -124,14 +135,33 @@ def test_a_damaged_image_is_named_and_skipped(shapes, capsys):
     assert "0003.jpg" in capsys.readouterr().err
 
 
-def test_a_crowded_grid_gets_advice_that_works(shapes, capsys):
-    train(shapes, **TINY | {"stride": 64})
-    warning, line = capsys.readouterr().err.partition("lost to the grid\n")[1:]
-    assert warning
-    line = line.splitlines()[0]
-    advice = line[line.index("--set") :].split()
-    status, _, err = command(capsys, "train", "--data", shapes, *settings(TINY), *advice)
-    assert status == 0 and "lost to the grid" not in err
+def test_a_crowded_grid_gets_a_warning(shapes, capsys):
+    for stride in (64, 8):
+        train(shapes, **TINY | {"stride": stride})
+        assert ("get no cell of their own" in capsys.readouterr().err) == (stride == 64)
+
+
+def test_a_kept_class_that_the_data_lacks_would_be_forgotten_so_it_stops(trained):
+    data = voc_set(a=voc_xml(("circle", DOG[1])), b=voc_xml(("star", DOG[1])))
+    keys = TINY | {"weights": trained, "hold_out": False}
+    keys["classes"] = write("all.json", ["circle", "square", "star"])
+    with pytest.raises(
+        InputError, match=r"(?s)know square,.*OLD_DATA set.*keep_classes=circle,star"
+    ):
+        train(data, **keys)
+    assert Detector.load(train(data, keep_classes=["circle", "star"], **keys)).names[2] == "star"
+
+
+def test_no_stored_file_has_the_users_name_and_weights_have_no_path(shapes, here, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(here / "ada"))
+    data = shutil.copytree(shapes, here / "ada/secret/set")
+    write("ada/secret/mine.py", "same = dict")
+    run = train(data, box_transform=f"{data.parent}/mine.py:same", workers=0, **TINY)
+    assert "ada" not in str(load_checkpoint(run.last)["recipe"]).replace("adamw", "")
+    assert f"ada{os.sep}" not in (run.folder / "config.yaml").read_text()
+    assert b"secret" not in run.best.read_bytes()
+    assert len(train(resume=run.folder, epochs=2).history) == 2
 
 
 @pytest.mark.parametrize(
@@ -139,7 +169,7 @@ def test_a_crowded_grid_gets_advice_that_works(shapes, capsys):
     [([0, 0, 0], 0, 3, 3), ([0.2, 0.5, 0.4], 0, 2, 3), ([0.5, 0.4, 0.4, 0.9], 2, 1, 3)],
     ids=["a tie goes to the later", "the best stays", "out of patience"],
 )
-def test_which_epoch_is_best(shapes, monkeypatch, capsys, scores, patience, best, epochs):
+def test_which_epoch_is_best(shapes, monkeypatch, scores, patience, best, epochs):
     remaining, states = iter(scores), []
 
     def validate(_, model):
@@ -147,10 +177,17 @@ def test_which_epoch_is_best(shapes, monkeypatch, capsys, scores, patience, best
         return Scores(map=next(remaining))
 
     monkeypatch.setattr(Validator, "__call__", validate)
-    run = train(shapes, **TINY | {"epochs": len(scores), "patience": patience})
+    run = train(shapes, **TINY | {"epochs": len(scores), "patience": patience, "calibrate": False})
     assert len(run.history) == epochs
     assert load_weights(run.best).state["network.output.weight"].equal(states[best - 1])
-    assert ("only 5 validation images chose" in capsys.readouterr().err) == (best < epochs)
+
+
+def test_few_validation_images_choose_neither_the_epoch_nor_the_threshold(shapes, monkeypatch):
+    scores = [Scores(map=0.9, conf=0.8), Scores(map=0.5, conf=0.7)]
+    monkeypatch.setattr(Validator, "__call__", Mock(side_effect=scores))
+    run = train(shapes, **TINY | {"epochs": 2, "min_val_images": 6})
+    assert (run.map, Detector.load(run).conf) == (0.5, 0.25)
+    torch.testing.assert_close(load_weights(run.best).state, load_weights(run.last).state)
 
 
 def test_accumulating_gives_the_whole_batchs_step(shapes):
@@ -190,7 +227,13 @@ def test_validating_on_photos_that_trained_the_first_weights_gets_a_warning(
 
 def test_a_step_of_sgd_by_hand(shapes, trained):
     """The gradient, clipped to a norm of 0.5, moves the weights by half the learning rate."""
-    keys = TINY | {"batch_size": 12, "optimizer": "sgd", "weight_decay": 0, "lr": 0.1}
+    keys = TINY | {
+        "batch_size": 12,
+        "optimizer": "sgd",
+        "weight_decay": 0,
+        "lr": 0.1,
+        "backbone_lr": 1,
+    }
     before = dict(load_weights(trained.best).build().named_parameters())
     saved = load_checkpoint(
         train(shapes, weights=trained, **keys | {"clip_gradient": 0.5, "flip": 1}).last
@@ -222,15 +265,20 @@ def test_the_backbone_has_a_learning_rate_of_its_own(shapes, trained):
         assert moved.abs().max() == pytest.approx(step, rel=0.01)
 
 
-def test_features_are_computed_once_and_score_as_the_whole_network(familiar, trained, monkeypatch):
-    keys = TINY | {"weights": trained, "cache_features": True, "mosaic": 0.5}
-    keys["lr"] = 1e-4  # so that it keeps what it knows
-    first = train(familiar, **keys)
-    whole = evaluate(first.best, familiar, precision="float32")
-    assert first.map == pytest.approx(whole.map, abs=0.01) and first.map > 0.5
+@pytest.mark.parametrize("recipe", ["default", "cpu"])
+def test_features_are_computed_once_and_give_what_the_whole_network_does(
+    stand_in, shapes, recipe, monkeypatch
+):
+    grids, activate = [], YOLOv1.activate
+    monkeypatch.setattr(YOLOv1, "activate", lambda *a: grids.append(activate(*a)) or grids[-1])
+    keys = SHIPPED[recipe] | {"calibrate": False}
+    first = train(shapes, recipe, **keys)
+    validated = torch.cat(grids)
+    whole = Detector.load(first, "cpu", precision="float32")(shapes / "JPEGImages/0012.jpg").grid
+    torch.testing.assert_close(validated[0], whole, atol=5e-3, rtol=0)
     calls, compute = [], FeatureCache._compute
     monkeypatch.setattr(FeatureCache, "_compute", lambda *a: calls.append(1) or compute(*a))
-    assert train(familiar, **keys).history[0]["loss"] == first.history[0]["loss"]
+    assert train(shapes, recipe, **keys).history[0]["loss"] == first.history[0]["loss"]
     assert len(calls) == 2  # a blank image for each of the two caches, to learn the shape
 
 
@@ -240,7 +288,7 @@ def test_features_do_not_depend_on_the_threads_which_are_left_as_they_were(shape
         for threads in (1, 2):
             monkeypatch.setenv("YOLOV1_CACHE", f"cache-{threads}")
             torch.set_num_threads(threads)
-            train(shapes, cache_features=True, **TINY)
+            train(shapes, cache_features=True, **PLAIN)
             assert torch.get_num_threads() == threads
             files = Path(f"cache-{threads}").rglob("features/*/*.npz")
             made.append({file.name: np.load(file)["features"].tobytes() for file in files})
@@ -257,18 +305,18 @@ def test_tensorboard(shapes):
 
 def fail_at(monkeypatch, call, fault):
     """Pass the losses of the `call`-th step through `fault`."""
-    calls, losses = [], TrainStep.terms
+    calls, losses = [], Criterion.forward
 
     def failing(*arguments):
         calls.extend([1] * torch.is_grad_enabled())  # not validation's
         return fault(losses(*arguments)) if len(calls) == call else losses(*arguments)
 
-    monkeypatch.setattr(TrainStep, "terms", failing)
+    monkeypatch.setattr(Criterion, "forward", failing)
 
 
 def test_nan_names_the_step_and_keeps_the_last_good_checkpoint(shapes, monkeypatch):
     fail_at(monkeypatch, 5, lambda losses: losses * torch.nan)
-    with pytest.raises(InputError, match=r"nan at step 5; try --lr 0\.0001"):
+    with pytest.raises(InputError, match=r"nan at step 5; try --lr 0\.0002"):
         train(shapes, out="run", **TINY | {"epochs": 2})
     saved = load_checkpoint(Path("run/last.pt"))
     assert saved["position"]["epoch"] == 1
@@ -287,9 +335,9 @@ def test_running_out_of_memory_goes_on_with_the_batch_in_parts(shapes, monkeypat
 @pytest.mark.parametrize(
     ("owner", "method", "words"),
     [
-        (TrainStep, "terms", "CUDA out of memory. Tried to allocate 2.00 GiB"),
+        (Criterion, "forward", "CUDA out of memory. Tried to allocate 2.00 GiB"),
         (ModelEMA, "update", "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate"),
-        (TrainStep, "terms", "DefaultCPUAllocator: not enough memory: you tried to allocate 8"),
+        (Criterion, "forward", "DefaultCPUAllocator: not enough memory: you tried to allocate 8"),
         (ImageCache, "fill", "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"),
     ],
 )

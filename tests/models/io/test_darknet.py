@@ -111,7 +111,7 @@ def test_a_classifier_starts_the_papers_network(batch_norm):
 
 @pytest.mark.parametrize(("option", "scale", "shift"), [("", 2, -1), ("noadjust=1", 1, 0)])
 def test_crop_takes_the_middle_and_centres_it(option, scale, shift):
-    size = Detector.load(MINI / "mini.weights").fit.size
+    size = Detector.load(MINI / "mini.weights").resize.size
     crop = f"[crop]\ncrop_width={size}\ncrop_height={size}\nflip=1\n{option}\n[convolutional]"
     cfg = CFG.replace(f"={size}", f"={size + 7}", 2).replace("[convolutional]", crop, 1)
     images, outputs = torch.rand(1, 3, size + 7, size + 7), []

@@ -7,6 +7,10 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from configs import migrate
+from configs.backbones import TRANSFORMERS
+from configs.schema import Recipe
+from models.backbones import dinov2
 from models.io import hub
 from models.io.find import BUNDLED, find_weights
 from models.io.transfer import copy_into
@@ -37,6 +41,31 @@ def test_each_version_resumes_and_its_recipe_trains(shapes, run):
     assert len(train(shapes, FIXTURES / run / "config.yaml", epochs=1).history) == 1
 
 
+@pytest.mark.parametrize("name", ["cpu", "tiny"])
+def test_a_half_done_run_ends_where_its_release_ended_it(shapes, name, monkeypatch):
+    """Whatever the defaults are now. The teacher's weights are those in the other run."""
+    sizes = TRANSFORMERS["dinov2-small"]._replace(channels=12)
+    state = load_weights(FIXTURES / "version_2_cpu/best.safetensors").state
+    save_file({k.partition(".vit.")[2]: v for k, v in state.items() if ".vit." in k}, "hub")
+    monkeypatch.setitem(TRANSFORMERS, "dinov2-small", sizes)
+    monkeypatch.setattr(dinov2, "to_timm", dict)
+    monkeypatch.setattr(hub, "fetch", lambda _: "hub")
+
+    folder = shutil.copytree(FIXTURES / f"version_2_{name}", Path("run"))
+    expected = json.loads((folder / "expected.json").read_bytes())
+    run = train(shapes, resume=folder, device="cpu")
+    losses = [row["loss"] for row in run.history]
+    assert losses[1] == pytest.approx(expected["losses"][1], rel=1e-4)
+    # That release left the gradient of a teacher's adapters unclipped.
+    assert losses == pytest.approx(expected["losses"], rel=1e-4 if name == "cpu" else 0.01)
+    grid = Detector.load(run.last, "cpu")(RELEASED / "photo.png").grid
+    torch.testing.assert_close(grid[0], torch.tensor(expected["first_row"]), atol=0.02, rtol=0)
+
+
+def test_what_old_files_imply_covers_every_key():
+    assert {*migrate.RECIPE_1} == {*Recipe.model_fields}
+
+
 class Payload:
     def __reduce__(self):
         return os.mkdir, ("ran",)
@@ -47,13 +76,13 @@ class Payload:
     [
         ("a.pt", lambda p: torch.save({"conv.weight": torch.ones(1)}, p), "another project's"),
         ("a.pt", lambda p: torch.save({"model": Payload()}, p), "pickled code, which is never run"),
-        ("a.pt", lambda p: torch.save({"format": "yolov1", "version": 3}, p), "version 3, newer"),
+        ("a.pt", lambda p: torch.save({"format": "yolov1", "version": 4}, p), "version 4, newer"),
         ("a.pt", lambda p: write(p, (RELEASED / "last.pt").read_bytes()[:-99]), "cut short"),
         ("a.pt", lambda p: write(p, "<html>"), "no weight file"),
         ("a.safetensors", lambda p: save_file({"w": torch.ones(1)}, p), "another project's"),
         (
             "a.safetensors",
-            lambda p: save_file({"w": torch.ones(1)}, p, {"format": "yolov1", "version": "3"}),
+            lambda p: save_file({"w": torch.ones(1)}, p, {"format": "yolov1", "version": "4"}),
             "newer",
         ),
         (
@@ -116,7 +145,7 @@ def test_new_classes_keep_all_but_their_own_outputs(backbone):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        ({"image_size": 0}, "image_size must be greater"),
+        ({"image_size": 0}, "size must be greater"),
         ({"image_size": 65}, "multiple of the stride"),
         ({"image_size": 16000}, "image_size must be less"),
         ({"stride": "wide"}, "stride must be"),

@@ -1,14 +1,14 @@
-"""The later YOLOs' losses, and the table of all. The paper's is `models/loss.py`."""
+"""The later YOLOs' loss: GIoU for boxes, and cross-entropy. The paper's is `models/loss.py`."""
 
 from torch import Tensor
 from torch.nn import functional as F
 
-from models.loss import GridLoss, YoloLoss, first_maximum, in_image_units
-from models.yolo import ACTIVATIONS
+from models.heads.output import ACTIVATIONS
+from models.loss import GridLoss, first_maximum, in_image_units
 from utils.boxes import cxcywh_to_xyxy, giou, iou
 
 
-class ModernLoss(GridLoss):
+class GIoULoss(GridLoss):
     """Takes logits: the network's output before its activation."""
 
     names = ("box", "object", "class")
@@ -20,11 +20,11 @@ class ModernLoss(GridLoss):
         box, _, _ = self.split(ACTIVATIONS[self.activation].apply(output.float(), self.num_boxes))
         true_box, occupied, true_classes = self.split(target)
 
-        guess = cxcywh_to_xyxy(in_image_units(box[..., :2], box[..., 2:] ** 2))
+        predicted = cxcywh_to_xyxy(in_image_units(box[..., :2], box[..., 2:] ** 2))
         truth = cxcywh_to_xyxy(in_image_units(true_box[..., :2], true_box[..., 2:]))
-        fit = giou(guess, truth)  # [n, rows, cols, B]
+        fit = giou(predicted, truth)  # [n, rows, cols, B]
         responsible = occupied * first_maximum(fit.detach())
-        true_confidence = responsible * iou(guess.detach(), truth)
+        true_confidence = responsible * iou(predicted.detach(), truth)
 
         return {
             "box": self.box_weight * (responsible * (1 - fit)).sum(-1),
@@ -35,15 +35,8 @@ class ModernLoss(GridLoss):
         }
 
 
-class DistanceLoss(ModernLoss):
+class DistanceLoss(GIoULoss):
     """The same, for boxes that are given as distances to their sides."""
 
     activation = "distances"
     box_weight = 6
-
-
-LOSSES: dict[str, type[GridLoss]] = {
-    "paper": YoloLoss,
-    "modern": ModernLoss,
-    "distances": DistanceLoss,
-}

@@ -1,15 +1,15 @@
-"""The loader that a recipe asks for: plain, with Stitcher, or with several shortest sides."""
+"""The loader that a recipe asks for: plain, with cached features, Stitcher or several sizes."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from configs.schema import Recipe
 from data.augment.params import BatchRng, View
-from data.augment.pipeline import Pieces
+from data.augment.pipeline import Sources, augment
 from data.loading.copy_paste import CopyPaste
+from data.loading.crop import Crop
 from data.loading.image_cache import ImageCache
 from data.loading.loader import Batch, TrainLoader
 from data.loading.quad import quad
@@ -18,17 +18,37 @@ from data.loading.quad import quad
 def new_loader(
     cache: ImageCache,
     recipe: Recipe,
+    features: ImageCache | None = None,
     share: tuple[int, int] = (0, 1),
     stitch: Callable[[], bool] = bool,
     compile: Callable[[Any], Any] | None = None,
 ) -> TrainLoader:
     """`stitch` says whether Stitcher wants the next batch stitched."""
     before = [CopyPaste(cache, recipe.copy_paste)] if recipe.copy_paste else []
-    after = [partial(quad, num_boxes=recipe.num_boxes)] if recipe.quad else []
-    arguments = cache, recipe, share, before, after, compile
+    crop = Crop(cache.dataset.resize, recipe.crop, recipe.min_visible) if recipe.crop else None
+    arguments = cache, recipe, share, before, [quad] if recipe.quad else [], compile, crop
+    if features:
+        return FeatureLoader(features, *arguments)
     if recipe.stitcher != "none":
         return StitchingLoader(stitch, *arguments)
     return (ShortestSideLoader if recipe.resize == "shortest" else TrainLoader)(*arguments)
+
+
+class FeatureLoader(TrainLoader):
+    """Adds the same images' cached `features`, which are warped just as the pixels are."""
+
+    def __init__(self, features: ImageCache, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.features = features
+
+    def _augment(self, sources: Sources, batch: np.ndarray, rng: BatchRng, step: int) -> Batch:
+        [maps] = self.features.load([self._request(batch, rng)])
+        for change in self.before:
+            maps = change(maps, batch[self.own], rng)
+        view = self._view(batch, rng, step)
+        params = self._params(rng, view)
+        warped = augment(maps, params, self.recipe, view.shape, reduction=16).images
+        return self.prepare(sources, params, view.shape)._replace(features=warped)
 
 
 class StitchingLoader(TrainLoader):
@@ -42,27 +62,29 @@ class StitchingLoader(TrainLoader):
         """Any batch may turn out to be stitched, so all partners are loaded."""
         return np.ones((*super()._shown(rng).shape[:2], 4), dtype=bool)
 
-    def _augment(self, pieces: Pieces, batch: np.ndarray, rng: BatchRng, step: int) -> Batch:
+    def _augment(self, sources: Sources, batch: np.ndarray, rng: BatchRng, step: int) -> Batch:
         if not self.stitch():
-            return super()._augment(pieces, batch, rng, step)
+            return super()._augment(sources, batch, rng, step)
         cells = self._cells(rng.epoch, step)
         if self.recipe.stitcher == "canvas":
             side = cells * self.resize.stride
-            return self._warp(pieces, rng, View((side, side), side / 2, mosaic=1, off_centre=0))
+            return self._warp(sources, rng, View((side, side), side / 2, mosaic=1, off_centre=0))
         side = -(-cells // 2) * self.resize.stride
-        apart = Pieces(*(part.transpose(1, 2).flatten(0, 1)[:, :, None] for part in pieces))
+        apart = Sources(*(part.transpose(1, 2).flatten(0, 1)[:, :, None] for part in sources))
         return self._warp(apart, rng._replace(each=4), View((side, side), side))
 
 
 class ShortestSideLoader(TrainLoader):
     """Each batch draws one of `short_sides`. The cache holds the images at the largest."""
 
-    def _augment(self, pieces: Pieces, batch: np.ndarray, rng: BatchRng, step: int) -> Batch:
+    def _augment(self, sources: Sources, batch: np.ndarray, rng: BatchRng, step: int) -> Batch:
         sides, sizes = self.recipe.short_sides, self.annotations.sizes[batch]
         drawn = BatchRng(rng.seed, rng.epoch, step, 1).integers(len(sides), "short side").item()
         cells = self._cells(rng.epoch, step)
         resize = self.resize._replace(size=cells * self.resize.stride, shortest=sides[drawn])
         zoom = resize.scaled(sizes).max(axis=1) / self.resize.scaled(sizes).max(axis=1)
         width, height = resize.canvas(sizes).max(axis=0).tolist()
-        piece_pixels = self.resize.size * zoom[self.own, None, None]
-        return self._warp(pieces, rng, View((height, width), piece_pixels, self._mosaic(rng.epoch)))
+        source_pixels = self.resize.size * zoom[self.own, None, None]
+        return self._warp(
+            sources, rng, View((height, width), source_pixels, self._mosaic(rng.epoch))
+        )

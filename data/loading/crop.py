@@ -1,0 +1,70 @@
+"""Random crops: a step then costs the same however large the input is."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from data.augment.params import BatchRng
+from data.augment.pipeline import Sources
+from data.loading.image_cache import send
+from data.resize import Resize
+from utils.boxes import area
+
+ROOM = 1.2  # what is cut out is this much larger than the crop, for zooming out and shifting
+ON_OBJECTS = 0.5  # the share of crops that are put near an object, as a photo may be mostly empty
+
+
+class Crop:
+    """Cuts a square of `size` from each source, which the augmentation makes one of `output`.
+
+    It cuts in whole units, so that the same part can be cut from a map of features.
+    """
+
+    def __init__(self, resize: Resize, output: int, min_visible: float) -> None:
+        self.unit = resize.multiple // 2 or resize.stride
+        self.whole, self.output, self.min_visible = resize.size, output, min_visible
+        self.size = min(resize.size, math.ceil(ROOM * output / self.unit) * self.unit)
+
+    def __call__(self, sources: Sources, rows: np.ndarray, rng: BatchRng) -> Sources:
+        shape, share = sources.labels.shape[:3], self.size / self.whole
+        images, boxes, labels, windows = (part.flatten(0, 2) for part in sources)
+        drawn = rng.uniform("crop", shape[1], 4, 4)[:, :, : shape[2]].reshape(-1, 4)
+        centres = _centres(
+            boxes, labels, windows, share, send(torch.tensor(drawn).float(), images.device)
+        )
+        # Inside the photo, or else around it.
+        low, high = windows[:, :2], windows[:, 2:] - share
+        corners = (centres - share / 2).clamp(low.minimum(high), low.maximum(high))
+        units = (corners.clamp(0, 1 - share) * (self.whole // self.unit)).round().long()
+
+        corners = (units * (self.unit / self.whole)).repeat(1, 2)
+        moved = (boxes - corners[:, None]) / share
+        boxes = moved.clamp(0, 1)
+        labels = labels * (area(boxes) >= self.min_visible * area(moved))
+        parts = self._cut(images, units), boxes, labels, ((windows - corners) / share).clamp(0, 1)
+        return Sources(*(part.unflatten(0, shape) for part in parts))
+
+    def _cut(self, maps: Tensor, units: Tensor) -> Tensor:
+        """[n, S, S, C] → [n, s, s, C], copied in runs of one unit's width."""
+        n, side, _, channels = maps.shape
+        across, wanted = self.whole // self.unit, self.size // self.unit
+        per_unit = side // across
+        ys = units[:, 1:] * per_unit + torch.arange(wanted * per_unit, device=maps.device)
+        xs = units[:, :1] + torch.arange(wanted, device=maps.device)
+        ys = ys + side * torch.arange(n, device=maps.device)[:, None]
+        runs = (across * ys[:, :, None] + xs[:, None]).flatten()
+        cut = maps.reshape(-1, per_unit * channels).index_select(0, runs)
+        return cut.view(n, wanted * per_unit, wanted * per_unit, channels)
+
+
+def _centres(boxes: Tensor, labels: Tensor, windows: Tensor, share: float, drawn: Tensor) -> Tensor:
+    """[n, 2] in 0..1: anywhere in the photo, or near one of its objects."""
+    place, which, is_aimed = drawn[:, :2], drawn[:, 2:3], drawn[:, 3:] < ON_OBJECTS
+    seen = (labels > 0).cumsum(1)
+    chosen = (seen <= which * seen[:, -1:]).sum(1).clamp(max=labels.shape[1] - 1)
+    box = boxes.take_along_dim(chosen[:, None, None], 1)[:, 0]
+    near = (box[:, :2] + box[:, 2:]) / 2 + 0.7 * share * (place - 0.5)
+    anywhere = torch.lerp(windows[:, :2], windows[:, 2:], place)
+    return torch.where(is_aimed & (seen[:, -1:] > 0), near, anywhere)

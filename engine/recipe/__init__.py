@@ -1,0 +1,1 @@
+"""From what the user asked for, and the data, to the recipe that a run uses."""
