@@ -71,7 +71,7 @@ def _open(
     classes = given or (read_classes(class_file) if class_file else [])
     background = options.unlabelled_as_background
     masks = bool(getattr(options, "copy_paste", 0))  # only a training recipe has the key
-    choices = options.format, options.scale_boxes, background, masks
+    choices = options.format, background, masks
     cache = label_cache.cache_file(path, os.getcwd(), choices, classes, wanted)
     source = label_cache.load(cache)
     if source is None:
@@ -111,7 +111,7 @@ def _read(
     raw, place, others = read_places(files, recognise(files, path, options.format), classes, wanted)
     raw.classes = raw.classes or classes
     report_copies(raw)
-    annotations = validate(raw, files, options.scale_boxes, masks)
+    annotations = validate(raw, files, masks)
     if not annotations.labelled.any():
         first = f": {raw.problems[0]}" if raw.problems else ""
         raise InputError(f"{place.path}: has no labelled images{first}")

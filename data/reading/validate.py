@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import chain
 
 import numpy as np
@@ -12,13 +12,12 @@ from data.classes import classes_for, distinct, joined, labels_in
 from data.formats.common.files import Files
 from data.formats.common.records import RawLabels, Record
 from data.formats.common.shapes import TO_CORNERS, mask_in, points_of
-from utils.images import TURNS, Header, read_header, turn_boxes
+from data.reading.sizes import measure, reconcile
+from utils.images import Header, read_header
 from utils.messages import InputError, count, progress
 
-MAX_SIDE = 10**6
 
-
-def validate(raw: RawLabels, files: Files, scale_boxes: bool, masks: bool = False) -> Annotations:
+def validate(raw: RawLabels, files: Files, masks: bool = False) -> Annotations:
     """Put every box in its upright image's pixels, clip it, and drop it if nothing is left.
 
     What is wrong with a record is added to its `problems`. Polygons are drawn only for `masks`,
@@ -26,9 +25,9 @@ def validate(raw: RawLabels, files: Files, scale_boxes: bool, masks: bool = Fals
     """
     records = raw.records
     headers = [header_of(record, files) for record in progress(records, "measuring images")]
-    measured = [measure(r, h, scale_boxes) for r, h in zip(records, headers, strict=True)]
+    measured = [measure(r, h) for r, h in zip(records, headers, strict=True)]
     sizes = np.array(measured, dtype=np.int64).reshape(-1, 2)
-    _note_turned(raw, headers)
+    reconcile(raw, headers)
 
     names = list(chain.from_iterable(record.names for record in records))
     spellings = sorted(set(names))
@@ -80,20 +79,6 @@ def validate(raw: RawLabels, files: Files, scale_boxes: bool, masks: bool = Fals
     if masks:
         _draw_masks(records, annotations, keep)
     return annotations.keep_objects(keep)
-
-
-def _note_turned(raw: RawLabels, headers: Sequence[Header | None]) -> None:
-    """Labels that state no size don't show whether their tool turned the photo."""
-    turned = [
-        record.id
-        for record, header in zip(raw.records, headers, strict=True)
-        if header and header.orientation > 1 and record.boxes and record.size is None
-    ]
-    if turned:
-        raw.notes.append(
-            f"EXIF rotation on {count(len(turned), 'photo')}, such as {turned[0]}: the boxes are "
-            "taken as drawn on the upright photo; draw_boxes.py shows whether they were"
-        )
 
 
 def _report_clipped(records: Sequence[Record], owners: np.ndarray, past: np.ndarray) -> None:
@@ -164,27 +149,6 @@ def why_outside(boxes: np.ndarray, limits: np.ndarray, rounding: np.ndarray, own
     return ""
 
 
-def measure(record: Record, header: Header | None, scale_boxes: bool) -> tuple[int, int]:
-    """The image's upright size. Moves the boxes to match it."""
-    stated = None
-    if record.size and 1 <= record.size[0] < MAX_SIDE and 1 <= record.size[1] < MAX_SIDE:
-        stated = round(record.size[0]), round(record.size[1])
-    if header is None:
-        if stated is None and record.boxes and not record.relative:  # then clip nothing
-            ends = np.nan_to_num(np.array(record.boxes)[:, 2:], posinf=0).max(axis=0)
-            width, height = np.ceil(ends).clip(1, MAX_SIDE).astype(int)
-            stated = width, height
-        return stated or (1, 1)
-
-    real = f"{header.size[0]}×{header.size[1]}"
-    if stated is None:
-        if record.size and not any(problem.fatal for problem in record.problems):
-            record.report_image(f"the size is missing or 0; used the image's, {real}")
-    elif stated != header.size:
-        _reconcile(record, stated, header, scale_boxes)
-    return header.size
-
-
 def header_of(record: Record, files: Files) -> Header | None:
     if not record.image_file:
         return None
@@ -195,45 +159,3 @@ def header_of(record: Record, files: Files) -> Header | None:
         message = f"{record.id}: {error.reason}" if record.span[1] else error.reason
         record.problems.append(Problem(record.image_file, message))
         return None
-
-
-def _reconcile(record: Record, stated: tuple[int, int], header: Header, scale_boxes: bool) -> None:
-    """The labels state another size than the image has: it was turned, resized or mistyped."""
-    turned = (
-        TURNS[header.orientation][0]
-        and _same_shape(stated, header.size[::-1])
-        and (stated == header.size[::-1] or not _same_shape(stated, header.size))
-    )
-    frame = header.size[::-1] if turned else header.size
-    sizes = f"the labels say {stated[0]}×{stated[1]} but the image is {frame[0]}×{frame[1]}"
-    if stated != frame and not record.relative:
-        if scale_boxes:
-            _move(record, lambda boxes: boxes * np.tile(np.divide(frame, stated), 2))
-        elif _same_shape(stated, frame):
-            cure = "--set scale_boxes=true scales the boxes"
-            record.report_image(f"{sizes}, so it was resized after labelling; {cure}")
-        else:
-            record.report_image(f"{sizes}; used the image's size")
-    if turned and record.upright:
-        # Label Studio scales its polygons, but not its boxes, by the stored photo's size.
-        stretch = np.tile(np.divide(header.size, frame), 2)
-        _move(record, lambda boxes: boxes * stretch, only=list(record.outlines))
-    elif turned:
-        own = header._replace(size=(1, 1)) if record.relative else header
-        _move(record, lambda boxes: turn_boxes(boxes, own))
-
-
-def _move(
-    record: Record, move: Callable[[np.ndarray], np.ndarray], only: list[int] | slice = slice(None)
-) -> None:
-    """Apply a function of boxes [N, 4] to a record's boxes, and to its polygons' points."""
-    boxes = np.array(record.boxes, dtype=np.float64).reshape(-1, 4)
-    boxes[only] = move(boxes[only])
-    record.boxes = [(x1, y1, x2, y2) for x1, y1, x2, y2 in boxes.tolist()]
-    for index, polygons in record.outlines.items():
-        record.outlines[index] = [move(np.tile(p, 2))[:, :2] for p in points_of(polygons)]
-
-
-def _same_shape(a: tuple[int, int], b: tuple[int, int]) -> bool:
-    """Whether two sizes have one aspect ratio, but for rounding to whole pixels."""
-    return abs(a[0] * b[1] - a[1] * b[0]) <= max(*a, *b)

@@ -65,7 +65,7 @@ class Prelabels:
         with self._frames, tempfile.TemporaryDirectory() as aside:
             records = [_readable(r, Path(aside, str(n))) for n, r in enumerate(self._records)]
             raw = RawLabels(records, classes=self.classes)
-            writer = DatasetWriter(validate(raw, Files(), scale_boxes=False), {})
+            writer = DatasetWriter(validate(raw, Files()), {})
             with writer.bar:
                 WRITERS[self.format].write(writer, folder)
 

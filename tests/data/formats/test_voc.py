@@ -71,14 +71,7 @@ def test_boxes_are_clipped_or_dropped_but_never_swapped(box, expected, problem):
 def test_a_wrong_size_gives_way_to_the_images(size):
     images = read(voc_set(a=voc_xml(DOG, size=size)))
     assert (contents(images), images.sizes.tolist()) == ({"a": [DOG]}, [[100, 80]])
-    assert "a.xml" in problems(images) and "scale_boxes" not in problems(images)
-
-
-def test_photos_resized_after_labelling():
-    root = voc_set(a=voc_xml(("dog", [30, 60, 150, 180]), size=(300, 240)))
-    assert "resized after labelling; --set scale_boxes=true" in problems(read(root))
-    scaled = read(root, scale_boxes=True)
-    assert (contents(scaled), problems(scaled)) == ({"a": [DOG]}, "")
+    assert "a.xml" in problems(images)
 
 
 def test_spellings_of_one_class():
