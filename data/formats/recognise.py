@@ -113,13 +113,13 @@ def read_places(
 
 def _adopt(raw: RawLabels, files: Files, other: Place, names: Sequence[str]) -> int:
     """Give images without labels those that they have in another format, and count them."""
-    bare = {r.image_file: row for row, r in enumerate(raw.records) if not r.has_labels}
+    bare = {r.image_file: row for row, r in enumerate(raw.records) if not r.label_file}
     bare.pop("", None)
     try:
         more = READERS[other.format].read(files, other.path, names, ()) if bare else RawLabels()
     except InputError:  # then the images are reported as unlabelled
         return 0
-    records = {r.image_file: r for r in more.records if r.has_labels and r.image_file in bare}
+    records = {r.image_file: r for r in more.records if r.label_file and r.image_file in bare}
     # Captions have no boxes, and bare ids can't be matched with names.
     found = {name for record in records.values() for name in record.names}
     own = {name for record in raw.records for name in record.names}

@@ -47,6 +47,7 @@ def find(files: Files, root: str) -> list[str]:
 def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -> RawLabels:
     layout = read_layout(files, path)
     raw = RawLabels(problems=layout.problems, notes=layout.notes, convention=CENTRE_AND_SIZE)
+    raw.omits_empty = True
     known = layout.names or dict(enumerate(names or map(str, range(layout.num_classes))))
     if layout.box_lists:
         listed = read_lists(files, path, layout.box_lists, known)
@@ -70,6 +71,8 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
     raw.records = list(records.values())
     raw.splits = {s: [rows[i] for i in images] for s, images in layout.splits.items() if s}
     _add_orphans(files, raw, layout, texts)
+    if layout.by_folder:
+        raw.settle_folders()
 
     orders: dict[str, Names] = {}  # LabelImg writes a classes.txt into every folder
     for record in progress(raw.records, "reading labels"):
@@ -80,9 +83,6 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
                 use_own = not layout.described and files.is_file(own)
                 orders[folder] = read_names(files, own) if use_own else known
             _read_rows(files, record, orders[folder], layout.keypoint_values)
-        elif record.image_file:
-            record.label_file = record.image_file  # labelled, as background
-            record.report("has no label file; used as a background image")
 
     raw.classes = joined([list(order.values()) for order in [known, *orders.values()]])
     if not raw.classes:

@@ -44,6 +44,7 @@ class Layout:
     keypoint_values: int = 0  # in each row of a pose dataset
     described: bool = False  # by a data.yaml or .data file
     listed: bool = False  # list files choose the images
+    by_folder: bool = False  # nothing but the folders' names gives the splits
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -71,6 +72,7 @@ def read_layout(files: Files, path: str) -> Layout:
         _read_description(files, path, layout)
 
     if not layout.splits:
+        layout.by_folder = True
         texts = Index(files.below(root, ".txt"))
         inside = [image for image in layout.images.paths if image.startswith(root + os.sep)]
         outside = layout.images.paths if not inside else []

@@ -74,7 +74,7 @@ def report_copies(raw: RawLabels) -> None:
     # A copy that was resized or saved anew is known by its name and its looks.
     namesakes = {record.id: record for record in records if record.boxes and record.image_file}
     for record in records:
-        is_bare = record.image_file and not (record.has_labels or record.boxes)
+        is_bare = record.image_file and not (record.label_file or record.boxes)
         if is_bare and (original := namesakes.get(record.id)):
             pictures = _fingerprint(record.image)[0], _fingerprint(original.image)[0]
             if pictures[0] and pictures[1] and _look_alike(pictures[0], pictures[1]):

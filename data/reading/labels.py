@@ -11,7 +11,7 @@ from configs.schema import LabelOptions
 from data.annotations import Annotations, Problem, join, printable
 from data.classes import CLASS_FILE, classes_for, distinct, joined, labels_in, read_classes
 from data.formats.common.files import Files
-from data.formats.common.records import Record
+from data.formats.common.records import RawLabels, Record
 from data.formats.recognise import READERS, Place, read_places, recognise
 from data.reading import label_cache
 from data.reading.copies import report_copies
@@ -111,6 +111,8 @@ def _read(
     raw, place, others = read_places(files, recognise(files, path, options.format), classes, wanted)
     raw.classes = raw.classes or classes
     report_copies(raw)
+    if raw.omits_empty and not options.unlabelled_as_background:
+        _take_as_background(raw)
     annotations = validate(raw, files, masks)
     if not annotations.labelled.any():
         first = f": {raw.problems[0]}" if raw.problems else ""
@@ -140,6 +142,25 @@ def _read(
             for row, (file, message, fatal) in problems
         ],
     )
+
+
+def _take_as_background(raw: RawLabels) -> None:
+    """Images without a label file, unless a split has so many that its labelling is unfinished."""
+    background, unfinished = set(), set()
+    for split, rows in (raw.splits or {"the dataset": [*range(len(raw.records))]}).items():
+        images = [row for row in rows if raw.records[row].image_file]
+        bare = [row for row in images if not raw.records[row].label_file]
+        if 10 * len(bare) <= len(images):
+            background.update(bare)
+        else:
+            unfinished.update(bare)
+            raw.notes.append(
+                f"left out {len(bare):,} of the {count(len(images), 'image')} of {split}: with so "
+                "many lacking a label file, they are taken as not yet labelled"
+            )
+    for record in (raw.records[row] for row in background - unfinished):
+        record.label_file = record.image_file
+        record.report("has no label file; used as a background image")
 
 
 def _report_unpaired(record: Record, has_images: bool, background: bool) -> None:

@@ -9,10 +9,10 @@ from typing import Any
 
 from data.annotations import Problem
 from data.formats.common.files import Files, stem
-from data.formats.common.match_images import find_images, written_stem
+from data.formats.common.match_images import IMAGE_FOLDER, find_images, written_stem
 from data.formats.common.shapes import CORNERS, Box, Polygon, envelope
 from utils.images import ImageFile
-from utils.messages import InputError, first_line, progress
+from utils.messages import InputError, count, first_line, progress
 
 SPLIT = re.compile(r"(trainval|train|val|test)(?:ing|id|idation)?[-_]?(?:set|data)?\d*")
 
@@ -37,11 +37,6 @@ class Record:
     @property
     def image(self) -> ImageFile:
         return ImageFile(self.image_file, *self.span)
-
-    @property
-    def has_labels(self) -> bool:
-        """False too for an image that YOLO's reader took as background for want of a file."""
-        return self.label_file not in ("", self.image_file)
 
     @property
     def has_own_file(self) -> bool:
@@ -91,6 +86,7 @@ class RawLabels:
     splits: dict[str, list[int]] = field(default_factory=dict)  # name → indices of records
     classes: list[str] | None = None  # in the dataset's own order, if it has one
     unlisted: int = 0  # files that are in no split
+    omits_empty: bool = False  # the format needs no label file for an image without objects
     convention: str = CORNERS  # what the four numbers of a box mean in the files
     notes: list[str] = field(default_factory=list)  # worth saying, though nothing is wrong
     problems: list[Problem] = field(default_factory=list)
@@ -110,6 +106,34 @@ class RawLabels:
         for record in records:
             folder = os.path.dirname(record.label_file or record.image_file)
             self.add(record, split_of_folder(folder, root))
+        self.settle_folders()
+
+    def settle_folders(self) -> None:
+        """Where folders gave the splits, find a place for the labelled images outside them."""
+        records, placed = self.records, {row for rows in self.splits.values() for row in rows}
+        folders = [os.path.dirname(record.image_file or record.label_file) for record in records]
+        has_images = any(record.image_file for record in records)
+        whole = [
+            row for row, r in enumerate(records) if r.label_file and (r.image_file or not has_images)
+        ]
+        outside = {folders[row] for row in whole if row not in placed}
+        if not (placed and outside):
+            return
+        top = os.path.commonpath([folders[row] for row in whole])
+        others = {os.path.relpath(folder, top).split(os.sep)[0] for folder in outside} - {"."}
+        if sum(not IMAGE_FOLDER.fullmatch(name) for name in others) >= len(self.splits):
+            self.notes.append(
+                f"{' and '.join(self.splits)} is taken for an ordinary folder, like {min(others)}, "
+                "and not for a split"
+            )
+            self.splits = {}
+            return
+        # People copy their photos into train/ and test/, and leave the originals beside those.
+        copied = {records[row].id for row in placed}
+        loose = [row for row, folder in enumerate(folders) if folder in outside]
+        if rest := [row for row in loose if row not in placed and records[row].id not in copied]:
+            self.splits.setdefault("train", []).extend(rest)
+            self.notes.append(f"train has the {count(len(rest), 'image')} beside the split folders")
 
     def add_unlabelled(self, images: Sequence[str]) -> None:
         """For files of many images: those that they leave out, in the same folders as the rest."""
@@ -202,18 +226,25 @@ class Collector:
         self._splits = {label: self._split_of(label) for label in labels}
         # Splits first, so that a file of all the images together only adds those that they lack.
         self.labels = sorted(labels, key=lambda label: not self._splits[label])
+        self._by_folder = all(
+            split == split_of_folder(os.path.dirname(label), self.root)
+            for label, split in self._splits.items()
+        )
         self._records: dict[tuple[str, str, str | None], Record] = {}
         self._firsts: dict[str, dict[str | None, Record]] = {}  # image → split → its record
 
     def record(self, label: str, written: str, split: str | None = None) -> Record:
         """The record of the image that `label` calls `written`."""
         key = label, written, split
+        self._by_folder &= not split
         if key not in self._records:
             self._records[key] = self._new(label, written, split or self._splits[label])
         return self._records[key]
 
     def finish(self) -> RawLabels:
         raw = self.raw
+        if self._by_folder:
+            raw.settle_folders()
         if raw.splits and not {"train", "trainval"} & set(raw.splits):  # as voc2007 to voc2007test
             placed = {row for rows in raw.splits.values() for row in rows}
             if rest := [row for row in range(len(raw.records)) if row not in placed]:

@@ -110,14 +110,26 @@ def test_other_encodings_are_not_guessed(encoding):
         read_split([labelled(ROW.encode(encoding))], "all", load_recipe())
 
 
-def test_an_image_without_a_label_is_background():
-    labelled(ROW)
+def test_a_few_images_without_a_label_are_background_and_more_are_unfinished(capsys):
+    for n in range(9):
+        labelled(ROW, n)
     photo("set/bare.jpg")
     write("set/lonely.txt", ROW)
     write("set/README.txt", "made by hand")
     images = read()
-    assert (contents(images), len(images.problems)) == ({"a": [DOG], "bare": []}, 2)
+    assert (len(images), contents(images)["bare"], len(images.problems)) == (10, [], 2)
     assert "lonely.txt: has no image" in problems(images)
+    photo("set/later.jpg")
+    assert list(contents(read())) == [*"012345678"]
+    assert "left out 2 of the 11 images" in capsys.readouterr().err
+    assert len(read(unlabelled_as_background=True)) == 11
+
+
+def test_each_split_is_finished_or_not_by_itself():
+    for n in range(20):
+        labelled(ROW, f"train/{n}")
+    labelled(ROW, "val/a"), photo("set/val/bare.jpg"), photo("set/train/lawn.jpg")
+    assert (len(read(split="train")), list(contents(read(split="val")))) == (21, ["a"])
 
 
 def test_one_label_for_two_images_is_reported():

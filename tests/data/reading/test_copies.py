@@ -29,10 +29,10 @@ def test_an_unlabelled_copy_is_never_background(kind):
         Image.open("set/images/a.jpg").resize((50, 40)).save(copy)
     if kind == "empty label":
         write("set/spare/z.txt")
-    images = read()
+    images = read(unlabelled_as_background=True)
     assert len(images) == 3 and contents(images) == {"a": [DOG], "b": [DOG], "lawn": []}
     assert f"{copy.name}: is a copy of set/images/a.jpg without its objects" in problems(images)
-    assert len(images.problems) == 2  # the other is the lawn's
+    assert len(images.problems) == 1
 
 
 def test_nor_is_it_when_unlabelled_images_are_asked_for_as_background():
@@ -44,7 +44,7 @@ def test_nor_is_it_when_unlabelled_images_are_asked_for_as_background():
 def test_a_namesake_that_looks_different_is_background():
     yolo_set()
     photo("set/spare/a.jpg")
-    assert len(read()) == 3
+    assert len(read(unlabelled_as_background=True)) == 3
 
 
 def test_a_set_that_holds_itself_twice_is_named_and_leaks_nothing_into_the_hold_out():
