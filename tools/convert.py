@@ -1,8 +1,5 @@
 """Write a dataset in another label format, into a new folder."""
 
-import os
-import shutil
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +11,7 @@ from data.formats.recognise import WRITERS
 from data.reading.labels import announce, open_sources
 from data.reading.locate import find_dataset
 from tools.cli import Parser, recipe_from
-from utils.files import PathLike, output_folder
+from utils.files import PathLike, output_folder, refuse_if_taken, written_aside
 from utils.messages import InputError, count, say
 
 
@@ -35,17 +32,14 @@ def convert(data: list[PathLike], to: str, out: PathLike | None, options: LabelO
     writer = gather(data, options)
     out = output_folder(out, "convert")
 
-    # Written aside and then moved, so that a failure leaves no half of a dataset.
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as aside, writer.bar:
+    with written_aside(out) as aside, writer.bar:
         try:
-            notes = WRITERS[to].write(writer, Path(aside))
+            notes = WRITERS[to].write(writer, aside)
         except InputError:
             raise
         except ValueError as error:  # lxml refuses control characters
             raise InputError(f"a name can't be written as {WRITERS[to].TITLE}: {error}") from error
-        for path in Path(aside).iterdir():
-            shutil.move(path, out)
-    for note in notes:
+    for note in [*notes, *writer.notes()]:
         say(f"note: {note}")
     images = writer.annotations
     say(f"{count(len(images), 'image')} and {count(len(images.labels), 'box')} → {out}")
@@ -84,10 +78,7 @@ def gather(data: list[PathLike], options: LabelOptions) -> DatasetWriter:
 
 
 def _refuse_unsafe(out: Path, data: list[PathLike]) -> None:
-    if out.exists() and (not out.is_dir() or os.listdir(out)):
-        raise InputError(
-            f"--out {out}: is not empty, and nothing is overwritten; name a new folder"
-        )
+    refuse_if_taken(out)
     for source in map(find_dataset, data):
         if out.resolve().is_relative_to(source.resolve()):
             raise InputError(f"--out {out}: lies inside {source}, which must stay as it is")

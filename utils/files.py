@@ -6,7 +6,11 @@ import json
 import os
 import re
 import secrets
+import shutil
+import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +22,7 @@ from utils.messages import InputError
 PathLike = str | os.PathLike[str]
 RUNS = Path("runs")
 YAML_LIMIT = 2_000_000
+UNFINISHED = re.compile(r"\.partial-\w{8}")  # the name of a `scratch_folder`
 
 # Control letters, line ends, bytes that are not UTF-8, and a % that would be taken for an escape.
 NOT_ON_A_LINE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]|%(?=[0-9a-fA-F]{2})")
@@ -100,6 +105,46 @@ def replace_file(source: Path, target: Path) -> None:
         except PermissionError:
             time.sleep(seconds)
     os.replace(source, target)
+
+
+def refuse_if_taken(out: Path) -> None:
+    """The rule for an `--out`: it is new, or a folder with nothing in it but our own leftovers."""
+    if out.is_dir() and all(map(UNFINISHED.fullmatch, os.listdir(out))):
+        return
+    if os.path.lexists(out):
+        fault = "is not empty" if out.is_dir() else "exists"
+        raise InputError(f"{out}: {fault}, and nothing is overwritten; give --out a new name")
+
+
+@contextmanager
+def scratch_folder(inside: Path) -> Iterator[Path]:
+    """A hidden folder that is deleted at the end, or by the next run if this one is killed."""
+    from filelock import FileLock  # slow to import
+
+    inside.mkdir(parents=True, exist_ok=True)
+    for lock in inside.glob(".partial-*/yolov1.lock"):
+        with suppress(OSError):  # a command that still runs holds its lock
+            with FileLock(lock, timeout=0):
+                pass
+            shutil.rmtree(lock.parent)
+    with (
+        tempfile.TemporaryDirectory(prefix=".partial-", dir=inside) as hidden,
+        FileLock(Path(hidden, "yolov1.lock")),
+    ):
+        (scratch := Path(hidden, "files")).mkdir()
+        yield scratch
+
+
+@contextmanager
+def written_aside(folder: Path) -> Iterator[Path]:
+    """What is written into the folder that this gives moves to `folder` once it is all there."""
+    with scratch_folder(folder) as aside:
+        yield aside
+        names = sorted(os.listdir(aside))
+        for name in names:
+            refuse_if_taken(folder / name)
+        for name in names:
+            replace_file(aside / name, folder / name)
 
 
 def output_folder(out: PathLike | None, command: str) -> Path:

@@ -15,12 +15,12 @@ from PIL.ImageFile import ImageFile as Opened
 from utils.files import PathLike
 from utils.messages import InputError, first_line, say
 
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
-UNREAD = {".heic": "HEIC", ".heif": "HEIF", ".jxl": "JPEG XL", ".jp2": "JPEG 2000"}
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "HEIF")
+UNREAD = {".jxl": "JPEG XL", ".jp2": "JPEG 2000"}
 UNREAD |= {".dcm": "DICOM"} | dict.fromkeys([".dng", ".cr2", ".cr3", ".nef", ".arw"], "camera raw")
 # Formats we can't read count as images too, so that they are named rather than passed over.
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm"}
-SUFFIXES |= {".pgm", ".avif", ".mpo", *UNREAD}
+SUFFIXES |= {".pgm", ".avif", ".mpo", ".heic", ".heif", ".hif", *UNREAD}
 
 MAX_PIXELS = 200_000_000
 JPEG_END = b"\xff\xd9"
@@ -107,6 +107,12 @@ def read_header(source: PathLike | ImageFile) -> Header:
         return Header(size, orientation, image.format or "")
 
 
+def colour_profile(file: ImageFile) -> bytes | None:
+    """Its ICC profile, if that still describes the pixels once they are RGB."""
+    with _open(file) as image:
+        return image.info.get("icc_profile") if image.mode.startswith("RGB") else None
+
+
 def to_array(image: Image.Image) -> np.ndarray:
     # Pillow turns a TIFF itself, as it decodes it.
     swap, mirror_x, mirror_y = TURNS[1 if image.format == "TIFF" else _orientation(image)]
@@ -159,7 +165,7 @@ def _orientation(image: Image.Image) -> int:
 
 def _has_frames(image: Opened) -> bool:
     """A phone's JPEG with a preview or depth map, or a TIFF with a thumbnail, is one picture."""
-    if image.format == "MPO":
+    if image.format in ("MPO", "HEIF"):
         return False
     try:
         size = image.size
@@ -217,7 +223,7 @@ def _open(file: ImageFile) -> Iterator[Opened]:
         raise InputError("is over the limit of 200 megapixels", file.path) from error
     except UnidentifiedImageError as error:
         raise InputError(_what_it_is(file), file.path) from error
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         reason = getattr(error, "strerror", None) or f"is damaged ({first_line(error)})"
         raise InputError(reason, file.path) from error
 
@@ -226,7 +232,11 @@ def _identify(stream: BinaryIO) -> Opened:
     """`Image.open` without Pillow's pixel limit, which is lower than ours and process-wide."""
     start = stream.read(16)
     for name in FORMATS:
-        if name not in Image.OPEN:
+        if name == "HEIF" and name not in Image.OPEN:
+            from pillow_heif import register_heif_opener  # slow to import, and seldom needed
+
+            register_heif_opener()
+        elif name not in Image.OPEN:
             Image.init()
         opener, accepts = Image.OPEN.get(name, (None, None))
         if opener and accepts and accepts(start) is True:
@@ -237,11 +247,8 @@ def _identify(stream: BinaryIO) -> Opened:
 
 
 def _what_it_is(file: ImageFile) -> str:
-    start = file._replace(length=12).read_bytes()
-    if not start:
+    if not file._replace(length=1).read_bytes():
         return "is empty"
-    is_heic = start[4:10] in (b"ftyphe", b"ftypmi")  # phones also save these as .jpg
-    name = "HEIC" if is_heic else UNREAD.get(Path(file.path).suffix.lower())
-    if name:
+    if name := UNREAD.get(Path(file.path).suffix.lower()):
         return f"is a {name} image, which is not read; save it as JPEG or PNG"
     return f"is damaged, or is none of {', '.join(FORMATS)}"

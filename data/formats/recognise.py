@@ -1,6 +1,7 @@
 """The table of label formats, and which of them a file or folder holds."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
@@ -9,9 +10,18 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from data.classes import joined
 from data.formats import coco, crops, tfrecord, voc, yolo
 from data.formats.common.files import Files
-from data.formats.common.records import RawLabels
+from data.formats.common.records import RawLabels, sample
 from data.formats.common.writing import DatasetWriter
-from data.formats.read_only import box_lists, createml, csv_boxes, cvat, labelme, named_rows
+from data.formats.read_only import (
+    box_lists,
+    createml,
+    csv_boxes,
+    cvat,
+    hugging_face,
+    label_studio,
+    labelme,
+    named_rows,
+)
 from utils.images import SUFFIXES
 from utils.messages import InputError, count
 
@@ -50,6 +60,8 @@ FORMATS: dict[str, ModuleType] = {
     "labelme": labelme,
     "cvat": cvat,
     "createml": createml,
+    "label_studio": label_studio,
+    "hugging_face": hugging_face,
     "csv": csv_boxes,
     "lists": box_lists,
     "rows": named_rows,
@@ -58,9 +70,14 @@ FORMATS: dict[str, ModuleType] = {
 READERS: dict[str, Reader] = {k: v for k, v in FORMATS.items() if isinstance(v, Reader)}
 WRITERS: dict[str, Writer] = {k: v for k, v in FORMATS.items() if isinstance(v, Writer)}
 TOGGLED = ("voc", "yolo", "createml", "labelme")  # a tool can switch between these, photo by photo
+# Formats that are named but not read, by what their files hold.
 FOREIGN = {
-    "Label Studio JSON": '"rectanglelabels"',
-    "VGG Image Annotator JSON": '"shape_attributes"',
+    "Label Studio's JSON-MIN": (".json", r'"rectanglelabels"'),
+    "VGG Image Annotator JSON": (".json", r'"shape_attributes"'),
+    "KITTI": (".txt", r"\A[A-Za-z]\S*( +-?[\d.]+){14,15} *\r?$"),
+    "DOTA": (".txt", r"\Aimagesource:|\A(-?[\d.]+ +){8}[A-Za-z]"),
+    "VisDrone": (".txt", r"\A(-?\d+,){7}\d+,?\r?$"),
+    "WIDER FACE": (".txt", r"\A\S+\.jpg\r?\n\d+\r?\n(\d+ ){9}"),
 }
 
 
@@ -79,9 +96,11 @@ def recognise(files: Files, path: str, format: str) -> list[Place]:
     places = [
         Place(name, at) for name, reader in readers.items() for at in reader.find(files, path)
     ]
+    places.sort(key=lambda place: "segment" in place.path[len(path) :])
+    if not places or places[0].format in ("yolo", "rows"):  # which take any text beside a photo
+        _refuse_foreign(files, path, has_other_labels=bool(places))
     if places:
-        return sorted(places, key=lambda place: "segment" in place.path[len(path) :])
-    _refuse_foreign(files, files.below(path, ".json")[:50])
+        return places
     for name, suffix in (("coco", ".json"), ("csv", ".csv")):
         if name in readers and (found := files.below(path, suffix)):
             return [Place(name, found[0])]  # its reader will say what is wrong with it
@@ -131,12 +150,16 @@ def _adopt(raw: RawLabels, files: Files, other: Place, names: Sequence[str]) -> 
     return len(records)
 
 
-def _refuse_foreign(files: Files, paths: list[str]) -> None:
-    for path in paths:
-        start = files.peek(path)
-        for title, mark in FOREIGN.items():
-            if mark in start:
+def _refuse_foreign(files: Files, root: str, has_other_labels: bool) -> None:
+    """A set that was converted to YOLO txt may still hold its original labels, and is read."""
+    suffixes = (".txt",) if has_other_labels else (".txt", ".json")
+    starts = {path: files.peek(path) for s in suffixes for path in sample(files.below(root, s))}
+    if any(re.match(r"\d+(\s+[01]?\.\d+){4}\s*$", s, re.MULTILINE) for s in starts.values()):
+        return
+    for path, start in starts.items():
+        for title, (suffix, mark) in FOREIGN.items():
+            if path.lower().endswith(suffix) and re.search(mark, start, re.MULTILINE):
                 raise InputError(
                     f"{path}: is {title}, which is not read; "
-                    "export the labels as VOC XML, YOLO txt or COCO JSON"
+                    "export or convert the labels to VOC XML, YOLO txt or COCO JSON"
                 )

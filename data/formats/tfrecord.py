@@ -180,7 +180,7 @@ def write(writer: DatasetWriter, out: Path) -> list[str]:
 
 def _example(writer: DatasetWriter, index: int) -> dict[str, tuple[Any, str]]:
     annotations = writer.annotations
-    name, content = writer.image(index)
+    name, content = writer.image(index, upright=True)  # TensorFlow ignores EXIF
     width, height = annotations.sizes[index].tolist()
     boxes, labels, difficult = annotations.objects(index)
     corners = (boxes / [width, height, width, height]).T.tolist()

@@ -10,7 +10,13 @@ import yaml
 from data.annotations import Annotations
 from data.classes import joined
 from data.formats.common.files import Files, stem
-from data.formats.common.match_images import Index, find_images, listed_pairs, written_stem
+from data.formats.common.match_images import (
+    Index,
+    as_uploaded,
+    find_images,
+    listed_pairs,
+    written_stem,
+)
 from data.formats.common.records import RawLabels, Record, number, sample, split_of_folder
 from data.formats.common.shapes import CENTRE_AND_SIZE, NO_BOX, centred
 from data.formats.common.text_files import NAME_FILES, Names, class_of, is_label, read_names
@@ -59,8 +65,12 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
     entries = {image: None for images in layout.splits.values() for image in images}
     labels = {image: layout.labels.get(image) or _label_in_place(files, image) for image in entries}
     claimed = set(labels.values())
+    uploads: dict[str, list[str]] = {}
+    for text in texts.paths:
+        uploads.setdefault(as_uploaded(stem(text)), []).append(text)
     for image in [image for image, label in labels.items() if not label]:
-        found = texts.by_stem(written_stem(image), os.path.dirname(image))
+        name = written_stem(image)
+        found = texts.by_stem(name, os.path.dirname(image)) or uploads.get(name, [])
         if len(found) == 1 and found[0] not in claimed:
             labels[image] = found[0]
             claimed.add(found[0])
@@ -79,9 +89,11 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
         if record.label_file:
             folder = os.path.dirname(record.label_file)
             if folder not in orders:
-                own = os.path.join(folder, NAME_FILES[0])
-                use_own = not layout.described and files.is_file(own)
-                orders[folder] = read_names(files, own) if use_own else known
+                own = [n for n in files.listing(folder).files if n.lower() == NAME_FILES[0]]
+                use_own = own and not layout.described
+                orders[folder] = (
+                    read_names(files, os.path.join(folder, own[0])) if use_own else known
+                )
             _read_rows(files, record, orders[folder], layout.keypoint_values)
 
     raw.classes = joined([list(order.values()) for order in [known, *orders.values()]])
@@ -107,7 +119,7 @@ def _label_in_place(files: Files, image: str) -> str:
     for folder in [*folders, os.path.dirname(image)]:
         for suffix in (".txt", ".TXT"):
             path = os.path.join(folder, written_stem(image) + suffix)
-            if files.is_file(path) and os.path.basename(path) != NAME_FILES[0]:
+            if files.is_file(path) and os.path.basename(path).lower() != NAME_FILES[0]:
                 return path
     return ""
 
@@ -186,7 +198,6 @@ def _parse_row(line: str, names: Names, keypoint_values: int) -> tuple[str, tupl
     first, *words = line.split()
     if math.isnan(number(first)):
         raise ValueError(f"starts with {first[:40]!r}, not with a class id counted from 0")
-    name = class_of(first, names)
     if len(words) < 4:
         raise ValueError("a row is `class cx cy w h`, or a class and a polygon's points")
     if keypoint_values and len(words) > 5:
@@ -199,8 +210,10 @@ def _parse_row(line: str, names: Names, keypoint_values: int) -> tuple[str, tupl
     if any(math.isfinite(v) and not -1 <= v <= 1 + OVERSHOOT for v in values):
         if all(0 <= v <= 1 for v in values[:4]):
             raise ValueError("looks like a box with keypoints; give `kpt_shape` in a data.yaml")
-        raise ValueError("looks like pixels; YOLO txt needs fractions of the image, from 0 to 1")
-    return name, tuple(values)
+        raise ValueError(
+            "looks like pixels; rows in pixels are not read, as YOLO txt holds fractions from 0 to 1"
+        )
+    return class_of(first, names), tuple(values)
 
 
 def write(writer: DatasetWriter, out: Path) -> list[str]:

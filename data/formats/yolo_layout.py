@@ -23,6 +23,7 @@ from data.formats.common.text_files import (
     read_names,
 )
 from data.formats.read_only.box_lists import is_box_list
+from data.formats.read_only.label_studio import refuse_without_photos
 from utils.files import read_yaml
 from utils.images import SUFFIXES
 from utils.messages import InputError, count
@@ -81,6 +82,7 @@ def read_layout(files: Files, path: str) -> Layout:
             layout.splits.setdefault(split, []).append(image)
     if not layout.names and (names := label_studio_names(files, root)):
         layout.names, layout.described = names, True
+        refuse_without_photos(layout.images, root)
     layout.names = layout.names or find_names(files, root)
     return layout
 

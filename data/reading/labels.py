@@ -15,7 +15,7 @@ from data.formats.common.records import RawLabels, Record
 from data.formats.recognise import READERS, Place, read_places, recognise
 from data.reading import label_cache
 from data.reading.copies import report_copies
-from data.reading.locate import find_dataset
+from data.reading.locate import find_dataset, unpacked
 from data.reading.parsed_dataset import ParsedDataset
 from data.reading.validate import validate
 from utils.files import PathLike, shown
@@ -35,10 +35,11 @@ def open_sources(
 ) -> list[ParsedDataset]:
     """Each dataset, all with the same classes. `splits` may name VOC's per-class lists."""
     given = read_classes(options.classes) if options.classes else None
-    paths = [os.path.abspath(find_dataset(name)) for name in data]
+    paths = [unpacked(os.path.abspath(find_dataset(name))) for name in data]
     wanted = sorted({split.removesuffix(".txt") for split in splits if "_" in split})
     opened = {path: _open(path, given, options, wanted) for path in dict.fromkeys(paths)}
-    sources = list(opened.values())
+    _warn_if_unmapped(options.class_map, [name for _, names in opened.values() for name in names])
+    sources = [source for source, _ in opened.values()]
 
     listed = [s.annotations.classes for s in sources if s.lists_classes]
     found = [name for s in sources if not s.lists_classes for name in s.annotations.classes_of()]
@@ -50,7 +51,7 @@ def open_sources(
             source.annotations = source.annotations.relabel(["object"], np.sign(labels).tolist())
         else:
             source.annotations = source.annotations.relabel(kept, labels)
-    return [opened[path] for path in paths]
+    return [opened[path][0] for path in paths]
 
 
 def announce(problems: Sequence[Problem]) -> None:
@@ -66,7 +67,8 @@ def announce(problems: Sequence[Problem]) -> None:
 
 def _open(
     path: str, given: list[str] | None, options: LabelOptions, wanted: list[str]
-) -> ParsedDataset:
+) -> tuple[ParsedDataset, list[str]]:
+    """The dataset, and the names of its classes before `class_map`."""
     class_file = options.classes or _own_class_file(path)
     classes = given or (read_classes(class_file) if class_file else [])
     background = options.unlabelled_as_background
@@ -87,7 +89,30 @@ def _open(
         say(f"note: {source.path}: {note}")
     if not source.annotations.has_image.any():
         say(f"{source.path}: has no images, so the sizes in its labels are trusted")
-    return _with_classes(source, classes, class_file) if classes else source
+    written = list(source.annotations.classes)
+    if options.class_map:
+        names = _mapped(written, options.class_map)
+        merged, classes = joined([names]), joined([_mapped(classes, options.class_map)])
+        source.annotations = source.annotations.relabel(merged, labels_in(merged, names))
+    return _with_classes(source, classes, class_file) if classes else source, written
+
+
+def _mapped(names: list[str], class_map: dict[str, str]) -> list[str]:
+    """A new name that is another spelling of a class that stays takes that class's spelling."""
+    if not all(new.strip() for new in class_map.values()):
+        raise InputError("class_map: each class needs a new name; keep_classes leaves classes out")
+    old = dict(zip(labels_in(names, class_map), class_map.values(), strict=True))
+    new = [old.get(label, name) for label, name in enumerate(names, 1)]
+    staying = [name for label, name in enumerate(names, 1) if label not in old]
+    return [staying[k - 1] if k else n for n, k in zip(new, labels_in(staying, new), strict=True)]
+
+
+def _warn_if_unmapped(class_map: dict[str, str], names: list[str]) -> None:
+    for name, label in zip(class_map, labels_in(names, class_map), strict=True):
+        if not label:
+            say(
+                f"warning: class_map: no class is {name!r}; the nearest is {nearest(name, names)!r}"
+            )
 
 
 def _own_class_file(path: str) -> str:

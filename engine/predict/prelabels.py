@@ -2,7 +2,7 @@
 
 import os
 import shutil
-import tempfile
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from data.formats.recognise import WRITERS
 from data.reading.validate import validate
 from engine.predict.result import Result
 from engine.predict.writers import NOT_UTF_8, write_rows
-from utils.files import percent_encode
+from utils.files import percent_encode, scratch_folder, written_aside
 from utils.messages import count, say
 
 
@@ -34,7 +34,8 @@ class Prelabels:
 
     def __init__(self, format: str, classes: list[str], out: Path) -> None:
         self.format, self.classes = format, classes
-        self._frames = tempfile.TemporaryDirectory(prefix=".frames-", dir=out)
+        self._cleanup = ExitStack()
+        self._scratch = self._cleanup.enter_context(scratch_folder(out))
         self._records: list[Record] = []
         self._doubts: list[float] = []
 
@@ -42,7 +43,7 @@ class Prelabels:
         return len(self._records)
 
     def add_frame(self, stem: str, result: Result) -> None:
-        path = Path(self._frames.name, f"{stem}-{result.frame:06}.jpg")
+        path = self._scratch / f"{stem}-{result.frame:06}.jpg"
         Image.fromarray(result.image).save(path, quality=95)
         self.add(path, result)
 
@@ -60,14 +61,14 @@ class Prelabels:
         self._doubts.append(doubt(result))
 
     def save(self, folder: Path, review: Path) -> None:
-        """`folder` must be new: labels that someone has corrected are never replaced."""
-        folder.mkdir()
-        with self._frames, tempfile.TemporaryDirectory() as aside:
-            records = [_readable(r, Path(aside, str(n))) for n, r in enumerate(self._records)]
+        """`folder` appears whole or not at all, and never replaces labels that were corrected."""
+        with self._cleanup, written_aside(folder.parent) as aside:
+            records = [_readable(r, self._scratch / str(n)) for n, r in enumerate(self._records)]
             raw = RawLabels(records, classes=self.classes)
             writer = DatasetWriter(validate(raw, Files()), {})
+            (aside / folder.name).mkdir()
             with writer.bar:
-                WRITERS[self.format].write(writer, folder)
+                WRITERS[self.format].write(writer, aside / folder.name)
 
         rows: list[list[object]] = [["image", "doubt", "detections", "saved_as"]]
         for index in np.argsort(np.negative(self._doubts), kind="stable").tolist():
@@ -75,6 +76,8 @@ class Prelabels:
             rows.append([record.label_file, value, len(record.names), writer.stems[index]])
         write_rows(review, rows)
         say(f"{count(len(self), 'model-labelled image')} → {folder}")
+        for note in writer.notes():
+            say(f"note: {note}")
         say(f"correct them in the order of {review}, the least certain first")
 
 

@@ -11,6 +11,7 @@ from pycocotools.coco import COCO
 from torchvision.datasets import ImageFolder, VOCDetection
 
 from tests.helpers import DOG, command, contents, photo, read, voc_object, voc_set, voc_xml, write
+from utils.images import read_image
 
 FORMATS = ["voc", "yolo", "coco", "tfrecord"]
 CLASSES = ["zebra", "traffic light", "no", "007", "<b>é</b>", "it's: #1", "unused"]
@@ -155,3 +156,31 @@ def test_a_jpeg_without_its_last_bytes_is_written_so_that_others_open_it(capsys)
     convert(capsys, data, "voc", "out")
     with Image.open("out/JPEGImages/a.jpg") as picture:
         assert np.asarray(picture).shape == (80, 100, 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("a.jpg", {}), ("a.jpg", {"progressive": True}), ("a.png", {}), ("a.webp", {})],
+)
+def test_of_a_photos_metadata_only_its_turn_and_colours_are_shared(capsys, name, options):
+    exif = Image.Exif()
+    exif[0x0112], exif[0x013B], exif[0x8825] = 6, "Ann Secret", {1: "N", 2: (52.0, 1.0, 2.0)}
+    private = {"exif": exif, "xmp": b"<x>Secret</x>", "comment": "Secret"}
+    source = photo(f"set/{name}", (80, 100), icc_profile=b"a profile", **private, **options)
+    write(source, source.read_bytes() + b"a phone's Secret second picture")
+    write("set/a.xml", voc_xml(DOG))
+    convert(capsys, "set", "voc", "out")
+    (copy,) = Path("out/JPEGImages").iterdir()
+    assert b"Secret" not in copy.read_bytes() and contents(read("out")) == {"a": [DOG]}
+    np.testing.assert_array_equal(read_image(copy), read_image(source))
+    with Image.open(copy) as picture:
+        assert picture.info["icc_profile"] == b"a profile"
+        assert dict(picture.getexif()) == ({} if name == "a.webp" else {0x0112: 6})
+
+
+def test_what_a_killed_run_left_is_no_dataset_and_blocks_nothing(capsys):
+    left = write("out/.partial-a1b2c3d4/yolov1.lock").with_name("files")
+    voc_set(left, a=voc_xml(DOG))
+    assert "is unfinished" in command(capsys, "check", "--data", left).err
+    convert(capsys, voc_set(b=voc_xml(DOG)), "voc", "out")
+    assert contents(read("out")) == {"b": [DOG]} and not list(Path("out").glob(".*"))

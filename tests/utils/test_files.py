@@ -6,7 +6,7 @@ from urllib.parse import unquote
 import pytest
 
 from tests.helpers import write
-from utils.files import read_yaml, safe_name, write_whole
+from utils.files import read_yaml, safe_name, scratch_folder, write_whole, written_aside
 from utils.messages import InputError
 
 
@@ -64,3 +64,15 @@ def test_a_file_that_a_scanner_holds_open_is_replaced_once_it_lets_go(
     with pytest.raises(PermissionError, match="last") if content == "old" else nullcontext():
         write_whole(path, "new")
     assert (path.read_text(), os.listdir()) == (content, ["last.pt"]) and sum(waits) < 2
+
+
+def test_what_is_written_aside_replaces_nothing_and_spares_a_running_command():
+    with scratch_folder(Path()) as running, pytest.raises(InputError, match=r"a\.bin: exists"):
+        Path("a.bin").write_text("mine")
+        try:
+            with written_aside(Path()) as aside:
+                for name in ("a.bin", "a.xml"):
+                    (aside / name).write_text("new")
+        finally:
+            assert running.is_dir()
+    assert [path.read_text() for path in Path().iterdir()] == ["mine"]

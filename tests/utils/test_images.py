@@ -4,6 +4,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image, ImageFile, ImageOps, PngImagePlugin
 
@@ -97,7 +98,7 @@ def png_claiming(side):
         (lambda: b"", "is empty"),
         (lambda: b"<html>", "is damaged"),
         (lambda: photo("whole.jpg").read_bytes()[:-200], "is damaged .*truncated"),
-        (lambda: b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "is a HEIC image"),
+        (lambda: b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "is damaged"),
         (lambda: png_claiming(15_000), "is over the limit of 200 megapixels"),
         (lambda: png_claiming(60_000), "is over the limit of 200 megapixels"),
     ],
@@ -202,3 +203,16 @@ def test_a_preview_or_thumbnail_makes_no_animation(capsys):
     for path in ("phone.jpg", "scan.tif"):
         assert not is_animated(path) and read_image(path).shape == (6, 8, 3)
     assert not capsys.readouterr().err and not is_animated(write("clip.mp4", "no image"))
+
+
+def test_a_phones_heic_is_read_upright():
+    """The encoder stores the turn as phones do: in the container, and again in EXIF."""
+    picture = Image.new("RGB", (96, 64))
+    picture.paste("white", (0, 0, 48, 32))
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    heif = pillow_heif.from_bytes("RGB", picture.size, picture.tobytes())
+    heif.save("a.HEIC", exif=exif.tobytes())
+    pixels = read_image("a.HEIC")
+    assert read_header("a.HEIC").size == (64, 96) == pixels.shape[1::-1]
+    assert (pixels[24::48, 16::32, 0] > 127).tolist() == [[False, True], [False, False]]

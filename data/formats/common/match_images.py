@@ -5,11 +5,13 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from urllib.parse import unquote
 
 from data.formats.common.files import Files, stem
 from utils.images import SUFFIXES
 
 IMAGE_FOLDER = re.compile(r"(jpeg)?images?|imgs?|photos|(train|val|valid|test)\d*", re.IGNORECASE)
+UPLOAD_PREFIX = re.compile(r"[0-9a-f]{8}(?:-|__)(.+)")
 
 
 class Index:
@@ -26,7 +28,7 @@ class Index:
 
         `near` is the label's folder, and `written` the image's path as the label gives it.
         """
-        found = self._by_stem.get(_fold(name), [])
+        found = self._by_stem.get(_fold(name)) or self._by_stem.get(_fold(as_uploaded(name)), [])
         if len(found) < 2:
             return found
         parts = _parts(written)
@@ -71,6 +73,11 @@ def written_stem(written: str) -> str:
     """The stem of a path from any system. Only an image's extension is cut: `a.b` stays."""
     name = _parts(written)[-1]
     return stem(name) if is_image(name) else name
+
+
+def as_uploaded(name: str) -> str:
+    """The name that a photo had before Label Studio put 8 hex digits in front of it."""
+    return unquote(match[1]) if (match := UPLOAD_PREFIX.fullmatch(name)) else name
 
 
 def is_image(path: str) -> bool:

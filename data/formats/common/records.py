@@ -114,7 +114,9 @@ class RawLabels:
         folders = [os.path.dirname(record.image_file or record.label_file) for record in records]
         has_images = any(record.image_file for record in records)
         whole = [
-            row for row, r in enumerate(records) if r.label_file and (r.image_file or not has_images)
+            row
+            for row, r in enumerate(records)
+            if r.label_file and (r.image_file or not has_images)
         ]
         outside = {folders[row] for row in whole if row not in placed}
         if not (placed and outside):

@@ -34,7 +34,8 @@ def find_names(files: Files, root: str) -> Names:
     found = [
         p
         for p in found
-        if p.endswith((".names", "_classes.txt")) or os.path.basename(p) in NAME_FILES
+        if p.lower().endswith((".names", "_classes.txt"))
+        or os.path.basename(p).lower() in NAME_FILES
     ]
     return read_names(files, min(found, key=len)) if found else {}
 

@@ -12,9 +12,10 @@ import numpy as np
 from PIL import Image
 
 from data.annotations import Annotations, unescaped
+from data.formats.common.metadata import JPEG, without_metadata
 from utils.files import safe_name, unused_name
-from utils.images import JPEG_END, ImageFile, decode_image, read_header, read_image
-from utils.messages import InputError, progress
+from utils.images import JPEG_END, ImageFile, colour_profile, decode_image, read_header, read_image
+from utils.messages import InputError, count, progress
 
 EXTENSIONS = {"JPEG": ".jpg", "MPO": ".jpg", "PNG": ".png"}
 
@@ -28,16 +29,17 @@ class DatasetWriter:
         taken = {"classes"}  # YOLO txt reserves it
         self.stems = [unused_name(_file_stem(name), taken) for name in annotations.ids.tolist()]
         self.bar = progress(None, "writing", total=len(annotations))
+        self._turned = 0
 
     def each_split(self) -> Iterator[tuple[str, np.ndarray]]:
         """For formats that need a split's name: a dataset with none is `default`, as in CVAT."""
         yield from (self.splits or {"default": np.arange(len(self.stems))}).items()
 
-    def image(self, index: int) -> tuple[str, bytes]:
+    def image(self, index: int, upright: bool = False) -> tuple[str, bytes]:
         """A file name and its content, which is empty for labels that have no image.
 
-        An upright JPEG or PNG is copied byte for byte. Other tools ignore EXIF and know few
-        formats, so any other image is stored upright, as PNG, which loses nothing.
+        A JPEG or PNG keeps its coded pixels. Other tools know few formats, so any other image
+        becomes a PNG, which loses nothing; as does a turned one, for readers that need it `upright`.
         """
         self.bar.update()
         name, file = self.stems[index], self.annotations.image(index)
@@ -45,12 +47,13 @@ class DatasetWriter:
             return f"{name}.jpg", b""
         if not self.annotations.readable[index]:
             suffix = ".jpg" if file.length else os.path.splitext(file.path)[1]
-            return name + suffix, file.read_bytes()
+            return name + suffix, without_metadata(file.read_bytes())
         header = read_header(file)
-        if header.orientation == 1 and header.format in EXTENSIONS:
-            return name + EXTENSIONS[header.format], _with_its_end(file)
-        buffer = io.BytesIO()
-        Image.fromarray(read_image(file)).save(buffer, "PNG", compress_level=1)
+        if header.format in EXTENSIONS and not (upright and header.orientation > 1):
+            self._turned += header.orientation > 1
+            return name + EXTENSIONS[header.format], _stripped(file, header.orientation)
+        buffer, picture = io.BytesIO(), Image.fromarray(read_image(file))
+        picture.save(buffer, "PNG", compress_level=1, icc_profile=colour_profile(file))
         return f"{name}.png", buffer.getvalue()
 
     def save_image(self, index: int, folder: Path) -> str:
@@ -60,11 +63,17 @@ class DatasetWriter:
             (folder / name).write_bytes(content)
         return name
 
+    def notes(self) -> list[str]:
+        turned = f"EXIF rotation on {count(self._turned, 'photo')}"
+        return [f"{turned}: the boxes fit once it is applied, which not every program does"][
+            : self._turned
+        ]
 
-def _with_its_end(file: ImageFile) -> bytes:
+
+def _stripped(file: ImageFile, orientation: int) -> bytes:
     """Other tools refuse a JPEG that lacks its last few bytes, unless it has an end marker."""
-    content = file.read_bytes()
-    if content.startswith(b"\xff\xd8") and not content.endswith(JPEG_END):
+    content = without_metadata(file.read_bytes(), orientation)
+    if content.startswith(JPEG) and not content.endswith(JPEG_END):
         with suppress(InputError):
             _, fault = decode_image(file)
             return content + JPEG_END if fault else content

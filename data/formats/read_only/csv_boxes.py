@@ -12,11 +12,22 @@ from utils.messages import InputError
 TITLE = "CSV"
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 BOXES = (CORNERS, ("x", "y", "w", "h"), ("bbox",))  # the last holds `[x, y, w, h]`
-SPLIT_HEADING = re.compile(r".*split.*|(sub|data|image)?set(name|type)?|partition|phase|stage|usage")
+SPLIT_HEADING = re.compile(
+    r".*split.*|(sub|data|image)?set(name|type)?|partition|phase|stage|usage"
+)
 # What a column holds → its usual headings, in lower case and without spaces or underscores.
 HEADINGS = {
     "image": ("filename", "image", "imagename", "imagepath", "filepath", "file", "path", "imageid"),
-    "class": ("classname", "class", "labelname", "label", "category", "name", "classid", "categoryid"),
+    "class": (
+        "classname",
+        "class",
+        "labelname",
+        "label",
+        "category",
+        "name",
+        "classid",
+        "categoryid",
+    ),
     "xmin": ("xmin", "x1"),
     "ymin": ("ymin", "y1"),
     "xmax": ("xmax", "x2"),
@@ -63,7 +74,9 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
         if header.box != CORNERS:
             collector.raw.convention = CORNER_AND_SIZE
         if "class" not in columns:
-            collector.raw.notes.append(f"{stem(label)} has no column `class`, so it has one: object")
+            collector.raw.notes.append(
+                f"{stem(label)} has no column `class`, so it has one: object"
+            )
         for line_number, cells in table:
             row = {key: cells[i] if i < len(cells) else "" for key, i in columns.items()}
             if _plain(row[header.box[0]]) in HEADINGS[header.box[0]]:  # of files that were joined

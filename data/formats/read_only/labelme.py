@@ -47,16 +47,19 @@ def _is_label(files: Files, path: str) -> bool:
 def _read_shapes(shapes: list[dict[str, Any]], record: Record) -> None:
     """Polygons of one label and group are the parts of one object, as behind a lamp post."""
     objects: dict[tuple[str, str], list[Polygon]] = {}
+    difficult = set()
     for index, shape in enumerate(shapes):
         name, group = str(shape["label"] or "").strip(), shape.get("group_id")
         is_part = group is not None and shape.get("shape_type") in ("polygon", None)
         if name:
             key = name, f"group {group}" if is_part else f"shape {index}"
             objects.setdefault(key, []).append(_polygon(shape))
+            if shape.get("difficult") or (shape.get("flags") or {}).get("difficult"):
+                difficult.add(key)
         else:
             record.report(f"shape {index + 1} has no label; dropped")
-    for (name, _), polygons in objects.items():
-        record.add_shape(polygons, name)
+    for key, polygons in objects.items():
+        record.add_shape(polygons, key[0], key in difficult)
 
 
 def _polygon(shape: dict[str, Any]) -> Polygon:

@@ -168,3 +168,15 @@ def test_a_flag_that_cannot_take_effect_is_refused(predict, flags, message):
     photo("a.jpg"), write("b.mp4")
     status, _, err = predict(*flags.split())
     assert status == 2 and message in err and not Path("runs").exists()
+
+
+def test_half_written_labels_never_have_a_datasets_name(squares, monkeypatch):
+    seen = []
+
+    def interrupt(writer, index, folder):
+        seen.extend(path.name for path in Path("out").glob("[!.]*"))  # what `kill -9` would leave
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("data.formats.common.writing.DatasetWriter.save_image", interrupt)
+    assert squares(save("a.png"), "--save-labels", "yolo", "--out", "out").status == 130
+    assert seen == os.listdir("out") == ["a.png"]
