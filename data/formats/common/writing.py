@@ -39,7 +39,7 @@ class DatasetWriter:
         """A file name and its content, which is empty for labels that have no image.
 
         A JPEG or PNG keeps its coded pixels. Other tools know few formats, so any other image
-        becomes a PNG, which loses nothing; as does a turned one, for readers that need it `upright`.
+        becomes a PNG, which loses nothing; as does a turned one that is wanted `upright`.
         """
         self.bar.update()
         name, file = self.stems[index], self.annotations.image(index)
