@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import os
 import signal
 import sys
 from typing import Any
@@ -11,7 +12,7 @@ from tools.cli import Parser, run, within
 from utils.files import output_folder, shown
 from utils.memory import garbage_collection_paused
 from utils.messages import InputError, say
-from utils.video.names import may_hold_password, without_password
+from utils.video.names import Addresses, may_hold_password
 
 DETECTOR_FLAGS = (
     *("conf", "iou", "agnostic_nms", "classes", "size", "tile", "flip"),
@@ -27,12 +28,6 @@ def main(argv: list[str] | None = None) -> int:
     before = {stop: signal.signal(stop, signal.default_int_handler) for stop in stops}
     try:
         return predict(arguments(argv))
-    except InputError as error:  # a message may quote an argument
-        message = str(error)
-        for address in (word for word in argv if may_hold_password(word)):
-            for form in (address, repr(address)[1:-1]):
-                message = message.replace(form, without_password(address))
-        raise InputError(message) from None
     finally:
         for stop, handler in before.items():
             signal.signal(stop, handler)
@@ -60,11 +55,26 @@ def arguments(argv: list[str]) -> argparse.Namespace:
     add("--precision", default="auto", help="float32, bfloat16 or float16 (default: the fastest)")
     parser.add_out("predict")
     add("--show", action="store_true", help="also open a window; q closes it")
+    add("--record", action="store_true", help="also save the video of a stream or a camera")
     add("--explain", action="store_true", help="also draw the grid, all boxes and the class map")
     add("--save-labels", metavar="FORMAT", help="also save a dataset: voc, yolo, coco and more")
     add("--csv", metavar="FILE", help="also save a row for each detection, and one for each event")
     parser.add_json()
-    return parser.parse_args(argv)
+
+    # A message may quote any argument, so the parser gets only the names of addresses.
+    addresses = Addresses()
+    args = parser.parse_args([named(word, addresses) for word in argv])
+    urls = {address.name: url for url, address in addresses.items()}
+    for name in urls.keys() - args.sources:
+        raise InputError(f"{name}: an address can only be a source; put it before the flags")
+    args.sources = [urls.get(source, source) for source in args.sources]
+    return args
+
+
+def named(word: str, addresses: Addresses) -> str:
+    flag, sign, value = word.partition("=") if word.startswith("--") else ("", "", word)
+    is_address = may_hold_password(value) and not os.path.exists(value)
+    return flag + sign + addresses[value].name if is_address else word
 
 
 def numbers(text: str) -> list[float]:
@@ -109,7 +119,17 @@ def predict(args: argparse.Namespace) -> int:
         Prelabels(args.save_labels, detector.classes, out.path) if args.save_labels else None
     )
     window = Window(args.show)
-    prediction = Prediction(detector, out, window, args.json, args.explain, prelabels, args.every)
+    prediction = Prediction(
+        detector,
+        out,
+        window,
+        args.json,
+        args.explain,
+        prelabels,
+        args.every,
+        args.record,
+        args.show,
+    )
     return 2 if prediction.run(sources) else 0
 
 

@@ -28,7 +28,9 @@ def test_torch_is_the_build_for_the_machine(monkeypatch, capsys, system, card, i
         patch.setattr("sys.platform", system)
         patch.setattr(quickstart, "WINDOWS", system == "win32")
         patch.setattr("shutil.which", lambda _: card)
-        patch.setattr(quickstart, "output_of", lambda _, flag, *a: installed if flag == "-c" else card)
+        patch.setattr(
+            quickstart, "output_of", lambda _, flag, *a: installed if flag == "-c" else card
+        )
         patch.setattr("subprocess.call", lambda words: calls.append(words) or 1)
         quickstart.install_torch()
     indexes = [words[words.index("--index-url") + 1] for words in calls]

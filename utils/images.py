@@ -115,15 +115,21 @@ def colour_profile(file: ImageFile) -> bytes | None:
 
 def to_array(image: Image.Image) -> np.ndarray:
     # Pillow turns a TIFF itself, as it decodes it.
-    swap, mirror_x, mirror_y = TURNS[1 if image.format == "TIFF" else _orientation(image)]
+    turn = TURNS[1 if image.format == "TIFF" else _orientation(image)]
     if image.mode[0] in "IF":  # deep grey, which Pillow would clip rather than scale
         values, clear = np.asarray(image), image.info.get("transparency", np.nan)
         image = Image.fromarray(np.where(values == clear, np.uint8(255), to_8_bits(values)))
     elif image.has_transparency_data:  # flattened on white, so that hidden pixels stay hidden
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    pixels = np.asarray(image.convert("RGB"))
-    pixels = pixels.swapaxes(0, 1) if swap else pixels
-    return pixels[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1].copy()
+    return turned(np.array(image.convert("RGB")), *turn)
+
+
+def turned(pixels: np.ndarray, swap: bool, mirror_x: bool, mirror_y: bool) -> np.ndarray:
+    """After the steps of a row of `TURNS`. OpenCV takes them several times faster than NumPy."""
+    pixels = cv2.transpose(pixels) if swap else pixels
+    if mirror_x or mirror_y:
+        return cv2.flip(pixels, -1 if mirror_x and mirror_y else int(mirror_x))
+    return np.ascontiguousarray(pixels)
 
 
 def to_8_bits(values: np.ndarray) -> np.ndarray:

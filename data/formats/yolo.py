@@ -210,9 +210,7 @@ def _parse_row(line: str, names: Names, keypoint_values: int) -> tuple[str, tupl
     if any(math.isfinite(v) and not -1 <= v <= 1 + OVERSHOOT for v in values):
         if all(0 <= v <= 1 for v in values[:4]):
             raise ValueError("looks like a box with keypoints; give `kpt_shape` in a data.yaml")
-        raise ValueError(
-            "looks like pixels; rows in pixels are not read: YOLO txt holds 0 to 1"
-        )
+        raise ValueError("looks like pixels; rows in pixels are not read: YOLO txt holds 0 to 1")
     return class_of(first, names), tuple(values)
 
 

@@ -23,11 +23,11 @@ from utils.draw_grid import draw_cells, sheet
 from utils.files import percent_encode
 from utils.messages import InputError, count, progress, say
 from utils.video.frames import Frame
-from utils.video.names import without_password
 from utils.window import Window
 
 if TYPE_CHECKING:  # its imports are slow, and most runs don't need it
     from engine.predict.prelabels import Prelabels
+    from utils.video.writing import VideoWriter
 
 # For --explain, in pixels.
 PANEL = 448  # a smaller input is enlarged to this or more
@@ -45,10 +45,12 @@ class Prediction:
     explains: bool = False
     prelabels: "Prelabels | None" = None
     every: int = 1
+    records: bool = False  # live sources too, which have no end
+    shows: bool = False
 
     def __post_init__(self) -> None:
         self._failed = 0
-        self._has_hinted = False
+        self._has_hinted = self._has_recorded = False
 
     def run(self, sources: Sequence[Source]) -> int:
         """Returns how many sources failed; the others are still done."""
@@ -64,6 +66,8 @@ class Prediction:
             if self.prelabels:
                 folder = self.out.new_path(f"labels-{self.prelabels.format}")
                 self.prelabels.save(folder, self.out.new_path("review", ".csv"))
+        if self.records and not (self._has_recorded or self._failed):
+            say("warning: --record had no effect, as no source was a stream or a camera")
         return self._failed
 
     def _attempt(self, work: Any, *arguments: Any) -> None:
@@ -75,7 +79,6 @@ class Prediction:
             if error.errno in (errno.EPIPE, errno.ENOSPC):  # the next source would fare no better
                 raise
             where = str(error.filename or arguments[0])
-            where = without_password(where) if "://" in where else where
             self._fail(InputError(str(error.strerror or error), where))
 
     def _fail(self, error: InputError) -> None:
@@ -113,27 +116,42 @@ class Prediction:
 
         with ExitStack() as ending:  # each step is taken, though an earlier one fails
             video = ending.enter_context(closing(open_source(source, self.every)))
-            writer = VideoWriter(self.out.new_path(_stem(source), ".mp4"), video)
-            done, is_whole = 0, False
-            ending.callback(lambda: self._summarise(video.name, done, writer.path))
+            path = self.out.new_path(_stem(source), ".mp4")
+            writer, done, is_whole = VideoWriter(path, video), 0, False
+            saves = self.records or not video.is_live
+            self._has_recorded |= saves and video.is_live
+            if self.explains and not (saves or self.shows):
+                say("warning: --explain has no effect on a live source without --record or --show")
+            ending.callback(lambda: self._summarise(video.name, done, path))
             ending.callback(self.window.close)
             ending.callback(lambda: writer.close(is_whole))
             results = ending.enter_context(closing(self.detector.stream(video)))
             for result in progress(results, video.name, total=video.length, unit="frame"):
-                picture = self._explain(result) if self.explains else result.draw()
-                writer.write(Frame(np.asarray(picture), result.time, result.duration))
+                if saves or self.shows:
+                    picture = self._explain(result) if self.explains else result.draw()
+                    saves = saves and self._save_frame(writer, picture, result)
+                    self.window.show(picture, percent_encode(video.name), wait=False)
                 self._report(result, frame=result.frame, time=round(result.time, 4))
                 if self.prelabels is not None:
-                    self.prelabels.add_frame(writer.path.stem, result)
+                    self.prelabels.add_frame(path.stem, result)
                 done += 1
-                self.window.show(picture, percent_encode(video.name), wait=False)
                 if self.window.closed:
                     return
             is_whole = True
 
+    def _save_frame(self, writer: "VideoWriter", picture: Image.Image, result: Result) -> bool:
+        """False if it could not, which ends the recording and not the count."""
+        try:
+            writer.write(Frame(np.asarray(picture), result.time, result.duration))
+        except OSError as error:
+            self._fail(InputError(f"{error.strerror}; going on without it", writer.path))
+            return False
+        return True
+
     def _summarise(self, name: str, frames: int, path: Path) -> None:
         if frames:
-            say(f"{percent_encode(name)}: {count(frames, 'frame')} → {path}")
+            saved = f" → {path}" if path.exists() else ""
+            say(f"{percent_encode(name)}: {count(frames, 'frame')}{saved}")
             for table in self.detector.tracker.tables() if self.detector.tracker else []:
                 say(table)
 

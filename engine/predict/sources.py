@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from utils.files import PathLike, shown
 from utils.messages import InputError, count, first_few, say
 from utils.prefetch import one_ahead
 from utils.video.frames import USUAL_RATE, Video
-from utils.video.names import ADDRESS, SCHEMES, SUFFIXES, may_hold_password, without_password
+from utils.video.names import ADDRESS, SCHEMES, SUFFIXES, Address, Addresses, may_hold_password
 from utils.video.pictures import FrameFolder
 
 
@@ -31,7 +32,7 @@ class Frames:
         return str(self.folder)
 
 
-Source = Path | Frames | str | int  # a str is a stream's address, and an int a camera's number
+Source = Path | Frames | Address | int  # an int is a camera's number
 Prepare = Callable[[Any, Origin], Any]  # what is done to each image, if possible one image ahead
 Clip = Generator[Any, None, None]  # its results; an `InputError` for what could not be read
 KNOWN = {*images.SUFFIXES, *SUFFIXES}
@@ -45,8 +46,9 @@ def find_sources(names: Sequence[PathLike], as_frames: bool = False) -> list[Sou
     With `as_frames`, each folder that holds images and no videos is one video.
     """
     sources: list[Source] = []
+    addresses = Addresses()
     for name in names:
-        found = _find(name, as_frames)
+        found = _find(name, as_frames, addresses)
         if not found and len(names) == 1:
             fault = "holds no images or videos" if os.path.isdir(name) else "no such file or folder"
             raise InputError(fault, name)
@@ -98,9 +100,12 @@ def _members(source: Any, as_frames: bool) -> Iterator[Any]:
     elif _kind(source) == "videos" or getattr(source, "ndim", 4) < 4:
         yield source
     elif isinstance(source, Iterable) and not isinstance(source, bytes):
+        addresses = Addresses()
         for member in source:
-            is_name = isinstance(member, str | os.PathLike)
-            yield from (_find(member, as_frames) or [Path(member)]) if is_name else [member]
+            if isinstance(member, str | os.PathLike):
+                yield from _find(member, as_frames, addresses) or [Path(member)]
+            else:
+                yield member
     else:
         yield source
 
@@ -137,14 +142,15 @@ def _video(source: Any, every: int, prepare: Prepare) -> Clip:
         yield error
 
 
-def _find(name: PathLike, as_frames: bool) -> list[Source]:
+def _find(name: PathLike, as_frames: bool, addresses: Addresses) -> list[Source]:
     if isinstance(name, str) and (address := ADDRESS.fullmatch(name)):
-        scheme, public = address[1].lower(), without_password(name)
+        scheme = address[1].lower()
+        found = addresses[f"{scheme}://{address[2]}"]
         if scheme not in SCHEMES:
-            raise InputError(HOW_AN_ADDRESS_STARTS, public)
-        if os.path.splitext(public)[1].lower() in images.SUFFIXES:
-            raise InputError("is a photo, not a stream; download it first", public)
-        return [f"{scheme}://{address[2]}"]
+            raise InputError(HOW_AN_ADDRESS_STARTS, found)
+        if os.path.splitext(re.split("[?#]", name)[0])[1].lower() in images.SUFFIXES:
+            raise InputError("is a photo, not a stream; download it first", found)
+        return [found]
     if os.path.isdir(name):
         by_suffix = Files().by_suffix(os.path.abspath(name))
         files = _known(name, [shown(path) for paths in by_suffix.values() for path in paths])
@@ -156,7 +162,7 @@ def _find(name: PathLike, as_frames: bool) -> list[Source]:
     # Windows' shells leave globs to the program.
     matches = glob.glob(os.path.expanduser(name), recursive=True)
     if not matches and may_hold_password(str(name)):
-        raise InputError(f"is no file, and {HOW_AN_ADDRESS_STARTS}", without_password(str(name)))
+        raise InputError(f"is no file, and {HOW_AN_ADDRESS_STARTS}", addresses[str(name)])
     return [*_known(name, [path for path in matches if not os.path.isdir(path)])]
 
 

@@ -18,11 +18,11 @@ from av.container import InputContainer
 
 from utils.images import is_animated
 from utils.messages import InputError, say
+from utils.video.filters import Converter, deinterlaced
 from utils.video.frames import USUAL_RATE, Frame, Video
-from utils.video.names import without_password
+from utils.video.names import Address, Addresses
 from utils.video.pictures import Animation
 from utils.video.reading import (
-    Converter,
     Download,
     VideoFile,
     open_container,
@@ -39,16 +39,18 @@ MACOS_PERMISSION = (
 Picture = Callable[[], np.ndarray]  # a frame that is skipped is never converted to RGB
 
 
-def open_video(source: Path | str | int, every: int = 1) -> Video:
+def open_video(source: Path | Address | str | int, every: int = 1) -> Video:
     """A file, an address or a camera's number; it gives each `every`th frame."""
     if isinstance(source, int):
         return Camera(source, every)
+    if isinstance(source, str):
+        source = Addresses()[source]
     if isinstance(source, Path) and is_animated(source):
         return Animation(source, every)
     container = open_container(source)
     if isinstance(source, Path):
         return VideoFile(source, container, every)
-    if not source.startswith("http") or not _has_an_end(container):
+    if not source.url.startswith("http") or not _has_an_end(container):
         return Stream(source, container, every)
     if "mp4" in container.format.name:
         # Its index may follow its frames, and not every server can go back to them.
@@ -120,15 +122,15 @@ class Live(ABC):
 class Stream(Live):
     """RTSP or HTTP, which is opened again when it breaks off."""
 
-    def __init__(self, address: str, container: InputContainer, every: int) -> None:
+    def __init__(self, address: Address, container: InputContainer, every: int) -> None:
         self._address, self._container = address, container
-        super().__init__(without_password(address), rate_of(container), every)
+        super().__init__(address.name, rate_of(container), every)
 
     def pictures(self) -> Iterator[Picture]:
         container: InputContainer | None = self._container
         last_heard, is_lost = time.monotonic(), False
         while True:
-            for picture in _until_it_breaks(container) if container else ():
+            for picture in _pictures(container, self.name) if container else ():
                 if is_lost:
                     say(f"{self.name}: is back")
                 last_heard, is_lost = time.monotonic(), False
@@ -142,14 +144,20 @@ class Stream(Live):
                 container = open_container(self._address)
 
 
-def _until_it_breaks(container: InputContainer) -> Iterator[Picture]:
-    stream, convert = container.streams.video[0], None
-    with container, suppress(av.FFmpegError):
+def _pictures(container: InputContainer, name: str) -> Iterator[Picture]:
+    with container:
+        convert = None
+        for frame in deinterlaced(_until_it_breaks(container)):
+            convert = convert or Converter(frame, container.streams.video[0], name)
+            yield partial(convert, frame)
+
+
+def _until_it_breaks(container: InputContainer) -> Iterator[av.VideoFrame]:
+    stream = container.streams.video[0]
+    with suppress(av.FFmpegError):
         for packet in container.demux(stream):
             with suppress(av.InvalidDataError):  # the next key frame mends it
-                for frame in stream.decode(packet):
-                    convert = convert or Converter(frame)
-                    yield partial(convert, frame)
+                yield from stream.decode(packet)
 
 
 class Camera(Live):

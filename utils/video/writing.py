@@ -1,6 +1,8 @@
 """Writing H.264 in an MP4, as browsers play it: each frame at its own time, with the sound."""
 
+import errno
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from fractions import Fraction
@@ -18,6 +20,7 @@ from utils.video.frames import Frame, Video
 from utils.video.reading import VideoFile, open_container
 
 TICKS = 90_000  # a second
+SPARE_BYTES = 200e6  # that a live recording leaves on its disk, for the counts and all else
 BT_601, LIMITED_RANGE = 6, 1  # FFmpeg's numbers for how OpenCV turns RGB into YUV
 # The model needs the cores more than the encoder does. With no latency, it holds no frame back.
 ENCODER = {"preset": "ultrafast", "tune": "zerolatency", "crf": "23"}
@@ -38,6 +41,8 @@ class VideoWriter:
         self._whole_bytes = 0  # up to the end of the last fragment
 
     def write(self, frame: Frame) -> None:
+        if self.source.is_live and shutil.disk_usage(self.path.parent).free < SPARE_BYTES:
+            raise OSError(errno.ENOSPC, "its disk is nearly full", str(self.path))
         self._last = max(self._last + 1, round(frame.time * TICKS))
         self._duration = max(1, round(frame.duration * TICKS))
         with _naming(self.path):
@@ -78,8 +83,6 @@ class VideoWriter:
         codec.pix_fmt = "yuv420p"
         self._stream.time_base = codec.time_base = Fraction(1, TICKS)
         codec.colorspace, codec.color_range = BT_601, LIMITED_RANGE
-        if isinstance(source, VideoFile) and source.pixel_shape:
-            codec.sample_aspect_ratio = source.pixel_shape
         return self._file
 
     def _as_yuv(self, pixels: np.ndarray) -> av.VideoFrame:

@@ -62,13 +62,15 @@ def server(monkeypatch):
 
 def test_a_stream_reconnects_and_its_password_is_nowhere(capsys, server):
     server.shows = [[scene((40, 40, 32, channel))] * 40 for channel in (0, 1)]
-    address = f"http://me:hunter2@{server.host}/live?pwd=hunter2"
-    status, out, err = command(capsys, "predict", address, "--json", "--csv", "runs/a.csv")
+    address = f"http://me:hunter2@{server.host}/hunter2/live?pwd=hunter2"
+    status, out, err = command(
+        capsys, "predict", address, "--json", "--csv", "runs/a.csv", "--record"
+    )
     assert "connecting again" in err and "is back" in err
     assert status == 2 and "gives no more frames" in err
     last = json.loads(out.splitlines()[-1])
     assert (last["image"], last["detections"][0]["label"]) == (
-        f"http://{server.host}/live",
+        f"http://{server.host}",
         "green",
     )
     with av.open("runs/predict-1/stream.mp4") as file:
@@ -84,7 +86,26 @@ def test_a_failed_write_names_the_stream_without_its_password(capsys, server, mo
     server.shows = [[scene()] * 3]
     monkeypatch.setattr("engine.predict.prediction.Prediction._report", fail)
     err = command(capsys, "predict", f"http://me:hunter2@{server.host}/live").err
-    assert f"http://{server.host}/live: Disk quota exceeded" in err and "hunter2" not in err
+    assert f"http://{server.host}: Disk quota exceeded" in err and "hunter2" not in err
+
+
+def test_addresses_that_differ_only_in_their_secrets_are_numbered(capsys, server):
+    write_clip("clip.mp4", [scene()], movflags="faststart")
+    addresses = [f"http://me:hunter2@{server.host}/clip.mp4{end}" for end in ("", "#2")]
+    lines = command(capsys, "predict", *addresses, "--json").out.splitlines()
+    name = f"http://{server.host}"
+    assert [json.loads(line)["image"] for line in lines] == [name, f"{name} (2)"]
+
+
+def test_a_count_outlives_its_recording(capsys, server, monkeypatch):
+    server.shows = [[scene((40, 40, 32))] * 5] * 2
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
+    address = f"http://me:hunter2@{server.host}/live"
+    _, out, err = command(
+        capsys, "predict", address, "--record", "--json", "--count-line", "9,0,9,9"
+    )
+    assert err.count("stream.mp4: its disk is nearly full") == 1 and "crossings" in err
+    assert json.loads(out.splitlines()[-1])["frame"] == 9
 
 
 def test_a_slow_reader_gets_the_newest_frame(server):
@@ -110,7 +131,8 @@ def test_a_file_on_a_server_is_read_whole_and_once(capsys, server):
         ("a.mp4 me:wrong2@{}/live", "starts with rtsp://"),
         ("http://me:wrong2@{}/a.jpg", "is a photo"),
         ("a.mp4 --json http://me:wrong2@{}/live", "unrecognized"),
-        ("a.mp4 b.mp4 --classes red http://me:wrong2@{}/live", "know no"),
+        ("a.mp4 b.mp4 --classes red http://me:wrong2@{}/live", "can only be a source"),
+        ("a.mp4 --weights=http://{}/wrong2", "can only be a source"),
     ],
 )
 def test_errors_hold_no_password(capsys, server, arguments, message):
@@ -121,17 +143,17 @@ def test_errors_hold_no_password(capsys, server, arguments, message):
 @pytest.mark.parametrize(
     ("address", "shown"),
     [
-        ("rtsp://camera:554/main", "rtsp://camera:554/main"),
-        ("rtsp://me:p@ss@[::1]:554/a/b.sdp", "rtsp://[::1]:554/a/b.sdp"),
+        ("rtsp://camera:554/main", "rtsp://camera:554"),
+        ("rtsp://me:p@ss@[::1]:554/a/b.sdp", "rtsp://[::1]:554"),
         ("rtsp://me:p@s/s?w#d@camera/main", "rtsp://***"),
         ("rtsp://me:12/34@camera/main", "rtsp://***"),
         ("rtsp://me:S3cr/main", "rtsp://***"),
-        ("rtsp://me:pw=x@camera/main", "rtsp://camera/main"),
-        ("http://host/cgi?user=a@b.c&p=S3cr", "http://host/cgi"),
+        ("rtsp://me:pw=x@camera/main", "rtsp://camera"),
+        ("http://host/cgi?user=a@b.c&p=S3cr", "http://host"),
         ("http:/u:S3cr@host", "http:/host"),
-        ("u:S3cr@host/main", "host/main"),
-        ("rtsp://camera/live/user=me_p=S3cr_channel=1/a", "rtsp://camera/live"),
-        ("http://host/my%20clip.mp4#S3cr", "http://host/my%20clip.mp4"),
+        ("u:S3cr@host/main", "host"),
+        ("rtsp://camera/live/user=me_p=S3cr_channel=1/a", "rtsp://camera"),
+        ("http://host/my%20clip.mp4#S3cr", "http://host"),
     ],
 )
 def test_an_address_as_it_is_shown(address, shown):
@@ -158,7 +180,7 @@ def test_a_file_on_pythons_own_server_is_read_whole_and_once(monkeypatch, name):
         with closing(live.open_video(address)) as video:
             assert [frame.number for frame in islice(video, 30)] == [*range(20)]
         server.shutdown()
-    assert video.name == address and not video.is_live
+    assert video.name == address.removesuffix(f"/{name}") and not video.is_live
 
 
 def test_on_macos_a_missing_camera_may_be_waiting_for_permission(monkeypatch):
@@ -176,5 +198,8 @@ def test_a_number_is_a_camera(capsys, monkeypatch):
     monkeypatch.setattr(cv2, "VideoCapture", lambda number: capture(cameras[number]))
     out = command(capsys, "predict", 0, "--json").out
     assert json.loads(out.splitlines()[0])["detections"][0]["label"] == "red"
-    assert Path("runs/predict-1/camera-0.mp4").exists()
+    assert not list(Path("runs").rglob("*.mp4"))
+    command(capsys, "predict", 0, "--record")
+    assert Path("runs/predict-2/camera-0.mp4").exists()
+    assert "--record had no effect" in command(capsys, "predict", "clip.mp4", "--record").err
     assert "camera 1: was not found" in command(capsys, "predict", 1).err
