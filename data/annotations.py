@@ -47,6 +47,7 @@ class Annotations:
     # covers. All ones for a plain box, and for every object unless `copy_paste` is on.
     masks: np.ndarray
     problems: tuple[Problem, ...] = ()
+    copies: tuple[ImageFile, ...] = ()  # of a run's training images, in the dataset's other splits
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -62,6 +63,9 @@ class Annotations:
 
     def image(self, index: int) -> ImageFile:
         return ImageFile(unescaped(self.image_files[index]), *self.spans[index].tolist())
+
+    def files(self) -> list[ImageFile]:
+        return [self.image(row) for row in range(len(self))]
 
     def objects(self, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """One image's boxes, labels and difficult flags."""

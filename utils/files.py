@@ -171,6 +171,12 @@ def shown(path: PathLike) -> str:
     return os.fspath(path).removeprefix(os.path.join(os.getcwd(), ""))
 
 
+def natural_order(name: str) -> list[int | str]:
+    """A key that sorts 2.jpg before 10.jpg."""
+    parts = re.split(r"(\d+)", name.casefold())
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+
+
 def safe_name(text: str, most: int = 200) -> str:
     """`text` as one part of a path, in at most `most` bytes, which leaves room for a suffix.
 

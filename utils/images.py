@@ -83,6 +83,18 @@ def decode_image(file: ImageFile) -> tuple[np.ndarray, str]:
         return pixels, "has several frames, and only the first is used" * _has_frames(image)
 
 
+def read_thumbnail(file: ImageFile, side: int) -> np.ndarray:
+    """uint8 [side, side]: upright, grey and stretched. A JPEG is decoded at a smaller size."""
+    with suppress(InputError), _open(file) as image:
+        if image.format in ("JPEG", "MPO"):
+            # A reduced JPEG is rounded up to whole pixels, and the box says where it really ends.
+            _, box = image.draft("L", (4 * side, 4 * side)) or (None, None)
+            small = image.convert("L").resize((side, side), Image.Resampling.BICUBIC, box)
+            return turned(np.asarray(small), *TURNS[_orientation(image)])
+    whole = Image.fromarray(decode_image(file)[0]).convert("L")
+    return np.asarray(whole.resize((side, side), Image.Resampling.BICUBIC))
+
+
 def is_animated(path: PathLike) -> bool:
     """Whether it is an image file with several frames. False for a video, or a damaged image."""
     with suppress(InputError), _open(_as_file(path)) as image:

@@ -1,22 +1,29 @@
 """The same photo twice: in one split, in two, or with and without its labels."""
 
+import base64
 import hashlib
 import os
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any
 
-import cv2
 import numpy as np
 
 from data.annotations import Annotations, Problem, printable
 from data.formats.common.records import RawLabels, Record
+from data.reading.perceptual_hash import hashes_of, thumbnails_of
 from utils.files import shown
 from utils.images import ImageFile, decode_image
 from utils.memory import cores
 from utils.messages import InputError, progress
 
-SAME_PICTURE = 3  # the mean difference of two thumbnails, of 255
+LETTERS = 8  # of a digest: 48 bits, so two sets of 100,000 images hardly ever share one
+SAME_SCENE = 0.93  # the likeness of two hashes
+CANDIDATES = 8  # of the photos of one scene, only the likest are compared
+# The most by which any pixel of two thumbnails differs, of 255. Saving a photo anew changes its
+# file's size, while a camera that stands still writes files of nearly one size.
+SAME_PICTURE, SAVED_ANEW = 4, 16
 
 
 def byte_size(file: ImageFile) -> int:
@@ -32,6 +39,50 @@ def file_digest(file: ImageFile) -> bytes:
         return hashlib.sha256(file.read_bytes()).digest()
     except OSError:
         return b""
+
+
+def digests_of(files: Iterable[ImageFile]) -> list[str]:
+    """A short digest of each image's bytes, or "" where there are none to read."""
+    with ThreadPoolExecutor(min(8, cores())) as pool:  # reading and hashing release the GIL
+        return [base64.b64encode(each).decode()[:LETTERS] for each in pool.map(file_digest, files)]
+
+
+def listed(record: dict[str, Any] | None, part: str) -> list[str]:
+    """The digests of the "train" or "val" images in the provenance of weights."""
+    text = str((record or {}).get(part, ""))
+    return [text[start : start + LETTERS] for start in range(0, len(text), LETTERS)]
+
+
+def twins(files: Sequence[ImageFile], others: Sequence[ImageFile]) -> list[tuple[int, int]]:
+    """The rows of `files` and of `others` that hold one photo, also at another size or quality."""
+    every, start = [*files, *others], len(files)
+    if not files or not others:
+        return []
+    pairs = [
+        (row, rows[first] - start)
+        for rows in identical(every)
+        if (first := bisect_left(rows, start)) < len(rows)
+        for row in rows[:first]
+    ]
+    thumbnails = thumbnails_of(every)
+    hashes, sizes = hashes_of(thumbnails), np.array([byte_size(file) for file in every])
+    for block in range(0, start, 256):
+        likeness = hashes[block : min(block + 256, start)] @ hashes[start:].T
+        for row, own in enumerate(likeness, block):
+            alike = np.flatnonzero(own > SAME_SCENE)
+            for other in alike[np.argsort(-own[alike])[:CANDIDATES]].tolist():
+                both = [row, start + other]
+                is_anew = sizes[both].max() > 1.15 * sizes[both].min()
+                if np.ptp(thumbnails[both], axis=0).max() <= (
+                    SAVED_ANEW if is_anew else SAME_PICTURE
+                ):
+                    pairs.append((row, other))
+    return pairs
+
+
+def copied_from(first: Annotations, second: Annotations) -> np.ndarray:
+    """A mask of the images of `second` that are also in `first`."""
+    return np.isin(np.arange(len(second)), [row for row, _ in twins(second.files(), first.files())])
 
 
 def identical(files: Sequence[ImageFile]) -> list[list[int]]:
@@ -75,10 +126,9 @@ def report_copies(raw: RawLabels) -> None:
     namesakes = {record.id: record for record in records if record.boxes and record.image_file}
     for record in records:
         is_bare = record.image_file and not (record.label_file or record.boxes)
-        if is_bare and (original := namesakes.get(record.id)):
-            pictures = _fingerprint(record.image)[0], _fingerprint(original.image)[0]
-            if pictures[0] and pictures[1] and _look_alike(pictures[0], pictures[1]):
-                _leave_out(record, original)
+        original = namesakes.get(record.id)
+        if is_bare and original and twins([record.image], [original.image]):
+            _leave_out(record, original)
 
 
 def _leave_out(copy: Record, original: Record) -> None:
@@ -92,33 +142,31 @@ def _name(record: Record) -> str:
     return record.id if record.span[1] else shown(record.image_file)
 
 
-class Fingerprint(NamedTuple):
-    """What a picture is recognised by."""
-
-    digest: bytes  # of the pixels, so a copy under another name or format has the same
-    thumbnail: np.ndarray
-
-
-Fingerprints = dict[ImageFile, Fingerprint]
-
-
-def decode_all(images: Annotations) -> tuple[Fingerprints, list[Problem]]:
-    files = list(dict.fromkeys(map(images.image, np.flatnonzero(images.readable).tolist())))
-    fingerprints, problems = {}, []
+def decode_all(images: Annotations) -> tuple[set[ImageFile], list[Problem]]:
+    """The images that can be decoded, and what is wrong with any."""
+    files = list(dict.fromkeys(images.take(images.readable).files()))
+    decoded, problems = set(), []
     pool = ThreadPoolExecutor(min(16, cores()))
     try:
-        results = pool.map(_fingerprint, files)
-        for file, (found, fault) in zip(progress(files, "decoding images"), results, strict=True):
-            if found:
-                fingerprints[file] = found
+        results = pool.map(_decode, files)
+        for file, (is_read, fault) in zip(progress(files, "decoding images"), results, strict=True):
+            if is_read:
+                decoded.add(file)
             if fault:
                 problems.append(Problem(printable(shown(file.path)), fault))
     finally:
         pool.shutdown(cancel_futures=True)
-    return fingerprints, problems
+    return decoded, problems
 
 
-def find_leaks(splits: dict[str, Annotations], fingerprints: Fingerprints) -> list[Problem]:
+def _decode(file: ImageFile) -> tuple[bool, str]:
+    try:
+        return True, decode_image(file)[1]
+    except InputError as error:
+        return False, error.reason
+
+
+def find_leaks(splits: dict[str, Annotations], decoded: set[ImageFile]) -> list[Problem]:
     """Images of val or test that train too, and images of test that choose the best weights."""
     training = [name for name in ("train", "trainval") if name in splits][:1]
     tests = [name for name in splits if "test" in name.lower()]
@@ -129,45 +177,17 @@ def find_leaks(splits: dict[str, Annotations], fingerprints: Fingerprints) -> li
     problems = []
     for earlier, later in pairs:
         first, second = splits[earlier], splits[later]
-        for row, twin in _twins(first, second, fingerprints):
-            same_file = first.image(twin) == second.image(row)
+        files, others = second.files(), first.files()
+        found = dict(reversed(twins(files, others)))
+        namesakes = {name: row for row, name in enumerate(first.ids.tolist())}
+        for row, name in enumerate(second.ids.tolist()):  # without pixels, the name must do
+            if name in namesakes and not {files[row], others[namesakes[name]]} <= decoded:
+                found.setdefault(row, namesakes[name])
+        for row, twin in sorted(found.items()):
+            same_file = others[twin] == files[row]
             where = earlier if same_file else f"{earlier}, as {shown(first.image_files[twin])}"
             problems.append(leak(second, row, where, later))
     return problems
-
-
-def _twins(
-    first: Annotations, second: Annotations, fingerprints: Fingerprints
-) -> Iterator[tuple[int, int]]:
-    """Rows of `second` and `first` with the same pixels, or with one name on a resized copy."""
-    by_content, by_name = {}, {}
-    for row in range(len(first)):
-        by_name[first.ids[row]] = row
-        if first.image(row) in fingerprints:
-            by_content[fingerprints[first.image(row)].digest] = row
-
-    for row in range(len(second)):
-        own = fingerprints.get(second.image(row))
-        if own and own.digest in by_content:
-            yield row, by_content[own.digest]
-        elif (namesake := by_name.get(second.ids[row])) is not None:
-            other = fingerprints.get(first.image(namesake))
-            if not (own and other) or _look_alike(own, other):
-                yield row, namesake
-
-
-def _fingerprint(file: ImageFile) -> tuple[Fingerprint | None, str]:
-    """None if the image can't be read; and what is wrong with it, if anything."""
-    try:
-        pixels, flaw = decode_image(file)
-    except InputError as error:
-        return None, error.reason
-    thumbnail = cv2.resize(pixels, (16, 16), interpolation=cv2.INTER_AREA)
-    return Fingerprint(hashlib.sha256(pixels.data).digest(), thumbnail), flaw
-
-
-def _look_alike(a: Fingerprint, b: Fingerprint) -> bool:
-    return cv2.absdiff(a.thumbnail, b.thumbnail).mean() < SAME_PICTURE
 
 
 def leak(val: Annotations, row: int, where: str, split: str = "val") -> Problem:
@@ -175,12 +195,5 @@ def leak(val: Annotations, row: int, where: str, split: str = "val") -> Problem:
     return Problem(file, f"{val.ids[row]} is in {split} and also in {where}: a leak")
 
 
-def copied_from(first: Annotations, second: Annotations) -> np.ndarray:
-    """A mask of the images of `second` whose bytes are those of one in `first`."""
-    files = [images.image(row) for images in (first, second) for row in range(len(images))]
-    copies = [row for rows in identical(files) if rows[0] < len(first) for row in rows]
-    return np.isin(len(first) + np.arange(len(second)), copies)
-
-
 def byte_sizes(images: Annotations) -> list[int]:
-    return [byte_size(images.image(row)) for row in range(len(images))]
+    return [byte_size(file) for file in images.files()]

@@ -1,6 +1,5 @@
 """One dataset as it was read, and the images of each of its splits."""
 
-import hashlib
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from data.annotations import Annotations, Problem
 from data.formats.common.records import split_name
+from data.reading.hold_out import hold_out, stable_order
 from utils.messages import InputError, count, say
 
 
@@ -39,12 +39,12 @@ class ParsedDataset:
         stands_in = name == "val" or (name == "train" and name not in self.splits)
         if stands_in and not self.has_images_in("val"):
             pool = self.subset(self.rows("train"))
-            held_out = hold_out_mask(pool)
+            train, held_out = hold_out(pool)
             say(
                 f"{self.path}: has no val images, so the 10% hold-out of training is used as val "
                 f"({held_out.sum():,} of {count(len(pool), 'image')}; the split `all` has them all)"
             )
-            return pool.take(held_out if name == "val" else ~held_out)
+            return pool.take(held_out if name == "val" else train)
         return self.subset(self.rows(name))
 
     def has_images_in(self, name: str) -> bool:
@@ -83,18 +83,6 @@ class ParsedDataset:
         chosen = {-1, *rows.tolist()} if self.problems else set()
         problems = [problem for row, problem in self.problems if row in chosen]
         return self.annotations.take(self.usable(rows)).with_problems(problems)
-
-
-def stable_order(annotations: Annotations) -> np.ndarray:
-    """A shuffle that depends on the images' names alone, so it is the same on every machine."""
-    keys = [hashlib.sha256(name.encode()).digest() for name in annotations.ids.tolist()]
-    return np.array(sorted(range(len(keys)), key=keys.__getitem__), dtype=np.int64)
-
-
-def hold_out_mask(annotations: Annotations) -> np.ndarray:
-    """Marks 10% of the images: at least one, but never the only one."""
-    size = min(max(1, round(len(annotations) / 10)), len(annotations) - 1)
-    return np.isin(np.arange(len(annotations)), stable_order(annotations)[:size])
 
 
 def first_images(images: Annotations, limit: int | None) -> Annotations:

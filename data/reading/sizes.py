@@ -87,8 +87,8 @@ def _scale_resized(mismatches: list[Mismatch]) -> list[Mismatch]:
         if same_shape:
             disproved = [a and not b for a, b in zip(disproved, too_large, strict=True)]
             resized = np.mean(disproved) <= 0.5
-        else:  # only the boxes tell a stretched photo from a mistyped size
-            resized = np.mean(too_large) > 0.2 and not any(disproved)
+        else:  # only the boxes of several photos tell stretching from a mistyped size
+            resized = sum(too_large) >= max(3, len(group) / 5) and not any(disproved)
         for each, stays in zip(group, disproved, strict=True):
             if resized and not stays and each.stated != frame[::-1]:
                 _stretch(each.record, np.divide(frame, each.stated))

@@ -3,26 +3,21 @@
 Images are known by digests of their bytes, so they may move.
 """
 
-import base64
 import hashlib
 import json
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from configs.schema import SplitOptions
 from data.annotations import Annotations, join
-from data.reading.copies import byte_sizes, copied_from, file_digest
+from data.reading.copies import byte_sizes, copied_from, digests_of, listed
 from data.reading.labels import announce
 from data.reading.parsed_dataset import ParsedDataset, first_images
 from data.reading.splits import Splits
-from utils.memory import cores
 from utils.messages import InputError, count, first_few, say
-
-LETTERS = 8  # of a digest: 48 bits, so two sets of 100,000 images hardly ever share one
 
 Provenance = dict[str, Any]
 
@@ -31,10 +26,13 @@ def record(recipe: SplitOptions, splits: Splits, earlier: Provenance | None = No
     """What weights carry as `provenance`.
 
     `earlier` is that of the weights which training starts or resumes from, whose training
-    images stay seen.
+    images stay seen. So do the dataset's other copies of the training images.
     """
-    trained = {*digests_of(splits.train), *listed(earlier, "train")}
-    validated = digests_of(splits.val)
+    trained = {
+        *digests_of([*splits.train.files(), *splits.train.copies]),
+        *listed(earlier, "train"),
+    }
+    validated = digests_of(splits.val.files())
     return {
         "train": "".join(sorted(trained)),
         **describe(splits.val, recipe.val_split, validated),
@@ -60,7 +58,9 @@ def _find_again(provenance: Provenance, sources: Sequence[ParsedDataset]) -> Ann
         if "val_bytes" in provenance:
             rows = rows[np.isin(byte_sizes(source.annotations.take(rows)), provenance["val_bytes"])]
         found = []
-        for row, digest in zip(rows, digests_of(source.annotations.take(rows)), strict=True):
+        for row, digest in zip(
+            rows, digests_of(source.annotations.take(rows).files()), strict=True
+        ):
             if wanted[digest] > 0:
                 wanted[digest] -= 1
                 found.append(row)
@@ -76,26 +76,13 @@ def seen_in_training(provenance: Provenance | None, digests: list[str]) -> int |
 
 def warn_if_trained_on(provenance: Provenance | None, val: Annotations) -> None:
     """For training that starts from weights with this `provenance`, and validates on `val`."""
-    if provenance and (seen := seen_in_training(provenance, digests_of(val))):
+    if provenance and (seen := seen_in_training(provenance, digests_of(val.files()))):
         say(f"warning: {seen_warning(seen, val, 'validation')}")
 
 
 def seen_warning(seen: int, images: Annotations, kind: str) -> str:
     total = count(len(images), f"{kind} image")
     return f"the weights were trained on {seen:,} of the {total}, so new photos will score lower"
-
-
-def listed(provenance: Provenance | None, part: str) -> list[str]:
-    """The digests of a record's "train" or "val" images."""
-    text = str((provenance or {}).get(part, ""))
-    return [text[start : start + LETTERS] for start in range(0, len(text), LETTERS)]
-
-
-def digests_of(images: Annotations) -> list[str]:
-    """A digest of each image's bytes, or "" where there are none to read."""
-    with ThreadPoolExecutor(min(8, cores())) as pool:  # reading and hashing release the GIL
-        whole = pool.map(file_digest, map(images.image, range(len(images))))
-        return [base64.b64encode(digest).decode()[:LETTERS] for digest in whole]
 
 
 def _labels_digest(images: Annotations, digests: list[str]) -> str:
@@ -138,7 +125,7 @@ def select(
     if not len(images):
         raise InputError(f"{sources[0].path}: the split {split} has no usable images")
     say(f"split: {title}, {count(len(images), 'image')}")
-    return Selection(images, digests_of(images), sources[0].name_of(split))
+    return Selection(images, digests_of(images.files()), sources[0].name_of(split))
 
 
 def leak_warning(sources: Sequence[ParsedDataset], scored: Selection) -> str | None:
@@ -178,6 +165,6 @@ def _recorded(record: Provenance, sources: Sequence[ParsedDataset]) -> Annotatio
         )
         if all(source.has_images_in("val") for source in sources):
             val = join([source.select("val") for source in sources])
-            if seen_in_training(record, digests_of(val)) == 0:
+            if seen_in_training(record, digests_of(val.files())) == 0:
                 return None
     return images

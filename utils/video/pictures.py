@@ -1,9 +1,9 @@
 """Videos that are made of pictures: an animated or multi-page image, and a folder of frames."""
 
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from utils.files import natural_order
 from utils.images import read_frames, read_image
 from utils.messages import InputError, count, first_few
 from utils.video.frames import USUAL_RATE, Frame
@@ -36,7 +36,7 @@ class FrameFolder:
 
     def __init__(self, folder: Path, paths: Sequence[Path], every: int = 1) -> None:
         self.name, self.rate, self._every = str(folder), USUAL_RATE / every, every
-        self.paths = sorted(paths, key=_natural)
+        self.paths = sorted(paths, key=lambda path: natural_order(path.name))
         self.length: int | None = len(self.paths[::every])
 
     def __iter__(self) -> Iterator[Frame]:
@@ -54,8 +54,3 @@ class FrameFolder:
 
     def close(self) -> None:
         pass
-
-
-def _natural(path: Path) -> list[int | str]:
-    parts = re.split(r"(\d+)", path.name.casefold())
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)]

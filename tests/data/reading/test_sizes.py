@@ -10,13 +10,19 @@ CORNER = ("dog", [2, 4, 10, 12])  # fits any size
     [
         ((300, 240), [30, 60, 150, 180]),
         ((50, 40), [5, 10, 25, 30]),
-        ((400, 160), [40, 40, 200, 120]),  # stretched, as its box shows
     ],
 )
 def test_boxes_are_scaled_with_photos_that_were_resized(capsys, size, box):
     images = read(voc_set(a=voc_xml(("dog", box), size=size)))
     assert (contents(images), problems(images)) == ({"a": [DOG]}, "")
     assert capsys.readouterr().err.count("scaled the boxes of 1 photo resized") == 1
+
+
+def test_stretched_photos_are_known_by_their_boxes():
+    images = read(
+        voc_set(**dict.fromkeys("abc", voc_xml(("dog", [40, 40, 200, 120]), size=(400, 160))))
+    )
+    assert contents(images) == {name: [DOG] for name in "abc"}
 
 
 def test_in_every_format_that_states_a_size_and_in_what_convert_writes(capsys):
