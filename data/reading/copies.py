@@ -14,16 +14,15 @@ from data.annotations import Annotations, Problem, printable
 from data.formats.common.records import RawLabels, Record
 from data.reading.perceptual_hash import hashes_of, thumbnails_of
 from utils.files import shown
-from utils.images import ImageFile, decode_image
+from utils.images import ImageFile, decode_image, read_header
 from utils.memory import cores
 from utils.messages import InputError, progress
 
 LETTERS = 8  # of a digest: 48 bits, so two sets of 100,000 images hardly ever share one
 SAME_SCENE = 0.93  # the likeness of two hashes
 CANDIDATES = 8  # of the photos of one scene, only the likest are compared
-# The most by which any pixel of two thumbnails differs, of 255. Saving a photo anew changes its
-# file's size, while a camera that stands still writes files of nearly one size.
-SAME_PICTURE, SAVED_ANEW = 4, 16
+# The most by which any pixel of two thumbnails differs, of 255. Resizing moves edges a little.
+SAME_PICTURE, SAVED_ANEW = 2, 16
 
 
 def byte_size(file: ImageFile) -> int:
@@ -65,19 +64,24 @@ def twins(files: Sequence[ImageFile], others: Sequence[ImageFile]) -> list[tuple
         for row in rows[:first]
     ]
     thumbnails = thumbnails_of(every)
-    hashes, sizes = hashes_of(thumbnails), np.array([byte_size(file) for file in every])
+    hashes = hashes_of(thumbnails)
     for block in range(0, start, 256):
         likeness = hashes[block : min(block + 256, start)] @ hashes[start:].T
         for row, own in enumerate(likeness, block):
             alike = np.flatnonzero(own > SAME_SCENE)
             for other in alike[np.argsort(-own[alike])[:CANDIDATES]].tolist():
-                both = [row, start + other]
-                is_anew = sizes[both].max() > 1.15 * sizes[both].min()
-                if np.ptp(thumbnails[both], axis=0).max() <= (
-                    SAVED_ANEW if is_anew else SAME_PICTURE
+                most = np.ptp(thumbnails[[row, start + other]], axis=0).max()
+                if most <= SAME_PICTURE or (
+                    most <= SAVED_ANEW and _saved_anew(files[row], others[other])
                 ):
                     pairs.append((row, other))
     return pairs
+
+
+def _saved_anew(a: ImageFile, b: ImageFile) -> bool:
+    """A camera that stands still writes files of one shape, and of nearly one length."""
+    shorter, longer = sorted(map(byte_size, (a, b)))
+    return longer > 1.15 * shorter or read_header(a).size != read_header(b).size
 
 
 def copied_from(first: Annotations, second: Annotations) -> np.ndarray:

@@ -39,7 +39,7 @@ def hold_out(images: Annotations, held: np.ndarray | None = None) -> tuple[np.nd
     for scene in scenes:
         for place, rows in enumerate(scene):
             if held[rows].any():
-                train[_rows(scene, place, place + 1, _gap(scene))] = False
+                train[_rows(scene, place, place + 1, _gap(scene, images))] = False
     return train, held
 
 
@@ -51,7 +51,7 @@ def _choose(images: Annotations, scenes: list[Scene]) -> np.ndarray:
         step = max(1, len(scene) // 10) if is_long else len(scene)
         for start in range(0, len(scene), step):
             rows = _rows(scene, start, start + step)
-            pieces[rows[0]] = rows, _rows(scene, start, start + step, _gap(scene))
+            pieces[rows[0]] = rows, _rows(scene, start, start + step, _gap(scene, images))
     ordered = [pieces[row] for row in stable_order(images).tolist() if row in pieces]
 
     objects = images.keep_objects(~images.difficult)
@@ -79,9 +79,9 @@ def _choose(images: Annotations, scenes: list[Scene]) -> np.ndarray:
     return np.isin(np.arange(len(images)), list(held))
 
 
-def _gap(scene: Scene) -> int:
-    """The frames on either side of a held-out stretch that are not trained on."""
-    return math.ceil(len(scene) / 40)
+def _gap(scene: Scene, images: Annotations) -> int:
+    """The frames on either side of a held-out stretch that go unused, if any can be spared."""
+    return math.ceil(len(scene) / 40) if len(images) >= 10 else 0
 
 
 def _rows(scene: Scene, start: int, stop: int, gap: int = 0) -> list[int]:
@@ -103,6 +103,8 @@ def _scenes(images: Annotations) -> list[Scene]:
     for step in range(1, REACH + 1):
         places = np.flatnonzero((hashes[:-step] * hashes[step:]).sum(axis=1) > NEAR)
         near += [(order[place], order[place + step]) for place in places]
+    series = [re.sub(r"\d+", "", name) for name in names]  # frames differ only in their numbers
+    near = [(a, b) for a, b in near if series[a] == series[b]]
 
     photo_of, scene_of = _components(len(ids), copies), _components(len(ids), copies + near)
     scenes: dict[int, dict[int, list[int]]] = {}
