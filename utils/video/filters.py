@@ -21,7 +21,8 @@ HDR = (16, 18)  # transfers: PQ and HLG
 MATRICES = (0, 1, 2, 4, 5, 6, 7, 9)  # those that its scaler converts
 NEAREST_MATRIX = {10: 9, 14: 9}  # BT.2020's constant luminance, and ICtCp
 UNSPECIFIED = 2
-TONE_MAP = "out_transfer=bt709:out_primaries=bt709:intent=perceptual"
+# Paper white becomes white, as in a photo. The perceptual intent would leave it at two thirds.
+TONE_MAP = "out_transfer=bt709:out_primaries=bt709:intent=relative_colorimetric"
 
 
 def deinterlaced(frames: Iterable[av.VideoFrame]) -> Iterator[av.VideoFrame]:

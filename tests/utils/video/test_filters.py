@@ -42,13 +42,14 @@ def test_wide_pixels_become_square():
     assert frame.pixels.shape == (48, 96, 3) and (frame.pixels[0, :, 0] > 127).sum() == 48
 
 
-@pytest.mark.parametrize(("transfer", "grey", "white"), [(16, 0.38, 0.58), (18, 0.38, 0.75)])
-def test_hdr_is_not_washed_out(transfer, grey, white):
-    """The levels of an 18% grey card and of white paper in PQ and HLG, by ITU-R BT.2408."""
-    levels = 16 + 219 * np.repeat([0, 0.15, grey, white], 16)
-    (frame,) = shown([levels], color_trc=transfer, color_primaries=9, colorspace=9)
-    black, shadow, card, paper = frame.pixels[24, 8::16, 1].tolist()
-    assert black < 10 and shadow < 55 and 85 < card < 135 and paper > 200
+def test_hdr_is_not_washed_out():
+    """In HLG, an 18% grey card is at 38% and white paper at 75%, by ITU-R BT.2408.
+
+    PQ takes the same path, and FFmpeg needs seconds to make the table for each.
+    """
+    levels = 16 + 219 * np.repeat([0, 0.38, 0.75, 1], 16)
+    (frame,) = shown([levels], color_trc=18, color_primaries=9, colorspace=9)
+    assert frame.pixels[24, 8::16, 1].tolist() == pytest.approx([0, 118, 255, 255], abs=15)
 
 
 @pytest.mark.parametrize("matrix", [8, 10, 14])
