@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from data.annotations import Annotations, Problem, printable
+from data.formats.common.metadata import without_metadata
 from data.formats.common.records import RawLabels, Record
 from data.reading.perceptual_hash import hashes_of, thumbnails_of
 from utils.files import shown
@@ -40,10 +41,21 @@ def file_digest(file: ImageFile) -> bytes:
         return b""
 
 
-def digests_of(files: Iterable[ImageFile]) -> list[str]:
+def converted_digest(file: ImageFile) -> bytes:
+    """That of the file as `convert` writes it, if its pixels are then not encoded again."""
+    try:
+        content = without_metadata(file.read_bytes(), read_header(file).orientation)
+    except (OSError, InputError):
+        content = b""
+    return content and hashlib.sha256(content).digest()
+
+
+def digests_of(
+    files: Iterable[ImageFile], digest: Callable[[ImageFile], bytes] = file_digest
+) -> list[str]:
     """A short digest of each image's bytes, or "" where there are none to read."""
     with ThreadPoolExecutor(min(8, cores())) as pool:  # reading and hashing release the GIL
-        return [base64.b64encode(each).decode()[:LETTERS] for each in pool.map(file_digest, files)]
+        return [base64.b64encode(each).decode()[:LETTERS] for each in pool.map(digest, files)]
 
 
 def listed(record: dict[str, Any] | None, part: str) -> list[str]:

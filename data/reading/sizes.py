@@ -86,7 +86,7 @@ def _scale_resized(mismatches: list[Mismatch]) -> list[Mismatch]:
         disproved = [each.leaves(each.stated) for each in group]
         if same_shape:
             disproved = [a and not b for a, b in zip(disproved, too_large, strict=True)]
-            resized = np.mean(disproved) <= 0.5
+            resized = 2 * sum(disproved) <= len(group)
         else:  # only the boxes of several photos tell stretching from a mistyped size
             resized = sum(too_large) >= max(3, len(group) / 5) and not any(disproved)
         for each, stays in zip(group, disproved, strict=True):

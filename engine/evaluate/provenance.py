@@ -13,7 +13,7 @@ import numpy as np
 
 from configs.schema import SplitOptions
 from data.annotations import Annotations, join
-from data.reading.copies import byte_sizes, copied_from, digests_of, listed
+from data.reading.copies import byte_sizes, converted_digest, copied_from, digests_of, listed
 from data.reading.labels import announce
 from data.reading.parsed_dataset import ParsedDataset, first_images
 from data.reading.splits import Splits
@@ -26,12 +26,11 @@ def record(recipe: SplitOptions, splits: Splits, earlier: Provenance | None = No
     """What weights carry as `provenance`.
 
     `earlier` is that of the weights which training starts or resumes from, whose training
-    images stay seen. So do the dataset's other copies of the training images.
+    images stay seen. So do the dataset's other copies of the training images, and those that
+    `convert` makes.
     """
-    trained = {
-        *digests_of([*splits.train.files(), *splits.train.copies]),
-        *listed(earlier, "train"),
-    }
+    seen = [*splits.train.files(), *splits.train.copies]
+    trained = {*digests_of(seen), *digests_of(seen, converted_digest), *listed(earlier, "train")}
     validated = digests_of(splits.val.files())
     return {
         "train": "".join(sorted(trained)),

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from configs.recipes import load_recipe
+from data.reading.copies import digests_of
 from data.reading.splits import training_splits
-from engine.evaluate.provenance import listed, record, warn_if_trained_on
+from engine.evaluate.provenance import listed, record, seen_in_training, warn_if_trained_on
 from engine.evaluate.scoring import evaluate
 from engine.train.training import train
 from tests.helpers import DOG, FIXTURES, TINY, command, photo, read, voc_set, voc_xml, write
@@ -120,3 +121,12 @@ def test_training_is_warned_of_validation_images_that_its_weights_know(capsys):
         warn_if_trained_on(known, images)
         expected = known is not None and split == "test"
         assert ("trained on 2 of the 4 validation images" in capsys.readouterr().err) == expected
+
+
+def test_photos_are_still_known_once_convert_has_taken_their_metadata(capsys):
+    data = photos(train=IDS[:2], val=["p2"])
+    photo("set/JPEGImages/p0.jpg", comment="by Ann")
+    recipe = load_recipe(changes={"data": data})
+    provenance = record(recipe, training_splits(recipe))
+    command(capsys, "convert", "--data", data, "--to", "coco", "--out", "out")
+    assert seen_in_training(provenance, digests_of(read("out").files())) == 2
