@@ -4,10 +4,11 @@ import hashlib
 import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from data.annotations import Annotations
 from data.formats.common.match_images import as_uploaded
@@ -16,6 +17,8 @@ from data.reading.perceptual_hash import hashes_of, thumbnails_of
 from utils.files import natural_order
 
 NEAR = 0.75  # the likeness of two frames that follow each other
+# A moving camera's are less alike, but steadily so, until a cut.
+MOVING, CUT = 0.35, 0.2
 REACH = 3  # the next few are compared, as something may pass before the camera
 ROBOFLOW = re.compile(r"\.rf\.[0-9a-zA-Z]+$")  # what tells the variants of one photo apart
 
@@ -99,18 +102,26 @@ def _scenes(images: Annotations) -> list[Scene]:
     copies += [
         (a, b) for a, b in pairwise(order) if names[a] == names[b] and ROBOFLOW.search(ids[a])
     ]
-    hashes, near = hashes_of(thumbnails_of(files))[order], []
-    for step in range(1, REACH + 1):
-        places = np.flatnonzero((hashes[:-step] * hashes[step:]).sum(axis=1) > NEAR)
-        near += [(order[place], order[place + step]) for place in places]
-    series = [re.sub(r"\d+", "", name) for name in names]  # frames differ only in their numbers
-    near = [(a, b) for a, b in near if series[a] == series[b]]
+    pairs = _near(hashes_of(thumbnails_of(files))[order])
+    series = [re.sub(r"\d+", "", names[row]) for row in order]  # frames differ only in numbers
+    near = [(order[a], order[b]) for a, b in pairs if series[a] == series[b]]
 
     photo_of, scene_of = _components(len(ids), copies), _components(len(ids), copies + near)
     scenes: dict[int, dict[int, list[int]]] = {}
     for row in order:
         scenes.setdefault(scene_of[row], {}).setdefault(photo_of[row], []).append(row)
     return [list(scene.values()) for scene in scenes.values()]
+
+
+def _near(hashes: np.ndarray) -> Iterator[tuple[int, int]]:
+    """The places of near frames, among photos that are in the order of their names."""
+    for step in range(1, min(REACH + 1, len(hashes))):
+        likeness = (hashes[:-step] * hashes[step:]).sum(axis=1)
+        is_near = likeness > NEAR
+        if step == 1:
+            around = sliding_window_view(np.pad(likeness, 4, "reflect"), 9)
+            is_near |= (np.median(around, axis=1) > MOVING) & (likeness > CUT)
+        yield from ((place, place + step) for place in np.flatnonzero(is_near).tolist())
 
 
 def _components(count: int, links: Iterable[tuple[int, int]]) -> list[int]:

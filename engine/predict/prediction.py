@@ -129,7 +129,8 @@ class Prediction:
             for result in progress(results, video.name, total=video.length, unit="frame"):
                 if saves or self.shows:
                     picture = self._explain(result) if self.explains else result.draw()
-                    saves = saves and self._save_frame(writer, picture, result)
+                    frame = Frame(np.asarray(picture), result.time, result.duration)
+                    saves = saves and self._save_frame(writer, frame)
                     self.window.show(picture, percent_encode(video.name), wait=False)
                 self._report(result, frame=result.frame, time=round(result.time, 4))
                 if self.prelabels is not None:
@@ -139,10 +140,10 @@ class Prediction:
                     return
             is_whole = True
 
-    def _save_frame(self, writer: "VideoWriter", picture: Image.Image, result: Result) -> bool:
+    def _save_frame(self, writer: "VideoWriter", frame: Frame) -> bool:
         """False if it could not, which ends the recording and not the count."""
         try:
-            writer.write(Frame(np.asarray(picture), result.time, result.duration))
+            writer.write(frame)
         except OSError as error:
             self._fail(InputError(f"{error.strerror}; going on without it", writer.path))
             return False

@@ -22,11 +22,11 @@ def picture(seed):
     return draw_shapes(seed, (160, 120))[0]
 
 
-def pan(seed, frames):
-    """A camera that turns by a pixel each frame."""
-    ground = np.random.default_rng(seed).integers(0, 256, (10, 30, 3), dtype=np.uint8)
-    wide = Image.fromarray(ground).resize((240, 80))
-    return [wide.crop((n, 0, n + 100, 80)) for n in range(frames)]
+def pan(seed, frames, speed=1):
+    """A camera that turns by `speed` pixels each frame."""
+    ground = np.random.default_rng(seed).integers(0, 256, (10, 50, 3), dtype=np.uint8)
+    wide = Image.fromarray(ground).resize((400, 80))
+    return [wide.crop((n, 0, n + 100, 80)) for n in range(0, frames * speed, speed)]
 
 
 def split(stored=None):
@@ -65,8 +65,9 @@ def test_clips_are_held_out_whole():
     assert (len(train), len({int(name[5:]) // 6 for name in val})) == (24, 1)
 
 
-def test_of_one_video_a_stretch_is_held_out_and_its_neighbours_are_not_used():
-    for n, frame in enumerate(pan(0, 50)):
+@pytest.mark.parametrize("speed", [1, 4])
+def test_of_one_video_a_stretch_is_held_out_and_its_neighbours_are_not_used(speed):
+    for n, frame in enumerate(pan(0, 50, speed)):
         save(f"f{n}", frame)
     train, val = (np.array([int(name[1:]) for name in names]) for names in split())
     assert (len(val), np.ptp(val)) == (5, 4) and len(train) >= 41
