@@ -23,6 +23,7 @@ from data.formats.common.text_files import (
     read_names,
 )
 from data.formats.read_only.box_lists import is_box_list
+from data.formats.read_only.label_studio import refuse_without_photos
 from utils.files import read_yaml
 from utils.images import SUFFIXES
 from utils.messages import InputError, count
@@ -44,6 +45,7 @@ class Layout:
     keypoint_values: int = 0  # in each row of a pose dataset
     described: bool = False  # by a data.yaml or .data file
     listed: bool = False  # list files choose the images
+    by_folder: bool = False  # nothing but the folders' names gives the splits
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -71,6 +73,7 @@ def read_layout(files: Files, path: str) -> Layout:
         _read_description(files, path, layout)
 
     if not layout.splits:
+        layout.by_folder = True
         texts = Index(files.below(root, ".txt"))
         inside = [image for image in layout.images.paths if image.startswith(root + os.sep)]
         outside = layout.images.paths if not inside else []
@@ -79,6 +82,7 @@ def read_layout(files: Files, path: str) -> Layout:
             layout.splits.setdefault(split, []).append(image)
     if not layout.names and (names := label_studio_names(files, root)):
         layout.names, layout.described = names, True
+        refuse_without_photos(layout.images, root)
     layout.names = layout.names or find_names(files, root)
     return layout
 

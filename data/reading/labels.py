@@ -11,11 +11,11 @@ from configs.schema import LabelOptions
 from data.annotations import Annotations, Problem, join, printable
 from data.classes import CLASS_FILE, classes_for, distinct, joined, labels_in, read_classes
 from data.formats.common.files import Files
-from data.formats.common.records import Record
+from data.formats.common.records import RawLabels, Record
 from data.formats.recognise import READERS, Place, read_places, recognise
 from data.reading import label_cache
 from data.reading.copies import report_copies
-from data.reading.locate import find_dataset
+from data.reading.locate import find_dataset, unpacked
 from data.reading.parsed_dataset import ParsedDataset
 from data.reading.validate import validate
 from utils.files import PathLike, shown
@@ -35,10 +35,11 @@ def open_sources(
 ) -> list[ParsedDataset]:
     """Each dataset, all with the same classes. `splits` may name VOC's per-class lists."""
     given = read_classes(options.classes) if options.classes else None
-    paths = [os.path.abspath(find_dataset(name)) for name in data]
+    paths = [unpacked(os.path.abspath(find_dataset(name))) for name in data]
     wanted = sorted({split.removesuffix(".txt") for split in splits if "_" in split})
     opened = {path: _open(path, given, options, wanted) for path in dict.fromkeys(paths)}
-    sources = list(opened.values())
+    _warn_if_unmapped(options.class_map, [name for _, names in opened.values() for name in names])
+    sources = [source for source, _ in opened.values()]
 
     listed = [s.annotations.classes for s in sources if s.lists_classes]
     found = [name for s in sources if not s.lists_classes for name in s.annotations.classes_of()]
@@ -50,7 +51,7 @@ def open_sources(
             source.annotations = source.annotations.relabel(["object"], np.sign(labels).tolist())
         else:
             source.annotations = source.annotations.relabel(kept, labels)
-    return [opened[path] for path in paths]
+    return [opened[path][0] for path in paths]
 
 
 def announce(problems: Sequence[Problem]) -> None:
@@ -66,12 +67,13 @@ def announce(problems: Sequence[Problem]) -> None:
 
 def _open(
     path: str, given: list[str] | None, options: LabelOptions, wanted: list[str]
-) -> ParsedDataset:
+) -> tuple[ParsedDataset, list[str]]:
+    """The dataset, and the names of its classes before `class_map`."""
     class_file = options.classes or _own_class_file(path)
     classes = given or (read_classes(class_file) if class_file else [])
     background = options.unlabelled_as_background
     masks = bool(getattr(options, "copy_paste", 0))  # only a training recipe has the key
-    choices = options.format, options.scale_boxes, background, masks
+    choices = options.format, background, masks
     cache = label_cache.cache_file(path, os.getcwd(), choices, classes, wanted)
     source = label_cache.load(cache)
     if source is None:
@@ -87,7 +89,30 @@ def _open(
         say(f"note: {source.path}: {note}")
     if not source.annotations.has_image.any():
         say(f"{source.path}: has no images, so the sizes in its labels are trusted")
-    return _with_classes(source, classes, class_file) if classes else source
+    written = list(source.annotations.classes)
+    if options.class_map:
+        names = _mapped(written, options.class_map)
+        merged, classes = joined([names]), joined([_mapped(classes, options.class_map)])
+        source.annotations = source.annotations.relabel(merged, labels_in(merged, names))
+    return _with_classes(source, classes, class_file) if classes else source, written
+
+
+def _mapped(names: list[str], class_map: dict[str, str]) -> list[str]:
+    """A new name that is another spelling of a class that stays takes that class's spelling."""
+    if not all(new.strip() for new in class_map.values()):
+        raise InputError("class_map: each class needs a new name; keep_classes leaves classes out")
+    old = dict(zip(labels_in(names, class_map), class_map.values(), strict=True))
+    new = [old.get(label, name) for label, name in enumerate(names, 1)]
+    staying = [name for label, name in enumerate(names, 1) if label not in old]
+    return [staying[k - 1] if k else n for n, k in zip(new, labels_in(staying, new), strict=True)]
+
+
+def _warn_if_unmapped(class_map: dict[str, str], names: list[str]) -> None:
+    for name, label in zip(class_map, labels_in(names, class_map), strict=True):
+        if not label:
+            say(
+                f"warning: class_map: no class is {name!r}; the nearest is {nearest(name, names)!r}"
+            )
 
 
 def _own_class_file(path: str) -> str:
@@ -111,7 +136,9 @@ def _read(
     raw, place, others = read_places(files, recognise(files, path, options.format), classes, wanted)
     raw.classes = raw.classes or classes
     report_copies(raw)
-    annotations = validate(raw, files, options.scale_boxes, masks)
+    if raw.omits_empty and not options.unlabelled_as_background:
+        _take_as_background(raw)
+    annotations = validate(raw, files, masks)
     if not annotations.labelled.any():
         first = f": {raw.problems[0]}" if raw.problems else ""
         raise InputError(f"{place.path}: has no labelled images{first}")
@@ -140,6 +167,25 @@ def _read(
             for row, (file, message, fatal) in problems
         ],
     )
+
+
+def _take_as_background(raw: RawLabels) -> None:
+    """Images without a label file, unless a split has so many that its labelling is unfinished."""
+    background, unfinished = set(), set()
+    for split, rows in (raw.splits or {"the dataset": [*range(len(raw.records))]}).items():
+        images = [row for row in rows if raw.records[row].image_file]
+        bare = [row for row in images if not raw.records[row].label_file]
+        if 10 * len(bare) <= len(images):
+            background.update(bare)
+        else:
+            unfinished.update(bare)
+            raw.notes.append(
+                f"left out {len(bare):,} of the {count(len(images), 'image')} of {split}: with so "
+                "many lacking a label file, they are taken as not yet labelled"
+            )
+    for record in (raw.records[row] for row in background - unfinished):
+        record.label_file = record.image_file
+        record.report("has no label file; used as a background image")
 
 
 def _report_unpaired(record: Record, has_images: bool, background: bool) -> None:
