@@ -5,7 +5,7 @@ from pathlib import Path
 
 from configs.keys import METRICS, evaluate_keys
 from tools.cli import KEY_FLAGS, Parser, changes_from, run
-from utils.files import output_folder
+from utils.files import output_folder, refuse_if_taken
 from utils.messages import say
 
 
@@ -32,6 +32,8 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_json()
     args = parser.parse_args(argv)
     keys = changes_from(args, evaluate_keys(bool(args.detections)), (*KEY_FLAGS, "cfg", "metric"))
+    if args.out:
+        refuse_if_taken(Path(args.out))
 
     from engine.evaluate.report import write_report
     from engine.evaluate.scoring import evaluate, save_results

@@ -9,8 +9,7 @@ format: auto                     # auto, or a format of docs/datasets.md, such a
 class_map: {}                    # renames or merges classes, e.g. {puppy: dog, hound: dog}
 keep_classes: []                 # only these classes, e.g. [cat, dog]; [] keeps all
 single_class: false              # true merges all classes into one, "object"
-scale_boxes: false               # true scales the boxes of photos resized after labelling
-unlabelled_as_background: false  # true uses images that have no label file (YOLO txt always does)
+unlabelled_as_background: false  # true uses images that have no label file (a few in YOLO txt are)
 
 # ---- Splits
 data: []                         # folders, label files or VOC years; several are joined

@@ -1,10 +1,8 @@
-# The paper's input, grid, targets and loss, with a convolutional head on frozen DINOv2.
+# The paper's grid, targets and loss, with a convolutional head on frozen DINOv2.
 version: 2
 extends: cpu
 
-cell_patches: null
+blocks: [12]
 head: convolutional
-head_width: 224
 loss: paper
 optimizer: adamw
-epochs: 14

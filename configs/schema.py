@@ -45,7 +45,6 @@ class LabelOptions(Section):
     class_map: dict[str, str]
     keep_classes: Names
     single_class: bool
-    scale_boxes: bool = False
     unlabelled_as_background: bool
 
 

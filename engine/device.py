@@ -10,7 +10,11 @@ from torch import Tensor, nn
 
 from utils.messages import InputError, count, first_line, flag, say
 
-CURE = "install the torch build for your card and driver from pytorch.org/get-started"
+# pip takes an installed CPU build as good enough, so that has to go first.
+CURE = (
+    "run `pip uninstall torch torchvision`, and then `python quickstart.py demo` "
+    "or the command for your card from pytorch.org/get-started"
+)
 # Turing cards without tensor cores give NaN in float16 (ultralytics/ultralytics#17977).
 NO_FLOAT16 = re.compile(r"GTX 16\d\d|\bT(400|500|550|600|1000|1200|2000)\b|Tesla K40")
 

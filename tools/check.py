@@ -1,6 +1,7 @@
 """Count a dataset, list what is wrong with it, and say what the grid would lose."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from data.resize import Resize
 from engine.device import choose_device
 from engine.recipe.resolve import resolve
 from tools.cli import Parser, changes_from
-from utils.files import output_folder, write_whole
+from utils.files import output_folder, refuse_if_taken, write_whole
 from utils.messages import count, say
 from utils.plots import dataset_overview
 
@@ -33,6 +34,8 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_json()
     args = parser.parse_args(argv)
     keys = changes_from(args, KEYS)
+    if args.out:
+        refuse_if_taken(Path(args.out))
 
     sources = open_sources(args.data, load_recipe(args.config, keys), [args.split])
     images = join([source.select(args.split) for source in sources])

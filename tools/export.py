@@ -1,6 +1,5 @@
 """Export weights to ONNX or OpenVINO, and check the file against PyTorch."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,7 +17,7 @@ from engine.backends.tracing import difference, save_onnx
 from engine.evaluate.scoring import evaluate
 from engine.predict.detector import Detector
 from tools.cli import Parser, within
-from utils.files import PathLike, replace_file, shown
+from utils.files import PathLike, refuse_if_taken, scratch_folder, shown, written_aside
 from utils.images import read_image
 from utils.messages import InputError, flag, say
 
@@ -71,6 +70,8 @@ def export(
         raise InputError(
             f"{flag('out')} must be a file that ends in .onnx, or in .xml for OpenVINO"
         )
+    for path in [out, out.with_suffix(".bin")] if out.suffix == ".xml" else [out]:
+        refuse_if_taken(path)
     if str(weights).endswith(tuple(BACKENDS)):
         raise InputError(f"{weights} is already exported")
     if not data and (unusable := [*scoring, *_given(max_drop=max_drop)]):
@@ -95,12 +96,12 @@ def export(
         samples = _samples(reference.scored.images, detector.resize) if int8 else []
 
     out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out.parent) as aside:
-        made, largest = _write(detector, Path(aside), out.suffix, nms, samples if int8 else None)
+    with written_aside(out.parent) as aside, scratch_folder(out.parent) as scratch:
+        made, largest = _write(detector, scratch, out.suffix, nms, samples if int8 else None)
         if data:
             _check_map(score(made).map, reference.map, MAX_DROP if max_drop is None else max_drop)
         for file in sorted(made.parent.glob(f"{made.stem}.*")):  # OpenVINO's are two
-            replace_file(file, out.with_suffix(file.suffix))
+            file.rename(aside / out.with_suffix(file.suffix).name)
     say(f"{out}: {'before int8, it ' * int8}differs from PyTorch by {largest:.1e} at most")
     if int8 and not data:
         say("note: what int8 costs in accuracy was not checked; --data D does that")
@@ -116,6 +117,7 @@ def _write(
     asked = replace(detector.description, conf=detector.conf, input=detector.resize._asdict())
     metadata = metadata_of(asked)
     traced, made = folder / "traced.onnx", folder / f"float32{suffix}"
+    say("tracing the network, which can take a minute")
     save_onnx(model, detector.resize, metadata, traced)
     if nms:
         from engine.backends.onnx_graph import add_nms  # save_onnx has checked for its packages

@@ -230,8 +230,9 @@ def _from_files(
     if devkit_files(path):
         found = read_results(path, images, scored.split)
     elif len(jsons) == 1 and not any(path.glob("*.txt")):
-        if recipe.keep_classes and sources[0].format != "coco":
-            raise InputError(f"keep_classes renumbers the classes that {jsons[0]} counts on")
+        if (recipe.keep_classes or recipe.class_map) and sources[0].format != "coco":
+            key = "keep_classes" if recipe.keep_classes else "class_map"
+            raise InputError(f"{key} renumbers the classes that {jsons[0]} counts on")
         found = read_coco_results(jsons[0], images)
     else:
         found = read_rows(path, images)

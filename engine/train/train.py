@@ -77,7 +77,10 @@ def train(
         held.enter_context(distributed.joined(device))
         # The first process goes first, in case there is something to download.
         distributed.gather(parts.with_data_found(asked) if distributed.leads else None)
-        splits = training_splits(parts.with_data_found(asked))
+        # A run keeps its hold-out, unless it is asked for other splits.
+        is_redivided = keys.keys() & {"train_split", "val_split", "val_data", "hold_out"}
+        held_out = None if is_redivided else checkpoint.get("provenance")
+        splits = training_splits(parts.with_data_found(asked), held_out)
         if not resume:
             plan = _new_plan(config, keys, asked, splits, device)
         elif list(splits.train.classes) != checkpoint["classes"]:

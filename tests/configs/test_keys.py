@@ -16,7 +16,7 @@ LABELS = [
     "classes=classes.json",
     "keep_classes=circle",
     "single_class=true",
-    "scale_boxes=true",
+    'class_map={"dog":"star"}',
     "unlabelled_as_background=true",
     "format=yolo",
 ]

@@ -56,7 +56,7 @@ def test_keys_override_the_file_which_overrides_the_default():
 )
 def test_a_mistake_is_named(settings, message):
     with pytest.raises(InputError, match=message):
-        check_keys(load_recipe("frozen", parse_settings(settings.split())))
+        check_keys(load_recipe("frozen", {"cell_patches": None} | parse_settings(settings.split())))
 
 
 @pytest.mark.parametrize(

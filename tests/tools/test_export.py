@@ -191,9 +191,16 @@ def test_a_drop_in_accuracy_keeps_the_old_file(capsys, traced, trained, shapes, 
 
     monkeypatch.setattr(onnx_backend, "quantise", spoil)
     flags = "--weights", trained.folder, "--int8", "--data", shapes, "--split", "train"
-    old = write("model.onnx", "old")
     status, _, err = command(capsys, "export", *flags)
-    assert status == 2 and "over --max-drop 0.5" in err and old.read_text() == "old"
+    assert status == 2 and "over --max-drop 0.5" in err and not Path("model.onnx").exists()
+
+
+@pytest.mark.parametrize("arguments", ["export --out mine/a.onnx", "evaluate", "check"])
+def test_what_is_the_users_is_never_overwritten(capsys, shapes, arguments):
+    old = write("mine/a.onnx", "old")
+    flags = [] if "--out" in arguments else ["--out", "mine"]
+    status, _, err = command(capsys, *arguments.split(), "--data", shapes, *flags)
+    assert status == 2 and "nothing is overwritten" in err and old.read_text() == "old"
 
 
 def test_a_version_1_file_has_no_threshold_or_record(onnx, trained, shapes):

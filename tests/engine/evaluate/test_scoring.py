@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ import lxml.html
 import pytest
 from PIL import Image
 
+import yolov1
 from engine.predict.detector import Detector
 from models.io.weights import load_weights
 from tests.helpers import DOG, command, contents, read, voc_set, voc_xml, write
@@ -171,3 +173,17 @@ def test_flags_for_weights_get_a_warning_with_result_files(capsys):
     status, out, err = command(capsys, "evaluate", "--data", data, *flags)
     assert status == 0 and "--flip has no effect" in err and "--size has no effect" in err
     assert (json.loads(out)["map"], json.loads(out)["recall"]["dog"]) == (1, 0)
+
+
+def test_without_weights_it_takes_the_newest_run_on_these_classes(capsys, shapes, trained):
+    weights = load_weights(trained.best)
+    for number, classes in enumerate([weights.classes, ["circle", "b", "c"], ["a", "b", "c"]]):
+        weights.classes, path = classes, write(f"runs/train-{number}/best.safetensors")
+        weights.save(path)
+        os.utime(path, (number, number))
+    assert "train-0" in command(capsys, "evaluate", "--data", shapes).err
+
+
+def test_it_starts_no_process_so_a_script_needs_no_main_guard(shapes, trained, monkeypatch):
+    monkeypatch.setattr("multiprocessing.Process.start", lambda _: pytest.fail("a process"))
+    assert yolov1.evaluate(trained, shapes, workers=2).map == pytest.approx(trained.map)

@@ -198,7 +198,7 @@ REFUSED = {
 }  # fmt: skip
 # These choose the data, the checkpoint, a teacher or the machine; each has tests of its own.
 ELSEWHERE = {
-    "classes", "format", "scale_boxes", "unlabelled_as_background", "data", "download", "val_data",
+    "classes", "format", "unlabelled_as_background", "data", "download", "val_data",
     "val_split", "hold_out", "metric", "weights", "validate_every", "patience", "box_transform",
     "device", "compile", "workers", "tensorboard", "teacher", "class_map", "min_val_images",
     "calibrate",
