@@ -1,4 +1,4 @@
-"""Pictures of the grid, and sheets of several pictures."""
+"""Pictures of the grid, and several pictures as one."""
 
 import io
 import math
@@ -28,7 +28,7 @@ def draw_cells(
     return picture
 
 
-def sheet(
+def side_by_side(
     pictures: Sequence[Image.Image], titles: Sequence[str] = (), columns: int | None = None
 ) -> Image.Image:
     """Pictures side by side, or in rows of `columns`, each under its title."""

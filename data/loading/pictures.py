@@ -20,7 +20,7 @@ from data.loading.variants import new_loader
 from data.reading.crowding import lost_in_cells
 from data.resize import Resize
 from utils.draw_box import draw_objs, load_font
-from utils.draw_grid import draw_cells, sheet
+from utils.draw_grid import draw_cells, side_by_side
 from utils.files import percent_encode
 from utils.messages import InputError, count, say
 
@@ -48,7 +48,7 @@ def batch_picture(batch: Batch, classes: Sequence[str]) -> Image.Image:
         draw_labels(to_picture(image), batch.boxes[i], batch.labels[i], classes)
         for i, image in enumerate(batch.images[:16])
     ]
-    return sheet(pictures, columns=min(4, len(pictures)))
+    return side_by_side(pictures, columns=min(4, len(pictures)))
 
 
 def target_picture(
@@ -105,7 +105,10 @@ def inspect(
         name = percent_encode(images.ids[row][-30:])
         titles = [f"{name}: {count(len(difficult), 'labelled object')}", caption]
         try:
-            yield images.ids[row], sheet([_labelled(dataset, row, right.height), right], titles)
+            yield (
+                images.ids[row],
+                side_by_side([_labelled(dataset, row, right.height), right], titles),
+            )
         except InputError as error:
             say(f"warning: {error}; skipped")
 

@@ -19,7 +19,7 @@ from engine.predict.sources import Frames, Source, is_photo, open_source
 from engine.predict.writers import OutputFolder
 from utils.detections import Detections
 from utils.draw_box import draw_objs, drawable, font_for
-from utils.draw_grid import draw_cells, sheet
+from utils.draw_grid import draw_cells, side_by_side
 from utils.files import percent_encode
 from utils.messages import InputError, count, progress, say
 from utils.video.frames import Frame
@@ -211,7 +211,7 @@ def explain(
             picture, kept, found.labels, found.scores, names, box_thresh=0, font_size=14
         ),
     }
-    return sheet(list(panels.values()), list(panels), columns=2)
+    return side_by_side(list(panels.values()), list(panels), columns=2)
 
 
 def _name_cells(

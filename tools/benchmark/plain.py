@@ -70,9 +70,9 @@ def loss(output: Tensor, target: Tensor, num_boxes: int) -> Tensor:
             x, y, w, h = truth[:4].tolist()
             true_box = [x / cols, y / rows, w, h]
             boxes = cell[: 5 * num_boxes].view(num_boxes, 5)
-            guesses = [[b[0] / cols, b[1] / rows, b[2] ** 2, b[3] ** 2] for b in boxes.tolist()]
-            overlaps = [iou(_corners(*guess), _corners(*true_box)) for guess in guesses]
-            merits = overlaps if max(overlaps) else [-math.dist(g, true_box) for g in guesses]
+            predictions = [[b[0] / cols, b[1] / rows, b[2] ** 2, b[3] ** 2] for b in boxes.tolist()]
+            overlaps = [iou(_corners(*predicted), _corners(*true_box)) for predicted in predictions]
+            merits = overlaps if max(overlaps) else [-math.dist(g, true_box) for g in predictions]
             best = merits.index(max(merits))
 
             box = boxes[best]
