@@ -49,6 +49,29 @@ def training_curves(history: Sequence[Mapping[str, Any]]) -> bytes:
     return to_png(figure)
 
 
+def compared_curves(
+    histories: Mapping[str, Sequence[Mapping[str, float]]], experiments: Sequence[int]
+) -> bytes:
+    """Runs by name. Those of one experiment, which differ in their seeds, share a colour."""
+    figure = Figure((14, max(4.2, 0.25 * len(histories))), layout="constrained")
+    titles = {"loss": "training loss", "val_loss": "validation loss", "map": "validation mAP"}
+    order = list(dict.fromkeys(experiments))
+    for axes, (key, title) in zip(figure.subplots(1, 3), titles.items(), strict=True):
+        for i, history in enumerate(histories.values()):
+            turn, colour = divmod(order.index(experiments[i]), 10)  # matplotlib has ten colours
+            dashes = ("-", "--", ":", "-.")[experiments[:i].count(experiments[i]) % 4]
+            rows = [row for row in history if key in row]
+            style = f"C{colour}{'.x+'[turn % 3]}{dashes}"
+            axes.plot([row["epoch"] for row in rows], [row[key] for row in rows], style)
+        axes.set(title=title, xlabel="epoch", ylim=0)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.grid(alpha=0.3)
+    # Matplotlib hides a name that starts with "_", and takes one with "$" for a formula.
+    names = [" " + drawable(n[-40:], i).replace("$", r"\$") for i, n in enumerate(histories, 1)]
+    figure.legend(axes.lines, names, loc="outside right upper", handlelength=3)
+    return to_png(figure)
+
+
 def precision_recall(names: Sequence[str], curves: Sequence[Curve], ap: Sequence[Any]) -> bytes:
     shown = [k for k, curve in enumerate(curves) if curve.objects][:MOST_CLASSES]
     columns = max(1, math.ceil(math.sqrt(len(shown))))
