@@ -1,0 +1,1 @@
+"""The page of `predict.py --explain`, on which a student takes one prediction apart."""
