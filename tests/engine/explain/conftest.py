@@ -1,0 +1,55 @@
+import os
+import shutil
+
+import pytest
+import torch
+
+from configs.recipes import voc_classes
+from yolov1 import YOLOv1, save_weights
+
+
+@pytest.fixture(scope="module")
+def paper_weights(tmp_path_factory):
+    """A linear 7×7×30 whose boxes overlap, in few classes, and with some numbers below 0."""
+    torch.manual_seed(0)
+    model = YOLOv1(backbone="fast", width=0.1)
+    cells = model.network.output.bias.detach().view(49, 30).uniform_(-0.1, 1)
+    cells[:, 13:] *= 0.1
+    path = tmp_path_factory.mktemp("weights") / "paper.safetensors"
+    save_weights(model, voc_classes(), path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def browser():
+    give_up = pytest.fail if os.environ.get("YOLOV1_REQUIRE_BROWSER") else pytest.skip
+    programs = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))
+    if not (program := next(filter(None, programs), None)):
+        give_up("chromium is not on the PATH")
+    try:
+        from playwright.sync_api import sync_playwright
+    except ImportError:
+        give_up("playwright is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page. An error in it, or a request for anything else, fails the test."""
+    pages, faults = [], []
+
+    def open_page(path, **options):
+        page, address = browser.new_page(**options), path.resolve().as_uri()
+        pages.append(page)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("request", lambda request: request.url != address and faults.append(request.url))
+        page.goto(address)
+        page.wait_for_selector("#numbers table")
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert not faults
