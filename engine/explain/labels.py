@@ -29,11 +29,11 @@ class PhotoLabels:
         """Its objects, with boxes in pixels and the weights' own labels."""
         warning = f"warning: {percent_encode(photo)}:"
         namesakes = self._by_name[os.path.basename(photo)]
-        found = [place for file, *place in namesakes if filecmp.cmp(file, photo, shallow=False)]
+        found = [entry for entry in namesakes if filecmp.cmp(entry[0], photo, shallow=False)]
         if not found:
             say(f"{warning} is not a labelled photo of --data, so its page has no true boxes")
             return []
-        source, row = found[0]
+        _, source, row = found[0]
         announce([problem for where, problem in source.problems if where == row])
         boxes, labels, difficult = (part.tolist() for part in source.annotations.objects(row))
         names = [source.annotations.classes[label - 1] for label in labels]

@@ -48,7 +48,7 @@ class PageWriter:
     ) -> None:
         self.detector, self.agnostic_nms, self.labels = detector, agnostic_nms, None
         # Names or ids, which `detector` has checked.
-        self.wanted = classes and [labels_in(detector.classes, [c])[0] or int(c) for c in classes]
+        self.wanted = [labels_in(detector.classes, [c])[0] or int(c) for c in classes or []]
         if data:
             from engine.explain.labels import PhotoLabels  # the label readers are slow to import
 
@@ -83,7 +83,7 @@ class PageWriter:
             "lowestConf": lowest,
             "iou": detector.iou,
             "agnostic": self.agnostic_nms,
-            "wanted": self.wanted,
+            "wanted": self.wanted or None,
             "printed": [
                 {"box": box, "label": label, "score": score}
                 for box, label, score in zip(*(part.tolist() for part in result.found), strict=True)
@@ -124,7 +124,8 @@ def thinned(grid: np.ndarray, num_classes: int, conf: float) -> tuple[float, np.
 def packed(grid: np.ndarray) -> str:
     """float32 as four planes of bytes, a channel at a time, which deflates far better."""
     values = np.ascontiguousarray(grid.transpose(2, 0, 1), "<f4")
-    return base64.b64encode(zlib.compress(values.view(np.uint8).reshape(-1, 4).T.copy())).decode()
+    planes = values.view(np.uint8).reshape(-1, 4).T
+    return base64.b64encode(zlib.compress(planes.tobytes())).decode()
 
 
 def frame_of(resize: Resize, size: np.ndarray) -> list[float]:
