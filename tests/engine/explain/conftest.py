@@ -21,7 +21,8 @@ def paper_weights(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab():
+    """One for all tests, since each new one starts a process. Errors gather in `.faults`."""
     give_up = pytest.fail if os.environ.get("YOLOV1_REQUIRE_BROWSER") else pytest.skip
     programs = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))
     if not (program := next(filter(None, programs), None)):
@@ -31,25 +32,27 @@ def browser():
     except ImportError:
         give_up("playwright is not installed")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+        browser = playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+        tab = browser.new_page(has_touch=True)
+        tab.faults = faults = []
+        tab.on("pageerror", lambda error: faults.append(error))
+        tab.on("console", lambda message: faults.append(message.text))
+        tab.on("request", lambda asked: asked.is_navigation_request() or faults.append(asked.url))
+        yield tab
+        browser.close()
 
 
 @pytest.fixture
-def visit(browser):
+def visit(tab):
     """Opens a page. An error in it, or a request for anything else, fails the test."""
-    pages, faults = [], []
 
-    def open_page(path, **options):
-        page, address = browser.new_page(**options), path.resolve().as_uri()
-        pages.append(page)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda message: faults.append(message.text))
-        page.on("request", lambda request: request.url != address and faults.append(request.url))
-        page.goto(address)
-        page.wait_for_selector("#numbers table")
-        return page
+    def open_page(path, width=1280, scheme="light"):
+        tab.set_viewport_size({"width": width, "height": 720})
+        tab.emulate_media(color_scheme=scheme)
+        tab.goto(path.resolve().as_uri())
+        tab.wait_for_selector("#numbers table")
+        return tab
 
     yield open_page
-    for page in pages:
-        page.close()
+    faults, tab.faults[:] = list(tab.faults), []
     assert not faults

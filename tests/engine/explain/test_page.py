@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from lxml import html
-from PIL import Image
 
 from data.resize import Resize
-from engine.explain.page import frame_of, thinned, why_no_loss
+from engine.explain.page import PageWriter, frame_of, thinned, why_no_loss
 from models.io.description import Description
 from tests.helpers import DOG, command, photo, voc_object, voc_set, voc_xml, write
+from yolov1 import Detector
 
 LINEAR = {"activation": "linear"}
 
@@ -47,11 +47,11 @@ def test_data_is_never_ignored_in_silence(capsys, paper_weights):
     assert status == 2 and "--data nowhere: no such file" in err
 
 
-def test_a_large_photo_of_noise_is_under_a_megabyte_at_7x7(capsys, paper_weights):
+def test_a_large_photo_of_noise_is_under_a_megabyte_at_7x7(paper_weights):
     noise = np.random.default_rng(0).integers(0, 256, (960, 960, 3), dtype=np.uint8)
-    Image.fromarray(noise).save("a.bmp")
-    assert command(capsys, "predict", "a.bmp", "--weights", paper_weights, "--explain").status == 0
-    assert Path("runs/predict-1/a-explained.html").stat().st_size < 1_000_000
+    detector = Detector.load(paper_weights, "cpu")
+    PageWriter(detector)(detector(noise), Path("page.html"))
+    assert Path("page.html").stat().st_size < 1_000_000
 
 
 @pytest.mark.parametrize(

@@ -18,18 +18,16 @@ SHAPES = [(7, 7, 2, 20), (3, 5, 1, 1), (6, 4, 3, 4)]  # rows, columns, boxes and
 OBJECTS = [("dog", [10, 20, 60, 60]), ("cat", [26, 30, 46, 50]), ("bus", [70, 0, 100, 20])]
 
 
-@pytest.fixture(scope="module")
-def calculate(browser):
+@pytest.fixture
+def calculate(tab):
     """Runs the body of a function of `grid` and `given`, beside arithmetic.js."""
-    page = browser.new_page()
-    page.add_script_tag(path=STATIC / "arithmetic.js")
+    arithmetic = (STATIC / "arithmetic.js").read_text(encoding="utf-8")
 
     def run(body, output, num_boxes, given):
         grid = dict(zip(("rows", "cols", "depth"), output.shape, strict=True), numBoxes=num_boxes)
-        # As one text, since Playwright is slow to pass long lists.
-        arguments = json.dumps([grid, output.flatten().tolist(), given])
-        script = f"([grid, values, given]) => {{ grid.values = new Float32Array(values); {body} }}"
-        return json.loads(page.evaluate(f"JSON.stringify(({script})({arguments}))"))
+        grid = f"{{ ...{json.dumps(grid)}, values: new Float32Array({output.flatten().tolist()}) }}"
+        call = f"((grid, given) => {{ {arithmetic}; {body} }})({grid}, {json.dumps(given)})"
+        return json.loads(tab.evaluate(f"JSON.stringify({call})"))  # long lists pass slowly
 
     return run
 
@@ -199,8 +197,7 @@ def test_on_a_dark_phone_a_finger_draws_and_names_stay_text(visit):
     name = "</script><b id=injected>$style & " + "w" * 60
     save_weights(YOLOv1(1, backbone="fast", width=0.1), [name], "odd.safetensors")
     path, _ = page_of("odd.safetensors", photo("&amp; $data.jpg"))
-    phone = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "color_scheme": "dark"}
-    page = visit(path, **phone)
+    page = visit(path, width=360, scheme="dark")
     assert page.title().startswith("&amp; $data.jpg") and text(page, "#classes bdi") == name
     background = page.evaluate("getComputedStyle(document.body).backgroundColor")
     assert max(map(int, re.findall(r"\d+", background))) < 50
