@@ -114,9 +114,9 @@ function storyOf(step) {
     return `The result: NMS kept ${kept.length} and removed ${candidates.length - kept.length}.`;
   }
   const [found, rivals] = [kept[step - 1], data.agnostic ? "any class" : "its class"];
-  const removed = found.removed.length ? `${found.removed.length}, in red` : "there is none";
+  const removed = found.removed.length ? "They are in red." : "There is none.";
   return `Step ${step} of ${kept.length}: keep the best that is left, ${caption(found)}, in green.
-    Remove each box of ${rivals} whose IoU with it is over ${short(state.maxIou)}: ${removed}.`;
+    Remove each box of ${rivals} whose IoU with it is over ${short(state.maxIou)}. ${removed}`;
 }
 
 function keptRow(found, step) {
