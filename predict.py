@@ -56,7 +56,8 @@ def arguments(argv: list[str]) -> argparse.Namespace:
     parser.add_out("predict")
     add("--show", action="store_true", help="also open a window; q closes it")
     add("--record", action="store_true", help="also save the video of a stream or a camera")
-    add("--explain", action="store_true", help="also draw the grid, all boxes and the class map")
+    add("--explain", action="store_true", help="also draw the grid, and write a page to explore")
+    add("--data", nargs="+", metavar="D", help="for --explain: a dataset with the photos' labels")
     add("--save-labels", metavar="FORMAT", help="also save a dataset: voc, yolo, coco and more")
     add("--csv", metavar="FILE", help="also save a row for each detection, and one for each event")
     parser.add_json()
@@ -87,6 +88,7 @@ def numbers(text: str) -> list[float]:
 
 
 def predict(args: argparse.Namespace) -> int:
+    from engine.explain.page import PageWriter
     from engine.predict.detector import Detector
     from engine.predict.prediction import Prediction
     from engine.predict.sources import find_sources, is_photo
@@ -102,6 +104,9 @@ def predict(args: argparse.Namespace) -> int:
         )
     if args.every > 1 and all(map(is_photo, sources)):
         say("warning: --every has no effect on photos; with --track, a folder of them is a video")
+    has_pages = args.explain and any(map(is_photo, sources))
+    if args.data and not has_pages:
+        say("warning: --data has no effect; it is for the pages that --explain writes of photos")
 
     if args.save_labels is not None:  # checked now, before --csv is opened
         from data.formats.recognise import WRITERS
@@ -114,6 +119,7 @@ def predict(args: argparse.Namespace) -> int:
         detector = Detector.load(args.weights, args.device, **keywords)
         gc.freeze()
     say(f"weights: {shown(detector.path)}, device: {detector.backend}, conf: {detector.conf:.3g}")
+    pages = PageWriter(detector, args.data) if has_pages else None
     out = OutputFolder(output_folder(args.out, "predict"))
     prelabels = (
         Prelabels(args.save_labels, detector.classes, out.path) if args.save_labels else None
@@ -129,6 +135,7 @@ def predict(args: argparse.Namespace) -> int:
         args.every,
         args.record,
         args.show,
+        pages,
     )
     return 2 if prediction.run(sources) else 0
 

@@ -56,6 +56,7 @@ _COMMANDS = {
     "train": "train a detector",
     "predict": "find objects in images, videos or a camera",
     "evaluate": "score weights or result files, and report their errors",
+    "compare": "put several runs' curves, recipes and scores side by side",
     "draw_boxes": "see labels beside the grid targets made from them",
     "check": "count a dataset and list what is wrong with it",
     "convert": "write a dataset in another label format",

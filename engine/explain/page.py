@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from data.classes import labels_in
 from data.resize import Resize
 from engine.predict.detector import Detector
 from engine.predict.result import Result
@@ -37,18 +36,10 @@ EXACT_CELLS = 2000  # a finer grid has its other cells rounded
 
 
 class PageWriter:
-    """`data`, `classes` and `agnostic_nms` are `predict.py`'s flags."""
+    """`data` has the photos' labels."""
 
-    def __init__(
-        self,
-        detector: Detector,
-        data: Sequence[PathLike] | None = None,
-        classes: Sequence[str] | None = None,
-        agnostic_nms: bool = False,
-    ) -> None:
-        self.detector, self.agnostic_nms, self.labels = detector, agnostic_nms, None
-        # Names or ids, which `detector` has checked.
-        self.wanted = [labels_in(detector.classes, [c])[0] or int(c) for c in classes or []]
+    def __init__(self, detector: Detector, data: Sequence[PathLike] | None = None) -> None:
+        self.detector, self.labels = detector, None
         if data:
             from engine.explain.labels import PhotoLabels  # the label readers are slow to import
 
@@ -82,8 +73,8 @@ class PageWriter:
             "conf": result.conf,
             "lowestConf": lowest,
             "iou": detector.iou,
-            "agnostic": self.agnostic_nms,
-            "wanted": self.wanted or None,
+            "agnostic": detector.agnostic_nms,
+            "wanted": detector.wanted,
             "printed": [
                 {"box": box, "label": label, "score": score}
                 for box, label, score in zip(*(part.tolist() for part in result.found), strict=True)
@@ -99,7 +90,7 @@ def why_no_loss(description: Description) -> str | None:
     """None for weights that were trained by equation 3, on the targets of `encode`."""
     if "activation" not in description.settings:
         return "An exported file does not record the loss that trained it."
-    recipe = description.trained_by or {}
+    recipe = (description.trained_by or {}) | {"assignment": description.assignment or "centre"}
     for key, papers in (("loss", "paper"), ("assignment", "centre")):
         if recipe.get(key, papers) != papers:
             return f"These weights were trained with {key}={recipe[key]}, not {key}={papers}."

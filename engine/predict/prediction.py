@@ -2,7 +2,7 @@
 
 import errno
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import groupby
@@ -47,6 +47,7 @@ class Prediction:
     every: int = 1
     records: bool = False  # live sources too, which have no end
     shows: bool = False
+    write_page: Callable[[Result, Path], None] | None = None
 
     def __post_init__(self) -> None:
         self._failed = 0
@@ -91,6 +92,9 @@ class Prediction:
         if self.explains:
             picture = self._explain(result)
             saved.append(self.out.save(picture, f"{path.stem}-explained", as_png=True))
+            if self.write_page:
+                saved.append(saved[-1].with_suffix(".html"))  # `out` has reserved the whole stem
+                self.write_page(result, saved[-1])
         say(f"{percent_encode(source)}: {result} → {', '.join(map(str, saved))}")
         self._hint(result)
         self._report(result)
