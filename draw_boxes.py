@@ -13,7 +13,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_data()
     add("--split", help="default: train; `all` is every split")
     add("--count", type=within(int, 1), default=8, help="images to draw (default: 8)")
-    add("--augment", action="store_true", help="show the pixels under the recipe's augmentation")
+    add("--augment", action="store_true", help="show the pixels as the recipe augments them")
     parser.add_recipe()
     add("--seed", type=int, help="draws another sample")
     parser.add_out("draw_boxes")

@@ -13,7 +13,7 @@ set -euo pipefail
 export PYTHONPATH=$(cd "$(dirname "$0")/.." && pwd)${PYTHONPATH:+:$PYTHONPATH}
 root=${PYTHONPATH%%:*}
 
-ALL=(tests tuned cold warm voc best resnet18 benchmark peer)
+ALL=(tests tuned cold warm voc best tiny benchmark peer)
 smoke= data= stages=() more=()
 for word in "$@"; do
     if [[ $word == --smoke ]]; then smoke=yes
@@ -51,7 +51,7 @@ train() {
 row() {
     train "$@"
     timed "$root/evaluate.py" --data "$data" --split test --weights "$out/$1" "${few[@]}" \
-        --out "$out/$1/test" --json
+        --out "$(mktemp -d "$out/$1/test-XXX")" --json
 }
 
 photos() {
@@ -61,7 +61,7 @@ photos() {
 
 stage_tests() { timed -m pytest -q "$root/tests/engine/test_cuda.py" "$root/tests/test_simulated.py"; }
 stage_tuned() {
-    train tuned --config default --limit 200 --epochs 2 --set compile=true
+    train tuned --weights voc-fine --limit 200 --epochs 2 --set compile=true
     local all=("$(photos)"/*)
     timed "$root/predict.py" "${all[0]}" --weights "$out/tuned" --out "$out/tuned/predicted"
 }
@@ -69,10 +69,10 @@ stage_cold() { row cold --config cpu; }
 stage_warm() { row warm --config cpu; }
 stage_voc() { row voc --config voc; }
 stage_best() { row best --config best; }
-stage_resnet18() { row resnet18 --config default; }
+stage_tiny() { row tiny --config tiny; }
 stage_benchmark() {
     local size=(--data "$data" --split trainval)
-    [[ $smoke ]] && size=(--rounds 1 --set image_size=64 batch_size=2 compile=false)
+    [[ $smoke ]] && size=(--rounds 1 --set image_size=128 batch_size=2 compile=false)
     timed -m yolov1 benchmark --only training predicting --json "${size[@]}"
 }
 stage_peer() {

@@ -56,6 +56,15 @@ def test_no_folders_import_each_other_even_through_others():
     assert len(list(TopologicalSorter(apart).static_order())) > 15  # or it raises CycleError
 
 
+def test_no_files_import_each_other_even_for_types():
+    graph = {}
+    for path in (path for top in LEVELS for path in (ROOT / top).rglob("*.py")):
+        found = [n for n in ast.walk(ast.parse(path.read_bytes())) if isinstance(n, ast.ImportFrom)]
+        name = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        graph[name] = {part for n in found for a in n.names for part in (n.module, f"{n.module}.{a.name}")}
+    assert "engine.train.step" in TopologicalSorter(graph).static_order()  # or it raises CycleError
+
+
 def test_every_public_name_is_in_the_reference():
     reference = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
     for name in yolov1.__all__:
@@ -71,6 +80,7 @@ def test_the_wheel_is_one_package_that_works_beside_a_users_own_modules(here):
         names = wheel.namelist()
         wheel.extractall("site")
     assert {name.split("/")[0].split("-")[0] for name in names} == {"yolov1"}
+    assert not any("bundle" in name for name in names)
     assert "yolov1/models/voc.safetensors" in names and not any("VOC2012" in n for n in names)
 
     for name in LEVELS:

@@ -66,7 +66,7 @@ def test_a_large_photo_of_noise_is_under_a_megabyte_at_7x7(paper_weights):
     ],
 )
 def test_the_loss_is_only_for_weights_that_it_trained(settings, trained_by, reason):
-    said = why_no_loss(Description(["dog"], settings, trained_by=trained_by))
+    said = why_no_loss(Description(["dog"], settings, {}, trained_by=trained_by))
     assert reason in said if reason else said is None
 
 

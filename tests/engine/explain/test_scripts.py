@@ -35,7 +35,7 @@ def calculate(tab):
 def page_of(weights, image, data=None, **flags):
     detector, path = Detector.load(weights, "cpu", **flags), Path("page.html")
     result = detector(image)
-    PageWriter(detector, data, flags.get("classes"), flags.get("agnostic_nms"))(result, path)
+    PageWriter(detector, data)(result, path)
     return path, result
 
 

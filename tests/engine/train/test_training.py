@@ -66,12 +66,14 @@ def test_a_voc_year_by_name_gives_the_run_folder(shapes, capsys, monkeypatch, dr
 
 @pytest.fixture
 def familiar(shapes):
-    """`shapes`, validating on five training images saved anew, which `trained` knows well."""
+    """`shapes`, validating on five training images with a mark, which `trained` knows well."""
     data = shutil.copytree(shapes, Path("familiar"))
     for number in range(5):
         old, new = f"{number:04}", f"{number + 12:04}"
         shutil.copy(data / f"Annotations/{old}.xml", data / f"Annotations/{new}.xml")
-        Image.open(data / f"JPEGImages/{old}.jpg").save(data / f"JPEGImages/{new}.jpg", quality=99)
+        picture = Image.open(data / f"JPEGImages/{old}.jpg")
+        picture.paste("grey", (0, 0, 4, 4))  # or it is a copy, and is left out of validation
+        picture.save(data / f"JPEGImages/{new}.jpg", quality=99)
     return data
 
 
