@@ -7,7 +7,6 @@ import shutil
 import time
 import zipfile
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import starmap
 from pathlib import Path
@@ -78,7 +77,6 @@ class FeatureCache(ImageCache):
         super().__init__(dataset, device, place, workers)
         self.backbone, self.precision = backbone, precision
         self.batch_size = 4 if device.type == "cpu" else 32
-        self.side_by_side = torch.get_num_threads() if device.type == "cpu" else 1  # batches
         blank = self._compute(np.zeros((1, *self.shape[1:]), dtype=np.uint8))
         self.shape = (len(dataset), *blank.shape[1:])
         made_by = hashlib.sha256(repr((blank.shape, backbone, precision)).encode())
@@ -90,13 +88,13 @@ class FeatureCache(ImageCache):
         """About how long `fill` takes if no file is kept yet, from a batch of the usual shape."""
         canvases = self.dataset.resize.canvas(self.dataset.annotations.sizes)
         width, height = canvases[len(canvases) // 2]
-        batches = np.zeros((self.side_by_side, self.batch_size, height, width, 3), np.uint8)
+        batch = np.zeros((self.batch_size, height, width, 3), np.uint8)
         seconds = []
         for _ in range(2):  # the first chooses its kernels
             started = time.perf_counter()
-            self._compute_all(batches)
+            self._compute(batch)
             seconds.append(time.perf_counter() - started)
-        return min(seconds) * len(canvases) / self.side_by_side / self.batch_size
+        return min(seconds) * len(canvases) / self.batch_size
 
     def _entries(
         self, images: Iterable[tuple[int, np.ndarray]]
@@ -110,7 +108,7 @@ class FeatureCache(ImageCache):
                 yield row, features
                 continue
             missing.setdefault(image.shape, {})[row] = image
-            if len(missing[image.shape]) == self.batch_size * self.side_by_side:
+            if len(missing[image.shape]) == self.batch_size:
                 yield from self._made(missing.pop(image.shape), files)
         for rest in missing.values():
             yield from self._made(rest, files)
@@ -120,10 +118,9 @@ class FeatureCache(ImageCache):
     def _made(
         self, images: dict[int, np.ndarray], files: FeatureFiles
     ) -> Iterator[tuple[int, np.ndarray]]:
-        # Always full batches: another size might take another kernel, which rounds otherwise.
+        # Always a full batch: another size might take another kernel, which rounds otherwise.
         pixels = np.stack([*images.values()])
-        shape = (-(-len(images) // self.batch_size), self.batch_size, *pixels.shape[1:])
-        computed = np.concatenate(self._compute_all(np.resize(pixels, shape)))
+        computed = self._compute(np.resize(pixels, (self.batch_size, *pixels.shape[1:])))
         for (row, image), features in zip(images.items(), computed, strict=False):
             buffer = io.BytesIO()
             np.savez(buffer, features=features)
@@ -146,16 +143,6 @@ class FeatureCache(ImageCache):
     def _file(self, image: np.ndarray) -> Path:
         """Named for the pixels, so a dataset may move, and an edited photo is always seen."""
         return self.folder / f"{hashlib.sha256(image.data).hexdigest()[:24]}.npz"
-
-    def _compute_all(self, batches: np.ndarray) -> list[np.ndarray]:
-        """A core for each batch: cores that share one keep waiting for each other."""
-        if self.side_by_side == 1:
-            return [*map(self._compute, batches)]
-        try:
-            with ThreadPoolExecutor(len(batches), "", torch.set_num_threads, (1,)) as pool:
-                return [*pool.map(self._compute, batches)]
-        finally:
-            torch.set_num_threads(self.side_by_side)
 
     @torch.no_grad()
     def _compute(self, images: np.ndarray) -> np.ndarray:
