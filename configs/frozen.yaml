@@ -1,8 +1,11 @@
-# The paper's grid, targets and loss, with a convolutional head on frozen DINOv2.
+# voc-paper's recipe: the paper's grid, targets and loss, with a convolutional head on frozen DINOv2.
 version: 2
-extends: cpu
+extends: voc
 
-blocks: [12]
 head: convolutional
+head_width: 224
 loss: paper
 optimizer: adamw
+epochs: 20
+mosaic_off_epochs: 3
+validate_every: 4

@@ -12,10 +12,10 @@ from PIL import Image
 
 from engine.recipe.resolve import resolve
 from engine.train.criterion import LOSSES
-from tools.cli import Parser, changes_from
 from models.io.find import BUNDLED
 from tests.helpers import ROOT, command, read, write
 from tests.squares import write_clip
+from tools.cli import Parser, changes_from
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -87,7 +87,9 @@ OTHERS = [
 
 
 @pytest.mark.parametrize(("name", "arguments"), OTHERS)
-def test_the_other_commands_parse_and_resolve_their_recipe(shapes, capsys, monkeypatch, name, arguments):
+def test_the_other_commands_parse_and_resolve_their_recipe(
+    shapes, capsys, monkeypatch, name, arguments
+):
     def stopping(parser, argv):
         raise Parsed(argparse.ArgumentParser.parse_args(parser, argv))
 
@@ -96,7 +98,9 @@ def test_the_other_commands_parse_and_resolve_their_recipe(shapes, capsys, monke
         command(capsys, name, *shlex.split(arguments.replace("KEYS", "flip=0.5")))
     args = parsed.value.args[0]
     if "set" in args:
-        keys = changes_from(args, None, ("epochs", "batch_size", "lr", "weights") * (name == "train"))
+        keys = changes_from(
+            args, None, ("epochs", "batch_size", "lr", "weights") * (name == "train")
+        )
         if keys.get("weights", "voc") not in BUNDLED:
             keys["weights"] = "voc-tiny"  # for the reader's own run
         recipe = resolve(args.config, keys, read(shapes), torch.device("cpu")).recipe

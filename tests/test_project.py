@@ -61,7 +61,9 @@ def test_no_files_import_each_other_even_for_types():
     for path in (path for top in LEVELS for path in (ROOT / top).rglob("*.py")):
         found = [n for n in ast.walk(ast.parse(path.read_bytes())) if isinstance(n, ast.ImportFrom)]
         name = ".".join(path.relative_to(ROOT).with_suffix("").parts)
-        graph[name] = {part for n in found for a in n.names for part in (n.module, f"{n.module}.{a.name}")}
+        graph[name] = {
+            part for n in found for a in n.names for part in (n.module, f"{n.module}.{a.name}")
+        }
     assert "engine.train.step" in TopologicalSorter(graph).static_order()  # or it raises CycleError
 
 
