@@ -16,7 +16,7 @@ from engine.train.validate import Validator
 from models.io.weights import Weights
 from utils.messages import progress, say
 
-SAVE_SECONDS = 15  # saving can take longer than an epoch of few photos
+SAVE_SECONDS = 120  # saving can take longer than an epoch of few photos
 
 
 class Trainer:
