@@ -149,4 +149,4 @@ class Network(nn.Module):
         if self.context is None:
             return features
         context = self.context(images) if cached_context is None else cached_context
-        return features | {"context": context}
+        return features | {"context": context.contiguous() if context.is_mps else context}

@@ -266,5 +266,7 @@ def _refuse_on_mps(name, inputs):
         raise NotImplementedError(f"aten::{name} is not currently implemented for the MPS device")
     if name.startswith("scatter_reduce") and inputs[0].dtype == torch.int64:
         raise RuntimeError(f"{name}: not supported for torch.int64")
-    if name == "native_batch_norm_backward" and not inputs[1].is_contiguous():
+    if name == "softplus" and not inputs[0].is_contiguous():
+        raise RuntimeError(f"{name}: is wrong for a tensor that is not contiguous (pytorch#131736)")
+    if name == "native_batch_norm_backward" and not all(t.is_contiguous() for t in inputs[:2]):
         raise RuntimeError(f"{name}: gives a wrong gradient in channels-last (pytorch#175189)")

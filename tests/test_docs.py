@@ -102,7 +102,7 @@ def test_the_other_commands_parse_and_resolve_their_recipe(
             args, None, ("epochs", "batch_size", "lr", "weights") * (name == "train")
         )
         if keys.get("weights", "voc") not in BUNDLED:
-            keys["weights"] = "voc-tiny"  # for the reader's own run
+            keys["weights"] = None if args.config else "voc-tiny"  # for the reader's own
         recipe = resolve(args.config, keys, read(shapes), torch.device("cpu")).recipe
         assert recipe.loss in LOSSES and "warning" not in capsys.readouterr().err
 

@@ -104,24 +104,29 @@ class Muon(torch.optim.AdamW):
             group | {"params": [p for p in group["params"] if p not in taken]} for group in groups
         ]
         own = {"params": matrices, "lr_scale": lr_scale, "weight_decay": decay, "muon": True}
-        super().__init__([*rest, own], betas=betas)
+        # Fused, it is told of float16's overflows in a tensor, so no step waits for the device.
+        super().__init__([*rest, own], betas=betas, fused=precision == torch.float16)
         self.precision = precision if precision == torch.bfloat16 else torch.float32
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
+        overflow = getattr(self, "found_inf", None)  # GradScaler sets it; the step is then skipped
         for group in self.param_groups:
+            lr = group["lr"] if overflow is None else group["lr"] * (overflow == 0)
             for weight in group["params"] if group.get("muon") else []:
                 if weight.grad is None:
                     continue
                 state = self.state[weight]
                 if not state:
                     state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
+                if overflow is not None:
+                    weight.grad = weight.grad.where(overflow == 0, state["momentum"])
                 state["momentum"].lerp_(weight.grad, 1 - MOMENTUM)
                 ahead = weight.grad.lerp(state["momentum"], MOMENTUM)  # Nesterov's
                 update = orthogonalised(ahead.flatten(1).to(self.precision))
                 update *= max(1, len(update) / update.shape[1]) ** 0.5
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(update.reshape(weight.shape), alpha=group["lr"])
+                weight.mul_(1 - lr * group["weight_decay"])
+                weight.sub_(lr * update.reshape(weight.shape).float())
                 weight.grad = None  # so that AdamW passes over it
         super().step()
 

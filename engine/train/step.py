@@ -90,8 +90,8 @@ class TrainStep:
         self.is_updating = True
         for group in self.optimizer.param_groups:
             group["lr"] = lr * group["lr_scale"]
+        self.scaler.unscale_(self.optimizer)
         if self.recipe.clip_gradient:
-            self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.trained, self.recipe.clip_gradient)
         self.scaler.step(self.optimizer)
         self.scaler.update()

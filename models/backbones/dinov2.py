@@ -60,7 +60,8 @@ class Dinov2(nn.Module):
         return f"blocks={self.blocks}"
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        return [self.vit(images, self.blocks)]
+        maps = self.vit(images, self.blocks)
+        return [maps.contiguous() if maps.is_mps else maps]  # see `memory_format`
 
 
 class VisionTransformer(nn.Module):

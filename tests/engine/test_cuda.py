@@ -11,7 +11,7 @@ from engine.predict.detector import Detector
 from engine.train.criterion import Criterion
 from engine.train.train import train
 from engine.train.trainer import Trainer
-from tests.helpers import PLAIN, SHIPPED, TINY, command
+from tests.helpers import PLAIN, SHIPPED, TINY, command, contents, read
 from tests.simulated import accelerator, simulated
 from tools.benchmark.timing import Stopwatch
 
@@ -136,6 +136,13 @@ def test_the_simulated_mps_refuses_batch_norms_gradient_in_channels_last():
         torch.nn.BatchNorm2d(3).to("mps")(images).sum().backward()
 
 
+@pytest.mark.parametrize("recipe", ["default", "cpu", "frozen"])
+def test_each_head_trains_on_mps(stand_in, shapes, recipe):
+    with accelerator("mps"):
+        run = train(shapes, recipe, **SHIPPED[recipe] | {"device": "mps"})
+    assert run.history[0]["loss"] > 0
+
+
 def test_the_second_card_leaves_the_first_alone(shapes):
     with simulated() as machine:
         train(shapes, **ON_CUDA | {"device": "cuda:1", "cache": "ram"})
@@ -156,6 +163,20 @@ def test_the_network_takes_its_memory_before_the_cache_is_sized(shapes, monkeypa
         patch.setattr(torch.cuda, "mem_get_info", lambda _: events.append("free?") or (2**33,) * 2)
         train(shapes, **ON_CUDA)
     assert events[:2] == ["step", "free?"]
+
+
+def test_the_rehearsal_has_the_padding_of_the_most_crowded_batch(shapes, monkeypatch):
+    shapes_of_boxes, terms = [], Criterion.forward
+
+    def noting(criterion, raw, features, batch):
+        shapes_of_boxes.append(batch.boxes.shape)
+        return terms(criterion, raw, features, batch)
+
+    monkeypatch.setattr(Criterion, "forward", noting)
+    with simulated():
+        train(shapes, **ON_CUDA | {"mosaic": 1, "epochs": 2})
+    most = max(map(len, contents(read(shapes, "train")).values()))
+    assert shapes_of_boxes[0] == (4, 4 * most, 4) == max(shapes_of_boxes)
 
 
 def test_the_best_device_is_chosen_and_scores_as_the_cpu_does(shapes, trained, device, capsys):

@@ -55,7 +55,7 @@ def test_it_equals_the_plain_loop(grid, num_boxes, classes):
     torch.testing.assert_close(*(torch.autograd.grad(loss, output) for loss in (ours, theirs)))
 
 
-@pytest.mark.parametrize("loss", [YoloLoss(), GIoULoss()], ids=["paper", "modern"])
+@pytest.mark.parametrize("loss", [YoloLoss(), GIoULoss()], ids=["paper", "giou"])
 @pytest.mark.parametrize("scale", [0, -1, -200, 200])
 @pytest.mark.parametrize("label", [0, 3], ids=["empty", "object"])
 def test_loss_and_gradient_stay_finite(loss, scale, label):
@@ -66,7 +66,7 @@ def test_loss_and_gradient_stay_finite(loss, scale, label):
     assert value.isfinite() and output.grad.isfinite().all()
 
 
-def test_the_modern_loss_by_hand():
+def test_the_giou_loss_by_hand():
     # Logits of 0 give a centred 0.25×0.25 box inside the 0.5×0.5 object: IoU and GIoU are 1/4.
     target = encode([[0.25, 0.25, 0.75, 0.75]], [1], (1, 1), 2, 4)[None]
     output = torch.zeros(1, 1, 1, 14)

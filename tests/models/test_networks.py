@@ -98,7 +98,7 @@ def test_fully_connected_layers_refuse_another_size():
         YOLOv1(backbone="fast", image_size=128, width=0.1)(torch.rand(1, 3, 128, 192))
 
 
-@pytest.mark.parametrize("loss", [YoloLoss(), GIoULoss()], ids=["paper", "modern"])
+@pytest.mark.parametrize("loss", [YoloLoss(), GIoULoss()], ids=["paper", "giou"])
 @pytest.mark.parametrize("backbone", ["paper", "fast", "test_resnet"])
 def test_each_network_overfits_one_batch_with_each_loss(backbone, loss):
     activation = "linear" if isinstance(loss, YoloLoss) else "sigmoid"

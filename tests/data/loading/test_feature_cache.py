@@ -8,6 +8,7 @@ from torch import nn
 
 from data.dataset import My_Dataset
 from data.loading import feature_cache
+from engine.train import parts
 from tests.helpers import DOG, read, voc_set, voc_xml
 
 
@@ -45,3 +46,16 @@ def test_the_least_recently_used_features_make_room(tight, monkeypatch):
     assert files() == {oldest, old, new}
     (last,) = fill([4, 5])  # one finds no room, as this process has used all the others
     assert files() == {oldest, new, last}
+
+
+def test_all_caches_have_their_room_before_the_files_take_any(monkeypatch):
+    """Or the training images' files would leave the validation images no disk."""
+    monkeypatch.setenv("YOLOV1_CACHE", "cache")
+    voc_set(a=voc_xml(DOG), b=voc_xml(DOG))
+    free = 2 * feature_cache.RESERVE
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=0 if files() else free))
+    others = torch.device("cpu"), "disk", 0, nn.AvgPool2d(4), torch.float32
+    datasets = [My_Dataset(read().take([row]), images_size=16) for row in (0, 1)]
+    caches = [feature_cache.FeatureCache(dataset, *others) for dataset in datasets]
+    parts.fill(caches)
+    assert all(cache.images.any() for cache in caches) and len(files()) == 1

@@ -22,12 +22,13 @@ def photos(**splits):
     return voc_set("set", lists, **dict.fromkeys(IDS, voc_xml(DOG)))
 
 
-def scored(capsys, data, *arguments):
-    status, out, err = command(
-        capsys, "evaluate", "--json", "--out", "out", "--data", data, *arguments
+def scored(capsys, data, *arguments, out="out"):
+    shutil.rmtree(out, ignore_errors=True)
+    status, text, err = command(
+        capsys, "evaluate", "--json", "--out", out, "--data", data, *arguments
     )
     assert status == 0, err
-    return json.loads(out), err
+    return json.loads(text), err
 
 
 def test_after_training_on_trainval_its_own_tenth_is_scored_wherever_the_photos_went(capsys):
@@ -52,7 +53,7 @@ def test_after_training_on_trainval_its_own_tenth_is_scored_wherever_the_photos_
 
     # Its result files are scored on those images too, not on all of val.
     scored(capsys, "set")
-    assert scored(capsys, "set", "--detections", "out")[0]["images"] == 2
+    assert scored(capsys, "set", "--detections", "out", out="again")[0]["images"] == 2
 
 
 def test_without_a_hold_out_every_scored_image_was_seen(capsys):

@@ -98,7 +98,7 @@ def test_nms_of_every_class_equals_decode_output(calculate, rows, cols, num_boxe
 
 def test_a_cell_shows_its_numbers_and_where_they_lead(visit, paper_weights):
     path, result = page_of(paper_weights, photo("a.jpg"))
-    page, cell = visit(path), result.output[2, 4]
+    page, cell = visit(path), result.grid.numpy()[2, 4]
     page.mouse.move(*place(page, 3.5 / 7, 1.5 / 7))
     assert [page.input_value("#row"), page.input_value("#col")] == ["1", "3"]
     page.keyboard.press("ArrowRight")
@@ -119,7 +119,9 @@ def test_true_boxes_are_loaded_edited_and_give_our_loss(visit, paper_weights):
 
     def check(boxes, labels, within, **weights):
         target = encode(np.divide(boxes, [100, 80, 100, 80]), labels)
-        terms = [*map(float, YoloLoss(**weights).terms(result.grid[None], target[None]).values())]
+        terms = [
+            *map(float, YoloLoss(**weights).terms(result.grid.numpy()[None], target[None]).values())
+        ]
         shown = numbers(page, "#equation td:last-child")
         assert shown == pytest.approx([*terms, sum(terms)], abs=within)
 
@@ -162,10 +164,10 @@ def test_stepping_and_each_fate_on_a_grid_made_by_hand(visit, paper_weights):
     data = voc_set(a=voc_xml(dog, ("cat", dog[1]), ("bus", [0, 0, 5, 5])))
     detector = Detector.load(paper_weights, "cpu", iou=0.4)
     result, path = detector(data / "JPEGImages/a.jpg"), Path("page.html")
-    result.output[:] = 0
+    result.grid.numpy()[:] = 0
     for col, confidence in ((3, 0.9), (4, 0.6), (5, 0.2)):
-        result.output[3, col, :5] = 0.5, 0.5, 0.4**0.5, 0.4**0.5, confidence
-        result.output[3, col, [9 + 12, 9 + 8]] = 1, 0.5  # dog and cat
+        result.grid.numpy()[3, col, :5] = 0.5, 0.5, 0.4**0.5, 0.4**0.5, confidence
+        result.grid.numpy()[3, col, [9 + 12, 9 + 8]] = 1, 0.5  # dog and cat
     PageWriter(detector, [data])(result, path)
     page = visit(path)
     page.click("[data-part=detections]")

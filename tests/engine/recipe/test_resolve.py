@@ -174,7 +174,7 @@ EFFECTS = {
     "stitcher": ("canvas", {"epochs": 2, "stitcher_threshold": 1, "stitcher": "batch",
                             "image_size": 128}),
     "mosaic_off_epochs": (0, {"mosaic": 1, "epochs": 2}), "min_visible": (1, {"shift": 0.4}),
-    "min_size": (18,), "max_aspect": (1.2, {"aspect": 0.5}), "rotate": (20,), "shear": (20,),
+    "min_size": (18,), "max_aspect": (1.4, {"aspect": 0.5}), "rotate": (20,), "shear": (20,),
     "perspective": (0.3,), "hue": (0.3,), "multi_scale": (0.9,), "image_weights": (True,),
 } | dict.fromkeys(
     ["flip", "flip_vertical", "scale", "aspect", "shift", "saturation", "exposure", "brightness",

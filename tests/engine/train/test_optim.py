@@ -77,3 +77,17 @@ def test_stitcher_stitches_when_small_objects_give_under_a_tenth_of_the_box_loss
     assert stitcher(output, target) == YoloLoss(1)(output, target)
     stitcher.decide(state, Distributed())
     assert state.stitch == stitches
+
+
+def test_muon_skips_a_step_whose_float16_gradient_overflowed():
+    layer, scaler = torch.nn.Linear(4, 4), torch.amp.GradScaler("cpu")
+    groups = [{"params": list(layer.parameters()), "weight_decay": 0.1}]
+    muon, weights = Muon(groups, layer, 1, (0.9, 0.999), torch.float16), []
+    for factor in (1, torch.inf, 1):
+        muon.zero_grad()
+        scaler.scale(factor * layer(torch.rand(2, 4)).sum()).backward()
+        scaler.unscale_(muon)
+        scaler.step(muon)
+        scaler.update()
+        weights.append(torch.cat([layer.weight.flatten(), layer.bias]))
+    assert weights[1].equal(weights[0]) and (weights[2] - weights[1]).abs().min() > 0

@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 from unittest.mock import Mock
 
-import numpy as np
 import pytest
 import torch
 from filelock import FileLock
@@ -23,7 +22,6 @@ from engine.train.validate import Scores, Validator
 from models.io.weights import load_checkpoint, load_weights
 from tests.helpers import (
     DOG,
-    PLAIN,
     SHIPPED,
     STILL,
     TINY,
@@ -282,21 +280,6 @@ def test_features_are_computed_once_and_give_what_the_whole_network_does(
     monkeypatch.setattr(FeatureCache, "_compute", lambda *a: calls.append(1) or compute(*a))
     assert train(shapes, recipe, **keys).history[0]["loss"] == first.history[0]["loss"]
     assert len(calls) == 2  # a blank image for each of the two caches, to learn the shape
-
-
-def test_features_do_not_depend_on_the_threads_which_are_left_as_they_were(shapes, monkeypatch):
-    before, made = torch.get_num_threads(), []
-    try:
-        for threads in (1, 2):
-            monkeypatch.setenv("YOLOV1_CACHE", f"cache-{threads}")
-            torch.set_num_threads(threads)
-            train(shapes, cache_features=True, **PLAIN)
-            assert torch.get_num_threads() == threads
-            files = Path(f"cache-{threads}").rglob("features/*/*.npz")
-            made.append({file.name: np.load(file)["features"].tobytes() for file in files})
-    finally:
-        torch.set_num_threads(before)
-    assert made[0] == made[1] and len(made[0]) == 17
 
 
 def test_tensorboard(shapes):
