@@ -12,7 +12,7 @@ FOLDERS = ("configs", "data", "engine", "models", "tools", "utils")
 SCRIPTS = ("train.py", "predict.py", "evaluate.py", "draw_boxes.py")
 ASSETS = ["configs/*.yaml", "configs/pascal_voc_classes.json", "models/*.safetensors"]
 ASSETS += ["docs/photo.jpg"]  # for `yolov1 demo`
-ASSETS += [f"engine/explain/static/*.{kind}" for kind in ("html", "css", "js")]
+ASSETS += [f"engine/*/static/*.{kind}" for kind in ("html", "css", "js")]
 OWN_IMPORT = re.compile(
     r"^(\s*from )(?=(configs|data|engine|models|tools|utils)[. ])", re.MULTILINE
 )

@@ -1,6 +1,8 @@
-"""Export weights to ONNX or OpenVINO, and check the file against PyTorch."""
+"""Export weights to ONNX, OpenVINO or a web page, and check the file against PyTorch."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,10 +18,11 @@ from engine.backends.pytorch import TorchBackend
 from engine.backends.tracing import difference, save_onnx
 from engine.evaluate.scoring import evaluate
 from engine.predict.detector import Detector
+from engine.web.site import MODEL, say_how_to_serve, write_site
 from tools.cli import Parser, within
 from utils.files import PathLike, refuse_if_taken, scratch_folder, shown, written_aside
 from utils.images import read_image
-from utils.messages import InputError, flag, say
+from utils.messages import InputError, flag, progress, say
 
 TOLERANCE = 1e-3  # between the file's float32 outputs and PyTorch's
 MAX_DROP = 0.5  # points of mAP
@@ -30,10 +33,11 @@ def main(argv: list[str] | None = None) -> int:
     parser = Parser(description=__doc__)
     add = parser.add_argument
     parser.add_weights()
-    add("--out", default="model.onnx", help="FILE.onnx, or FILE.xml for OpenVINO")
+    add("--out", help="FILE.onnx, FILE.xml for OpenVINO, or --web's DIR (default: model.onnx, web)")
+    add("--web", action="store_true", help="write a folder with a page that detects in a browser")
     add("--nms", action="store_true", help="add an output with the detections after NMS")
     add("--conf", type=within(float, 0, 1), help="the file's threshold (default: the weights' own)")
-    add("--iou", type=within(float, 0, 1), help="for --nms (default: 0.5)")
+    add("--iou", type=within(float, 0, 1), help="for --nms or --web (default: 0.5)")
     add("--int8", action="store_true", help="make the backbone's numbers 8-bit integers")
     parser.add_size()
     parser.add_data(required=False)
@@ -46,8 +50,9 @@ def main(argv: list[str] | None = None) -> int:
 
 def export(
     weights: PathLike | None = None,
-    out: PathLike = "model.onnx",
+    out: PathLike | None = None,
     *,
+    web: bool = False,
     nms: bool = False,
     conf: float | None = None,
     iou: float | None = None,
@@ -61,17 +66,14 @@ def export(
     cfg: PathLike | None = None,
     backbone: Any = None,
 ) -> Path:
-    """Write `out`, an .onnx or OpenVINO .xml file. The keywords are `yolov1 export`'s flags.
+    """Write `out`, an .onnx or OpenVINO .xml file, or with `web` a folder.
 
-    A file that differs from PyTorch, or loses more than `max_drop` on `data`, is not kept.
+    The keywords are `yolov1 export`'s flags. A file that differs from PyTorch, or loses more than
+    `max_drop` on `data`, is not kept.
     """
-    out, scoring = Path(out), _given(split=split, limit=limit, classes=classes)
-    if out.suffix not in BACKENDS or out.is_dir():
-        raise InputError(
-            f"{flag('out')} must be a file that ends in .onnx, or in .xml for OpenVINO"
-        )
-    for path in [out, out.with_suffix(".bin")] if out.suffix == ".xml" else [out]:
-        refuse_if_taken(path)
+    out = Path(("web" if web else MODEL) if out is None else out)
+    _check_out(out, web)
+    file, scoring = out / MODEL if web else out, _given(split=split, limit=limit, classes=classes)
     if str(weights).endswith(tuple(BACKENDS)):
         raise InputError(f"{weights} is already exported")
     if not data and (unusable := [*scoring, *_given(max_drop=max_drop)]):
@@ -80,8 +82,11 @@ def export(
         raise InputError(
             f"{flag('int8')} needs {flag('data')} for OpenVINO, to see its values' range"
         )
-    if iou is not None and not nms:
+    if iou is not None and not (nms or web):
         say("warning: iou has no effect without nms, which puts NMS into the file")
+    if nms and web:
+        say("warning: nms has no effect with web, whose detect.js does NMS for any threshold")
+        nms = False
 
     own = _given(cfg=cfg, backbone=backbone)
     settings = _given(conf=conf, iou=iou, size=size)
@@ -89,23 +94,59 @@ def export(
     say(f"weights: {shown(detector.path)}")
     samples: list[np.ndarray] = []
     if data:
+        say("scoring PyTorch")
         score: Any = partial(evaluate, data=data, device="cpu", **scoring)
         reference = score(detector.path, precision="float32", **own, **_given(size=size))
         if reference.map is None:
             raise InputError(f"{flag('data')}: the images that were scored have no objects")
         samples = _samples(reference.scored.images, detector.resize) if int8 else []
 
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with written_aside(out.parent) as aside, scratch_folder(out.parent) as scratch:
-        made, largest = _write(detector, scratch, out.suffix, nms, samples if int8 else None)
+    with written_aside(file.parent) as aside, scratch_folder(file.parent) as scratch:
+        made, largest = _write(detector, scratch, file.suffix, nms, samples if int8 else None)
         if data:
+            say("scoring the export")
             _check_map(score(made).map, reference.map, MAX_DROP if max_drop is None else max_drop)
-        for file in sorted(made.parent.glob(f"{made.stem}.*")):  # OpenVINO's are two
-            file.rename(aside / out.with_suffix(file.suffix).name)
-    say(f"{out}: {'before int8, it ' * int8}differs from PyTorch by {largest:.1e} at most")
+        for part in sorted(made.parent.glob(f"{made.stem}.*")):  # OpenVINO's are two
+            part.rename(aside / file.with_suffix(part.suffix).name)
+        if web:
+            write_site(aside, detector)
+    say(f"{file}: {'before int8, it ' * int8}differs from PyTorch by {largest:.1e} at most")
     if int8 and not data:
         say("note: what int8 costs in accuracy was not checked; --data D does that")
+    if web:
+        say_how_to_serve(out)
     return out
+
+
+def _check_out(out: Path, web: bool) -> None:
+    if web and out.suffix in BACKENDS:
+        raise InputError(f"{flag('out', out)}: {flag('web')} writes a folder, not one file")
+    if not web and (out.suffix not in BACKENDS or out.is_dir()):
+        raise InputError(
+            f"{flag('out')} must be a file that ends in .onnx, or in .xml for OpenVINO; "
+            f"{flag('web')} writes a folder"
+        )
+    for path in [out, out.with_suffix(".bin")] if out.suffix == ".xml" else [out]:
+        refuse_if_taken(path)
+
+
+@contextmanager
+def _step(title: str) -> Iterator[None]:
+    """A line, and a running clock: the libraries tell nothing of how far they are."""
+    say(title)
+    done = threading.Event()
+
+    def tick() -> None:
+        with progress(None, "", bar_format="  {elapsed}", miniters=1) as clock:
+            while not done.wait(1):
+                clock.update()
+
+    (thread := threading.Thread(target=tick, daemon=True)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def _write(
@@ -117,23 +158,26 @@ def _write(
     asked = replace(detector.description, conf=detector.conf, input=detector.resize._asdict())
     metadata = metadata_of(asked)
     traced, made = folder / "traced.onnx", folder / f"float32{suffix}"
-    say("tracing the network, which can take a minute")
-    save_onnx(model, detector.resize, metadata, traced)
+    with _step("tracing the network, which can take a minute"):
+        save_onnx(model, detector.resize, metadata, traced)
     if nms:
         from engine.backends.onnx_graph import add_nms  # save_onnx has checked for its packages
 
-        # With no threshold, since nothing in a test image would pass the real one.
-        add_nms(traced, folder / "all.onnx", 0, detector.iou)
-        kind.export(folder / "all.onnx", probe := folder / f"probe{suffix}", metadata, None)
-        _check_nms(detector, kind(probe, "cpu", "float32"))
-        add_nms(traced, traced, detector.conf, detector.iou)
-    kind.export(traced, made, metadata, None)
-    largest = difference(model, kind(made, "cpu", "float32"))
+        with _step("adding NMS, and checking it against Detector"):
+            # With no threshold, since nothing in a test image would pass the real one.
+            add_nms(traced, folder / "all.onnx", 0, detector.iou)
+            kind.export(folder / "all.onnx", probe := folder / f"probe{suffix}", metadata, None)
+            _check_nms(detector, kind(probe, "cpu", "float32"))
+            add_nms(traced, traced, detector.conf, detector.iou)
+    with _step("writing the file, and checking it against PyTorch"):
+        kind.export(traced, made, metadata, None)
+        largest = difference(model, kind(made, "cpu", "float32"))
     if not largest <= TOLERANCE:
         raise InputError(f"the export differs from PyTorch by {largest:.1e}; nothing saved")
     if samples is not None:
         made = made.with_stem("int8")
-        kind.export(traced, made, metadata, samples)
+        with _step("quantising to int8"):
+            kind.export(traced, made, metadata, samples)
     return made, largest
 
 

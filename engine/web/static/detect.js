@@ -1,0 +1,191 @@
+// Finds objects with a model from `yolov1 export --web`, in a page or in a worker.
+//
+//   import { load } from "./detect.js";
+//   const detector = await load();
+//   const found = await detector.detect(photo); // [{ label, id, score, box: [x1, y1, x2, y2] }]
+
+// ONNX Runtime Web 1.30.0 (MIT), from model.json's `runtime`. The browser refuses any other bytes.
+const RUNTIME = {
+  "ort.wasm.bundle.min.mjs": "sha384-A",
+  "ort-wasm-simd-threaded.wasm": "sha384-B",
+};
+const GREY = 114; // the padding
+const WEAKEST = 0.01; // detections from here up to `conf` help in merging tiles
+const STRIP = 512; // rows that are read at once, since phones limit a canvas's area
+
+/** `url` is model.json's, by default beside this file. `onProgress` gets the model's bytes so far, and in all. */
+export async function load(url = new URL("model.json", import.meta.url), { onProgress } = {}) {
+  const response = await get(url);
+  const settings = await response.json();
+  const beside = (name) => new URL(name, response.url);
+  const [ort, model] = await Promise.all([
+    loadRuntime(beside(settings.runtime)),
+    download(beside(settings.model), (bytes) => onProgress?.(bytes, settings.bytes)),
+  ]);
+  const session = await ort.InferenceSession.create(model).catch((cause) => {
+    throw new Error(`${settings.model} is damaged, or too large for this device.`, { cause });
+  });
+
+  /** The detections in the part `view` of a photo, in the photo's pixels. */
+  async function look(photo, view, conf, iou) {
+    const { scaled, canvas, corner } = place([view[2] - view[0], view[3] - view[1]], settings.input);
+    const values = resize(photo, view, scaled, canvas, corner);
+    const images = new ort.Tensor("float32", values, [1, 3, canvas[1], canvas[0]]);
+    const { boxes, scores } = await session.run({ images }, ["boxes", "scores"]);
+    const toPhoto = (value, side) => {
+      const i = side % 2;
+      const share = (value * canvas[i] - corner[i]) / scaled[i];
+      return view[i] + Math.min(Math.max(share, 0), 1) * (view[i + 2] - view[i]);
+    };
+    return nms(candidates(boxes.data, scores.data, settings.classes, conf), iou)
+      .map((found) => ({ ...found, box: found.box.map(toPhoto) }))
+      .filter(({ box }) => area(box) > 0); // not wholly in the padding
+  }
+
+  /** `source` is a File or Blob, an <img>, <video> or <canvas>, ImageData or an ImageBitmap. Best first. */
+  async function detect(source, { conf = settings.conf, iou = settings.iou } = {}) {
+    const photo = await pixelsOf(source);
+    if (!settings.tile || Math.max(photo.width, photo.height) <= settings.tile) {
+      return look(photo, [0, 0, photo.width, photo.height], conf, iou);
+    }
+    const { tileWindows, mergeViews } = await import("./tiles.js");
+    const windows = tileWindows(photo.width, photo.height, settings.tile);
+    const views = [];
+    for (const view of windows) views.push(await look(photo, view, Math.min(conf, WEAKEST), iou));
+    return nms(mergeViews(views, windows), iou).filter(({ score }) => score > conf);
+  }
+
+  return { classes: settings.classes, conf: settings.conf, detect };
+}
+
+async function get(url, options) {
+  const response = await fetch(url, options).catch(() => null);
+  if (response?.ok) return response;
+  throw new Error(`${url} could not be loaded${response ? ` (status ${response.status})` : ""}.`);
+}
+
+async function download(url, onProgress) {
+  const reader = (await get(url)).body.getReader();
+  const chunks = [];
+  for (let bytes = 0, part; !(part = await reader.read()).done; ) {
+    chunks.push(part.value);
+    onProgress((bytes += part.value.length));
+  }
+  return new Blob(chunks).arrayBuffer();
+}
+
+/** `import` takes no hash, so the script is fetched with one, and imported from memory. */
+async function loadRuntime(folder) {
+  const files = Object.entries(RUNTIME).map(([name, integrity]) => get(new URL(name, folder), { integrity }));
+  const [script, wasm] = await Promise.all(files).catch((cause) => {
+    const cure = `Check the connection, or point "runtime" in model.json at a copy of onnxruntime-web 1.30.0's dist/.`;
+    throw new Error(`ONNX Runtime could not be loaded from ${folder}, or is another version. ${cure}`, { cause });
+  });
+  const ort = await import(URL.createObjectURL(new Blob([await script.text()], { type: "text/javascript" })));
+  ort.env.wasm.wasmBinary = await wasm.arrayBuffer();
+  return ort;
+}
+
+/** Upright RGBA, read as in training: on white, and with no colour profile applied. */
+async function pixelsOf(source) {
+  const bitmap = await createImageBitmap(source, { colorSpaceConversion: "none" });
+  const { width, height } = bitmap;
+  const data = new Uint8Array(4 * width * height);
+  const context = new OffscreenCanvas(width, STRIP).getContext("2d", { willReadFrequently: true });
+  context.fillStyle = "white";
+  for (let y = 0; y < height; y += STRIP) {
+    context.fillRect(0, 0, width, STRIP);
+    context.drawImage(bitmap, 0, -y);
+    data.set(context.getImageData(0, 0, width, Math.min(STRIP, height - y)).data, 4 * width * y);
+  }
+  bitmap.close();
+  return { data, width, height };
+}
+
+/** Halves go to the even number, as in NumPy. */
+export const round = (value) => (value % 1 === 0.5 ? 2 * Math.round(value / 2) : Math.round(value));
+
+/** A photo's [width, height] → the same once resized, the input's, and the photo's corner in that. */
+function place(sides, { size, stride, resize, enlarge, shortest, multiple }) {
+  let scale = Math.min(size / Math.max(...sides), enlarge ? Infinity : 1);
+  if (shortest) scale = Math.min(scale, shortest / Math.min(...sides));
+  const scaled = sides.map((side) => (resize === "stretch" ? size : Math.max(1, round(side * scale))));
+  const step = ["rectangle", "shortest"].includes(resize) ? multiple || stride : size;
+  const canvas = scaled.map((side) => Math.ceil(side / step) * step);
+  return { scaled, canvas, corner: canvas.map((side, i) => Math.floor((side - scaled[i]) / 2)) };
+}
+
+/** The input [3, height, width] in 0..1. It resamples as OpenCV does, and a canvas does not. */
+function resize(photo, view, scaled, canvas, corner) {
+  const byArea = area(view) > 4 * scaled[0] * scaled[1]; // bilinear sampling would skip pixels
+  const [columns, rows] = [0, 1].map((i) => samples(view[i], view[i + 2] - view[i], scaled[i], byArea));
+  const plane = canvas[0] * canvas[1];
+  const input = new Float32Array(3 * plane).fill(GREY / 255);
+  const { data, width } = photo;
+  rows.forEach((row, y) => {
+    columns.forEach((column, x) => {
+      let red = 0, green = 0, blue = 0;
+      for (let j = 0; j < row.weights.length; j++) {
+        let from = 4 * ((row.first + j) * width + column.first);
+        for (let i = 0; i < column.weights.length; i++, from += 4) {
+          const weight = row.weights[j] * column.weights[i];
+          red += weight * data[from];
+          green += weight * data[from + 1];
+          blue += weight * data[from + 2];
+        }
+      }
+      const to = (corner[1] + y) * canvas[0] + corner[0] + x;
+      input[to] = Math.round(red) / 255;
+      input[to + plane] = Math.round(green) / 255;
+      input[to + 2 * plane] = Math.round(blue) / 255;
+    });
+  });
+  return input;
+}
+
+/** For each of `count` new pixels along an axis: the first old one that it takes, and the weights from there. */
+function samples(start, length, count, byArea) {
+  return Array.from({ length: count }, (_, n) => {
+    // Bilinear sampling is the mean over a span of one pixel.
+    const centre = ((n + 0.5) * length) / count;
+    const reach = byArea ? length / count / 2 : 0.5;
+    const [low, high] = [Math.max(centre - reach, 0), Math.min(centre + reach, length)];
+    const weights = [];
+    for (let pixel = Math.floor(low); pixel < high; pixel++) {
+      weights.push((Math.min(pixel + 1, high) - Math.max(pixel, low)) / (high - low));
+    }
+    return { first: start + Math.floor(low), weights };
+  });
+}
+
+/** Boxes [N, 4] and scores [N, classes] → each box with its best class, if that is over `conf`. */
+function candidates(boxes, scores, classes, conf) {
+  const found = [];
+  for (let n = 0; n < boxes.length / 4; n++) {
+    const row = scores.subarray(n * classes.length, (n + 1) * classes.length);
+    const score = row.reduce((a, b) => Math.max(a, b));
+    if (score > conf) {
+      const best = row.indexOf(score);
+      found.push({ label: classes[best], id: best + 1, score, box: [...boxes.subarray(4 * n, 4 * n + 4)] });
+    }
+  }
+  return found;
+}
+
+/** Non-maximum suppression within each class. Best first. */
+function nms(found, iou) {
+  const kept = [];
+  for (const next of found.sort((a, b) => b.score - a.score)) {
+    if (!kept.some(({ id, box }) => id === next.id && overlap(box, next.box) > iou)) kept.push(next);
+  }
+  return kept;
+}
+
+export const area = (box) => Math.max(0, box[2] - box[0]) * Math.max(0, box[3] - box[1]);
+export const intersection = (a, b) => a.map((value, side) => (side < 2 ? Math.max : Math.min)(value, b[side]));
+
+/** Intersection over union. */
+export function overlap(a, b) {
+  const shared = area(intersection(a, b));
+  return shared / Math.max(area(a) + area(b) - shared, 1e-12);
+}
