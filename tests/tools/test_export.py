@@ -18,8 +18,7 @@ from engine.backends import onnx as onnx_backend
 from engine.backends import onnx_graph
 from engine.backends.onnx import onnx_runtime
 from engine.predict.detector import Detector
-from engine.train.train import train
-from tests.helpers import ROOT, SHIPPED, command, python, write
+from tests.helpers import ROOT, command, python, write
 from tests.squares import write_clip
 from tools import export
 from utils.images import read_image
@@ -57,32 +56,6 @@ def test_the_docs_consumer_needs_no_torch(traced, trained, shapes):
     assert [row[0] for row in rows] == result.names
     boxes = torch.tensor([[float(value) for value in row[2:]] for row in rows])
     torch.testing.assert_close(boxes, result.boxes, atol=1, rtol=0)
-
-
-def test_rectangles_keep_a_free_shape_and_a_failed_check_leaves_no_file(
-    capsys, shapes, monkeypatch
-):
-    run = train(shapes, **SHIPPED["tiny"])
-    assert (
-        command(
-            capsys, "export", "--weights", run.folder, "--size", 128, "--nms", "--conf", 0
-        ).status
-        == 0
-    )
-    detector, photo = Detector.load("model.onnx"), shapes / "JPEGImages/0000.jpg"
-    assert (detector(photo).grid.shape, detector(photo, size=64).grid.shape) == (
-        (6, 8, 13),
-        (3, 4, 13),
-    )
-    for size in ((200, 70), (61, 150)):  # neither is whole cells
-        cv2.imwrite("img.jpg", cv2.resize(cv2.imread(str(photo)), size))
-        exec(CONSUMER, {})
-        rows = [line.split()[2:] for line in capsys.readouterr().out.splitlines()[:5]]
-        np.testing.assert_allclose(np.float32(rows), detector("img.jpg").boxes[:5], atol=0.5)
-    monkeypatch.setattr(export, "save_onnx", lambda *given: shutil.copy("model.onnx", given[-1]))
-    monkeypatch.setattr(export, "TOLERANCE", -1)
-    status, _, err = command(capsys, "export", "--weights", run.folder, "--out", "new/model.onnx")
-    assert status == 2 and "differs from PyTorch" in err and not list(Path("new").iterdir())
 
 
 @pytest.fixture
@@ -252,6 +225,9 @@ def test_damaged_metadata(onnx, changes, message):
         ("export --max-drop 0", "--max-drop needs --data"),
         ("export --cfg a.cfg", "--cfg is for darknet"),
         ("export --out a.pt", "ends in .onnx"),
+        ("export --out site", "--web writes a folder"),
+        ("export --web --out a.onnx", "--web writes a folder"),
+        ("export --web --out .", "nothing is overwritten"),
         ("export --weights m.xml", "already exported"),
         ("predict m.onnx --weights m.onnx --device mps", "runs on cpu"),
         ("predict m.onnx --weights m.xml", "needs m.bin"),

@@ -4,7 +4,8 @@
 //   const detector = await load();
 //   const found = await detector.detect(photo); // [{ label, id, score, box: [x1, y1, x2, y2] }]
 
-// ONNX Runtime Web 1.30.0 (MIT), from model.json's `runtime`. The browser refuses any other bytes.
+// ONNX Runtime Web (MIT), from model.json's `runtime`. The browser refuses any other bytes.
+const VERSION = "1.30.0";
 const RUNTIME = {
   "ort.wasm.bundle.min.mjs": "sha384-A",
   "ort-wasm-simd-threaded.wasm": "sha384-B",
@@ -13,13 +14,15 @@ const GREY = 114; // the padding
 const WEAKEST = 0.01; // detections from here up to `conf` help in merging tiles
 const STRIP = 512; // rows that are read at once, since phones limit a canvas's area
 
+let runtime; // which all models share
+
 /** `url` is model.json's, by default beside this file. `onProgress` gets the model's bytes so far, and in all. */
 export async function load(url = new URL("model.json", import.meta.url), { onProgress } = {}) {
   const response = await get(url);
   const settings = await response.json();
   const beside = (name) => new URL(name, response.url);
   const [ort, model] = await Promise.all([
-    loadRuntime(beside(settings.runtime)),
+    (runtime ??= loadRuntime(beside(settings.runtime))),
     download(beside(settings.model), (bytes) => onProgress?.(bytes, settings.bytes)),
   ]);
   const session = await ort.InferenceSession.create(model).catch((cause) => {
@@ -78,7 +81,8 @@ async function download(url, onProgress) {
 async function loadRuntime(folder) {
   const files = Object.entries(RUNTIME).map(([name, integrity]) => get(new URL(name, folder), { integrity }));
   const [script, wasm] = await Promise.all(files).catch((cause) => {
-    const cure = `Check the connection, or point "runtime" in model.json at a copy of onnxruntime-web 1.30.0's dist/.`;
+    runtime = null; // the next `load` tries again
+    const cure = `Check the connection, or point "runtime" in model.json at a copy of onnxruntime-web ${VERSION}'s dist/.`;
     throw new Error(`ONNX Runtime could not be loaded from ${folder}, or is another version. ${cure}`, { cause });
   });
   const ort = await import(URL.createObjectURL(new Blob([await script.text()], { type: "text/javascript" })));
