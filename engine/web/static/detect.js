@@ -7,8 +7,8 @@
 // ONNX Runtime Web (MIT), from model.json's `runtime`. The browser refuses any other bytes.
 const VERSION = "1.30.0";
 const RUNTIME = {
-  "ort.wasm.bundle.min.mjs": "sha384-A",
-  "ort-wasm-simd-threaded.wasm": "sha384-B",
+  "ort.wasm.bundle.min.mjs": "sha384-PLWz+nHEVHpjwBsO0YVdvQj6n5814Iv8E3b8FG0Rp/uIAtjFMCKOpP66iPzedrIG",
+  "ort-wasm-simd-threaded.wasm": "sha384-vjBJ1z7qrhkTyYsNqKeF6c7N+nOJSU94czEo+tvZcu8G75JparGq9kB+kTnEUNVM",
 };
 const GREY = 114; // the padding
 const WEAKEST = 0.01; // detections from here up to `conf` help in merging tiles
