@@ -38,7 +38,7 @@ export async function load(url = new URL("model.json", import.meta.url), { onPro
     const toPhoto = (value, side) => {
       const i = side % 2;
       const share = (value * canvas[i] - corner[i]) / scaled[i];
-      return view[i] + Math.min(Math.max(share, 0), 1) * (view[i + 2] - view[i]);
+      return view[i] + clamp(share, 1) * (view[i + 2] - view[i]);
     };
     return nms(candidates(boxes.data, scores.data, settings.classes, conf), iou)
       .map((found) => ({ ...found, box: found.box.map(toPhoto) }))
@@ -106,6 +106,8 @@ async function pixelsOf(source) {
   return { data, width, height };
 }
 
+const clamp = (value, most) => Math.min(Math.max(value, 0), most);
+
 /** Halves go to the even number, as in NumPy. */
 export const round = (value) => (value % 1 === 0.5 ? 2 * Math.round(value / 2) : Math.round(value));
 
@@ -119,48 +121,58 @@ function place(sides, { size, stride, resize, enlarge, shortest, multiple }) {
   return { scaled, canvas, corner: canvas.map((side, i) => Math.floor((side - scaled[i]) / 2)) };
 }
 
-/** The input [3, height, width] in 0..1. It resamples as OpenCV does, and a canvas does not. */
-function resize(photo, view, scaled, canvas, corner) {
-  const byArea = area(view) > 4 * scaled[0] * scaled[1]; // bilinear sampling would skip pixels
-  const [columns, rows] = [0, 1].map((i) => samples(view[i], view[i + 2] - view[i], scaled[i], byArea));
-  const plane = canvas[0] * canvas[1];
-  const input = new Float32Array(3 * plane).fill(GREY / 255);
-  const { data, width } = photo;
-  rows.forEach((row, y) => {
-    columns.forEach((column, x) => {
-      let red = 0, green = 0, blue = 0;
-      for (let j = 0; j < row.weights.length; j++) {
-        let from = 4 * ((row.first + j) * width + column.first);
-        for (let i = 0; i < column.weights.length; i++, from += 4) {
-          const weight = row.weights[j] * column.weights[i];
-          red += weight * data[from];
-          green += weight * data[from + 1];
-          blue += weight * data[from + 2];
-        }
-      }
-      const to = (corner[1] + y) * canvas[0] + corner[0] + x;
-      input[to] = Math.round(red) / 255;
-      input[to + plane] = Math.round(green) / 255;
-      input[to + 2 * plane] = Math.round(blue) / 255;
+/** The input [3, height, width] in 0..1. It has OpenCV's pixels, since one level more or less can lose a box. */
+function resize({ data, width }, view, scaled, canvas, corner) {
+  const shrinksMuch = area(view) > 4 * scaled[0] * scaled[1]; // bilinear sampling would skip pixels
+  const { taps, mix } = shrinksMuch ? BY_AREA : BILINEAR;
+  const along = (i, step) =>
+    Array.from({ length: scaled[i] }, (_, n) => {
+      const length = view[i + 2] - view[i];
+      const inBytes = ([pixel, weight]) => ({ at: step * (view[i] + clamp(pixel, length - 1)), weight });
+      return taps(n, length / scaled[i]).map(inBytes);
     });
-  });
+  const [columns, rows] = [along(0, 4), along(1, 4 * width)];
+  const input = new Float32Array(3 * canvas[0] * canvas[1]).fill(GREY / 255);
+  for (let channel = 0; channel < 3; channel++) {
+    const values = data.subarray(channel);
+    rows.forEach((row, y) => {
+      let to = (channel * canvas[1] + corner[1] + y) * canvas[0] + corner[0];
+      for (const column of columns) input[to++] = mix(values, row, column) / 255;
+    });
+  }
   return input;
 }
 
-/** For each of `count` new pixels along an axis: the first old one that it takes, and the weights from there. */
-function samples(start, length, count, byArea) {
-  return Array.from({ length: count }, (_, n) => {
-    // Bilinear sampling is the mean over a span of one pixel.
-    const centre = ((n + 0.5) * length) / count;
-    const reach = byArea ? length / count / 2 : 0.5;
-    const [low, high] = [Math.max(centre - reach, 0), Math.min(centre + reach, length)];
-    const weights = [];
-    for (let pixel = Math.floor(low); pixel < high; pixel++) {
-      weights.push((Math.min(pixel + 1, high) - Math.max(pixel, low)) / (high - low));
+// `taps` gives the old pixels along an axis that the nth new one takes, and their weights. `mix` adds them up.
+const BILINEAR = {
+  taps(n, scale) {
+    const centre = Math.fround((n + 0.5) * scale - 0.5);
+    const first = Math.floor(centre);
+    const weight = round(2048 * (centre - first)); // in OpenCV's fixed point
+    return [[first, 2048 - weight], [first + 1, weight]];
+  },
+  mix(values, rows, [left, right]) {
+    let total = 2;
+    for (const { at, weight } of rows) {
+      total += (weight * ((left.weight * values[at + left.at] + right.weight * values[at + right.at]) >> 4)) >> 16;
     }
-    return { first: start + Math.floor(low), weights };
-  });
-}
+    return total >> 2;
+  },
+};
+const BY_AREA = {
+  taps(n, scale) {
+    const [low, high, taps] = [n * scale, (n + 1) * scale, []];
+    for (let pixel = Math.floor(low); pixel < high; pixel++) {
+      taps.push([pixel, (Math.min(pixel + 1, high) - Math.max(pixel, low)) / scale]);
+    }
+    return taps;
+  },
+  mix(values, rows, columns) {
+    let total = 0;
+    for (const row of rows) for (const { at, weight } of columns) total += row.weight * weight * values[row.at + at];
+    return round(total);
+  },
+};
 
 /** Boxes [N, 4] and scores [N, classes] → each box with its best class, if that is over `conf`. */
 function candidates(boxes, scores, classes, conf) {

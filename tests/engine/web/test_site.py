@@ -17,7 +17,9 @@ from tests.helpers import ROOT, command, write
 from tools import export
 
 MANUAL = "".join((ROOT / f"docs/{page}.md").read_text("utf-8") for page in ("deployment", "web"))
-SNIPPETS = {kind: re.search(rf"```{kind}\n(.*?)```", MANUAL, re.S)[1] for kind in ("python", "html")}
+SNIPPETS = {
+    kind: re.search(rf"```{kind}\n(.*?)```", MANUAL, re.S)[1] for kind in ("python", "html")
+}
 CONF = 0.1
 BOXES_ON_SHOW = """() => {
     const canvas = document.querySelector("canvas"), photo = canvas.getBoundingClientRect();
@@ -41,10 +43,15 @@ def traced(site, monkeypatch):
     monkeypatch.setattr(export, "save_onnx", lambda *to: shutil.copy(site / "model.onnx", to[-1]))
 
 
-def assert_same(found, result, prefix="<b>犬 "):
+def assert_same(found, result, prefix="<b>犬 ", score=0.001, pixels=0.1):
     assert [each["label"] for each in found] == [prefix + name for name in result.names] != []
-    np.testing.assert_allclose([each["score"] for each in found], result.scores, atol=0.01)
-    np.testing.assert_allclose([each["box"] for each in found], result.boxes, atol=1)
+    np.testing.assert_allclose([each["score"] for each in found], result.scores, atol=score)
+    np.testing.assert_allclose([each["box"] for each in found], result.boxes, atol=pixels)
+
+
+def assert_shown(tab, result):
+    """A caption has two decimals."""
+    assert_same(tab.evaluate(BOXES_ON_SHOW), result, score=0.006)
 
 
 def test_the_folder_holds_its_settings_and_no_path(capsys, traced, monkeypatch):
@@ -86,7 +93,7 @@ def test_detect_js_gives_detectors_boxes(tab, served, detector, photos):
     folder, address = served
     write(folder / "own.html", SNIPPETS["html"])
     tab.goto(address + "own.html")
-    with tab.expect_console_message(lambda message: "dog" in message.text):
+    with tab.expect_console_message(lambda message: "person" in message.text):
         tab.set_input_files("input", photos / "upright.jpg")
 
     script = """async ([settings, names, conf]) => {
@@ -117,15 +124,15 @@ def test_the_page_draws_a_photos_and_the_cameras_boxes(tab, served, detector, ph
     tab.set_input_files("#file", photos / "turned.jpg")  # while the model loads
     tab.wait_for_selector("#boxes div")
     own = Detector.load("voc-tiny").conf
-    assert_same(tab.evaluate(BOXES_ON_SHOW), detector(photos / "turned.jpg", own))
-    assert tab.is_hidden("#loading") and "<b>犬 dog × 1" in tab.inner_text("#summary")
+    assert_shown(tab, detector(photos / "turned.jpg", own))
+    assert tab.is_hidden("#loading") and "<b>犬 person × 1" in tab.inner_text("#summary")
     assert tab.evaluate("document.documentElement.scrollWidth") == 360
     assert {(how, url.removeprefix("blob:")[:17]) for how, url in asked} == {
         ("GET", "http://127.0.0.1:")
     }
     asked.clear()
     tab.fill("#conf", str(CONF))
-    assert_same(tab.evaluate(BOXES_ON_SHOW), detector(photos / "turned.jpg"))
+    assert_shown(tab, detector(photos / "turned.jpg"))
 
     drop = """() => {
         const dataTransfer = new DataTransfer();
@@ -144,7 +151,7 @@ def test_the_page_draws_a_photos_and_the_cameras_boxes(tab, served, detector, ph
     track = tab.evaluate_handle("stream.getTracks()[0]")
     tab.click("text=Stop the camera")
     frame = b64decode(tab.evaluate("document.querySelector('canvas').toDataURL()").split(",")[1])
-    assert_same(tab.evaluate(BOXES_ON_SHOW), detector(write("frame.png", frame)))
+    assert_shown(tab, detector(write("frame.png", frame)))
     assert track.evaluate("track => track.readyState") == "ended" and tab.is_hidden("#error")
     assert not asked
 
