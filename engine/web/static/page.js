@@ -48,6 +48,8 @@ function nextTurn() {
   stream?.getTracks().forEach((track) => track.stop());
   setStream(null);
   showError("");
+  $("#summary").textContent = ""; // nothing is awaited any more
+  drawBoxes();
   const mine = ++turn;
   return () => mine === turn;
 }
@@ -86,6 +88,7 @@ async function toggleCamera() {
     const given = await navigator.mediaDevices.getUserMedia({ video: { facingMode: "environment" } });
     if (!lasts()) return given.getTracks().forEach((track) => track.stop());
     setStream(given);
+    $("#summary").textContent = "Waiting for the camera…";
     const video = Object.assign(document.createElement("video"), { srcObject: given, muted: true, playsInline: true });
     await video.play();
     while (lasts()) {
@@ -136,7 +139,7 @@ function boxElement({ label, id, score, box }) {
   const [x1, y1, x2, y2] = box.map((value, side) => (100 * value) / (side % 2 ? result.height : result.width));
   const element = document.createElement("div");
   element.style.inset = `${y1}% ${100 - x2}% ${100 - y2}% ${x1}%`;
-  element.style.setProperty("--colour", `hsl(${0.7 + id * 0.618034}turn 100% 65%)`); // as predict.py's
+  element.style.setProperty("--colour", `hsl(${0.7 + id * 0.618034}turn 100% 70%)`); // predict.py's hues
   // A caption stays inside the picture.
   element.classList.toggle("high", (y1 / 100) * $("figure").clientHeight < 18);
   element.classList.toggle("right", x1 > 70);
