@@ -46,7 +46,7 @@ def test_it_predicts_and_scores_as_pytorch(capsys, onnx, trained, shapes):
     assert str(ROOT).encode() not in onnx.read_bytes()
 
 
-def test_the_docs_consumer_needs_no_torch(traced, trained, shapes):
+def test_the_docs_consumer_needs_no_torch(trained, shapes):
     yolov1.export(trained, nms=True)
     shutil.copy(shapes / "JPEGImages/0000.jpg", "img.jpg")
     script = write("use.py", CONSUMER + "import sys\nassert 'torch' not in sys.modules")
@@ -58,15 +58,9 @@ def test_the_docs_consumer_needs_no_torch(traced, trained, shapes):
     torch.testing.assert_close(boxes, result.boxes, atol=1, rtol=0)
 
 
-@pytest.fixture
-def traced(onnx, monkeypatch):
-    """Tracing takes seconds, so the file that is already there stands in for it."""
-    monkeypatch.setattr(export, "save_onnx", lambda *given: shutil.copy(onnx, given[-1]))
-
-
 @pytest.mark.parametrize("suffix", [".onnx", ".xml"])
 @pytest.mark.parametrize(("conf", "iou"), [(0.02, 0.3), (1, 0.5)])
-def test_nms_in_the_file_gives_what_detector_gives(traced, trained, shapes, suffix, conf, iou):
+def test_nms_in_the_file_gives_what_detector_gives(trained, shapes, suffix, conf, iou):
     path = yolov1.export(trained, "m" + suffix, nms=True, conf=conf, iou=iou)
     photos = [cv2.resize(read_image(shapes / f"JPEGImages/000{n}.jpg"), (64, 64)) for n in range(3)]
     images = np.float32(photos).transpose(0, 3, 1, 2).copy() / 255
@@ -79,7 +73,7 @@ def test_nms_in_the_file_gives_what_detector_gives(traced, trained, shapes, suff
         assert not rows[len(result) :].any()
 
 
-def test_nms_that_differs_from_detectors_is_not_kept(traced, trained, monkeypatch):
+def test_nms_that_differs_from_detectors_is_not_kept(trained, monkeypatch):
     monkeypatch.setattr(onnx_graph, "add_nms", partial(_without_suppression, onnx_graph.add_nms))
     with pytest.raises(InputError, match="detections differ from Detector's"):
         yolov1.export(trained, nms=True, iou=0.05)
@@ -107,7 +101,7 @@ def test_opencv_runs_it(onnx, trained, shapes):
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".xml"])
-def test_predicting_needs_no_torch_and_sends_no_telemetry(traced, trained, shapes, suffix):
+def test_predicting_needs_no_torch_and_sends_no_telemetry(trained, shapes, suffix):
     yolov1.export(trained, "m" + suffix)
     script = """if True:
         import sys
@@ -128,7 +122,7 @@ def test_predicting_needs_no_torch_and_sends_no_telemetry(traced, trained, shape
     assert sorted(labels) == sorted(Detector.load(trained)(photo).names)
 
 
-def test_one_openvino_detector_serves_four_threads(traced, trained, shapes):
+def test_one_openvino_detector_serves_four_threads(trained, shapes):
     detector = Detector.load(yolov1.export(trained, "m.xml"))
     photos = [read_image(path) for path in shapes.glob("JPEGImages/*")]
     expected = [detector(photo).outputs.grid for photo in photos]
@@ -138,7 +132,7 @@ def test_one_openvino_detector_serves_four_threads(traced, trained, shapes):
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".xml"])
-def test_int8_is_smaller_and_is_scored(capsys, traced, onnx, trained, shapes, suffix):
+def test_int8_is_smaller_and_is_scored(capsys, onnx, trained, shapes, suffix):
     flags = "--weights", trained.folder, "--out", "m" + suffix, "--int8"
     assert "--int8 needs --data" in command(capsys, "export", *flags).err
     flags += "--data", shapes, "--split", "train", "--max-drop", 10
@@ -156,7 +150,7 @@ def test_onnx_runtime_starts_without_telemetry_and_the_environment_stays(monkeyp
     assert "ORT_DISABLE_TELEMETRY" not in os.environ
 
 
-def test_a_drop_in_accuracy_keeps_the_old_file(capsys, traced, trained, shapes, monkeypatch):
+def test_a_drop_in_accuracy_keeps_the_old_file(capsys, trained, shapes, monkeypatch):
     def spoil(source, out, _):
         """The class names in another order."""
         names = Detector.load(trained).classes

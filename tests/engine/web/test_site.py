@@ -37,12 +37,6 @@ def detector():
     return Detector.load("voc-tiny", "cpu", precision="float32", size=320, conf=CONF)
 
 
-@pytest.fixture
-def traced(site, monkeypatch):
-    """Tracing takes seconds, so the file that is already there stands in for it."""
-    monkeypatch.setattr(export, "save_onnx", lambda *to: shutil.copy(site / "model.onnx", to[-1]))
-
-
 def assert_same(found, result, prefix="<b>犬 ", score=0.001, pixels=0.1):
     assert [each["label"] for each in found] == [prefix + name for name in result.names] != []
     np.testing.assert_allclose([each["score"] for each in found], result.scores, atol=score)
@@ -54,7 +48,7 @@ def assert_shown(tab, result):
     assert_same(tab.evaluate(BOXES_ON_SHOW), result, score=0.006)
 
 
-def test_the_folder_holds_its_settings_and_no_path(capsys, traced, monkeypatch):
+def test_the_folder_holds_its_settings_and_no_path(capsys, monkeypatch):
     write("my site/.partial-abcd1234/yolov1.lock")  # of an export that was killed
     flags = "export", "--weights", "voc-tiny", "--web", "--out", "my site", "--size", 320
     status, out, err = command(capsys, *flags, "--conf", 0.3, "--iou", 0.6)
@@ -73,13 +67,13 @@ def test_the_folder_holds_its_settings_and_no_path(capsys, traced, monkeypatch):
     assert Path("web/index.html").is_file()
 
 
-def test_a_failed_check_leaves_no_file(capsys, traced, monkeypatch):
+def test_a_failed_check_leaves_no_file(capsys, monkeypatch):
     monkeypatch.setattr(export, "TOLERANCE", -1)
     status, _, err = command(capsys, "export", "--weights", "voc-tiny", "--web")
     assert status == 2 and "differs from PyTorch" in err and not list(Path("web").iterdir())
 
 
-def test_the_manuals_python_gives_detectors_boxes(capsys, traced, detector, photos):
+def test_the_manuals_python_gives_detectors_boxes(capsys, detector, photos):
     yolov1.export("voc-tiny", nms=True, size=320, conf=CONF)
     for photo in photos.glob("*.jpg"):
         shutil.copy(photo, "img.jpg")
