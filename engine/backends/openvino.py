@@ -47,7 +47,11 @@ class OpenVinoBackend(ExportedBackend):
             model = core.read_model(self.path)
         except RuntimeError as error:
             raise InputError(f"{self.path}: is cut short, or is no OpenVINO model") from error
-        self.compiled = core.compile_model(model, "CPU", settings)
+        try:
+            self.compiled = core.compile_model(model, "CPU", settings)
+        except RuntimeError as error:
+            cause = str(error).strip().splitlines()[-1]  # the lines before it name source files
+            raise InputError(f"OpenVINO can't run this network, so use .onnx: {cause}") from error
         self._lock = threading.Lock()  # all its calls share one input and one output buffer
         chosen = self.compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
         self.number_format = next(name for name, short in FORMATS.items() if short == chosen)

@@ -93,7 +93,8 @@ class VisionTransformer(nn.Module):
             return self.pos_embed
         with torch.autocast(self.pos_embed.device.type, enabled=False):
             grid = self.pos_embed[0, 1:].mT.unflatten(1, (PATCHES, PATCHES))  # [width, 28, 28]
-            grid = bicubic(rows, grid.device) @ grid @ bicubic(cols, grid.device).T
+            # In this order, since OpenVINO can't multiply by a stack of constants on the right.
+            grid = bicubic(rows, grid.device) @ (grid @ bicubic(cols, grid.device).T)
         return torch.cat([self.pos_embed[:, :1], grid.flatten(1).T[None]], dim=1)
 
 
