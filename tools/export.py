@@ -137,7 +137,7 @@ def _step(title: str) -> Iterator[None]:
     done = threading.Event()
 
     def tick() -> None:
-        with progress(None, "", bar_format="  {elapsed}", miniters=1) as clock:
+        with progress(None, "", bar_format="  {elapsed} so far", miniters=1) as clock:
             while not done.wait(1):
                 clock.update()
 
