@@ -20,7 +20,6 @@ from engine.backends.onnx import onnx_runtime
 from engine.predict.detector import Detector
 from tests.helpers import ROOT, command, python, write
 from tests.squares import write_clip
-from tools import export
 from utils.images import read_image
 from utils.messages import InputError
 

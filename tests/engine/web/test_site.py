@@ -92,8 +92,8 @@ def test_detect_js_gives_detectors_boxes(tab, served, detector, photos):
 
     script = """async ([settings, names, conf]) => {
         const { detect } = await (await import("./detect.js")).load(settings);
-        const found = async (name) => detect(await (await fetch(`photos/${name}`)).blob(), { conf });
-        return Promise.all(names.map(found));
+        const find = async (name) => detect(await (await fetch(`photos/${name}`)).blob(), { conf });
+        return Promise.all(names.map(find));
     }"""
     settings = json.loads((folder / "model.json").read_text())
     cases = [
