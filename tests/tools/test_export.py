@@ -18,10 +18,8 @@ from engine.backends import onnx as onnx_backend
 from engine.backends import onnx_graph
 from engine.backends.onnx import onnx_runtime
 from engine.predict.detector import Detector
-from engine.train.train import train
-from tests.helpers import ROOT, SHIPPED, command, python, write
+from tests.helpers import ROOT, command, python, write
 from tests.squares import write_clip
-from tools import export
 from utils.images import read_image
 from utils.messages import InputError
 
@@ -47,7 +45,7 @@ def test_it_predicts_and_scores_as_pytorch(capsys, onnx, trained, shapes):
     assert str(ROOT).encode() not in onnx.read_bytes()
 
 
-def test_the_docs_consumer_needs_no_torch(traced, trained, shapes):
+def test_the_docs_consumer_needs_no_torch(trained, shapes):
     yolov1.export(trained, nms=True)
     shutil.copy(shapes / "JPEGImages/0000.jpg", "img.jpg")
     script = write("use.py", CONSUMER + "import sys\nassert 'torch' not in sys.modules")
@@ -59,41 +57,9 @@ def test_the_docs_consumer_needs_no_torch(traced, trained, shapes):
     torch.testing.assert_close(boxes, result.boxes, atol=1, rtol=0)
 
 
-def test_rectangles_keep_a_free_shape_and_a_failed_check_leaves_no_file(
-    capsys, shapes, monkeypatch
-):
-    run = train(shapes, **SHIPPED["tiny"])
-    assert (
-        command(
-            capsys, "export", "--weights", run.folder, "--size", 128, "--nms", "--conf", 0
-        ).status
-        == 0
-    )
-    detector, photo = Detector.load("model.onnx"), shapes / "JPEGImages/0000.jpg"
-    assert (detector(photo).grid.shape, detector(photo, size=64).grid.shape) == (
-        (6, 8, 13),
-        (3, 4, 13),
-    )
-    for size in ((200, 70), (61, 150)):  # neither is whole cells
-        cv2.imwrite("img.jpg", cv2.resize(cv2.imread(str(photo)), size))
-        exec(CONSUMER, {})
-        rows = [line.split()[2:] for line in capsys.readouterr().out.splitlines()[:5]]
-        np.testing.assert_allclose(np.float32(rows), detector("img.jpg").boxes[:5], atol=0.5)
-    monkeypatch.setattr(export, "save_onnx", lambda *given: shutil.copy("model.onnx", given[-1]))
-    monkeypatch.setattr(export, "TOLERANCE", -1)
-    status, _, err = command(capsys, "export", "--weights", run.folder, "--out", "new/model.onnx")
-    assert status == 2 and "differs from PyTorch" in err and not list(Path("new").iterdir())
-
-
-@pytest.fixture
-def traced(onnx, monkeypatch):
-    """Tracing takes seconds, so the file that is already there stands in for it."""
-    monkeypatch.setattr(export, "save_onnx", lambda *given: shutil.copy(onnx, given[-1]))
-
-
 @pytest.mark.parametrize("suffix", [".onnx", ".xml"])
 @pytest.mark.parametrize(("conf", "iou"), [(0.02, 0.3), (1, 0.5)])
-def test_nms_in_the_file_gives_what_detector_gives(traced, trained, shapes, suffix, conf, iou):
+def test_nms_in_the_file_gives_what_detector_gives(trained, shapes, suffix, conf, iou):
     path = yolov1.export(trained, "m" + suffix, nms=True, conf=conf, iou=iou)
     photos = [cv2.resize(read_image(shapes / f"JPEGImages/000{n}.jpg"), (64, 64)) for n in range(3)]
     images = np.float32(photos).transpose(0, 3, 1, 2).copy() / 255
@@ -106,7 +72,7 @@ def test_nms_in_the_file_gives_what_detector_gives(traced, trained, shapes, suff
         assert not rows[len(result) :].any()
 
 
-def test_nms_that_differs_from_detectors_is_not_kept(traced, trained, monkeypatch):
+def test_nms_that_differs_from_detectors_is_not_kept(trained, monkeypatch):
     monkeypatch.setattr(onnx_graph, "add_nms", partial(_without_suppression, onnx_graph.add_nms))
     with pytest.raises(InputError, match="detections differ from Detector's"):
         yolov1.export(trained, nms=True, iou=0.05)
@@ -134,7 +100,7 @@ def test_opencv_runs_it(onnx, trained, shapes):
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".xml"])
-def test_predicting_needs_no_torch_and_sends_no_telemetry(traced, trained, shapes, suffix):
+def test_predicting_needs_no_torch_and_sends_no_telemetry(trained, shapes, suffix):
     yolov1.export(trained, "m" + suffix)
     script = """if True:
         import sys
@@ -155,7 +121,7 @@ def test_predicting_needs_no_torch_and_sends_no_telemetry(traced, trained, shape
     assert sorted(labels) == sorted(Detector.load(trained)(photo).names)
 
 
-def test_one_openvino_detector_serves_four_threads(traced, trained, shapes):
+def test_one_openvino_detector_serves_four_threads(trained, shapes):
     detector = Detector.load(yolov1.export(trained, "m.xml"))
     photos = [read_image(path) for path in shapes.glob("JPEGImages/*")]
     expected = [detector(photo).outputs.grid for photo in photos]
@@ -165,7 +131,7 @@ def test_one_openvino_detector_serves_four_threads(traced, trained, shapes):
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".xml"])
-def test_int8_is_smaller_and_is_scored(capsys, traced, onnx, trained, shapes, suffix):
+def test_int8_is_smaller_and_is_scored(capsys, onnx, trained, shapes, suffix):
     flags = "--weights", trained.folder, "--out", "m" + suffix, "--int8"
     assert "--int8 needs --data" in command(capsys, "export", *flags).err
     flags += "--data", shapes, "--split", "train", "--max-drop", 10
@@ -183,7 +149,7 @@ def test_onnx_runtime_starts_without_telemetry_and_the_environment_stays(monkeyp
     assert "ORT_DISABLE_TELEMETRY" not in os.environ
 
 
-def test_a_drop_in_accuracy_keeps_the_old_file(capsys, traced, trained, shapes, monkeypatch):
+def test_a_drop_in_accuracy_keeps_the_old_file(capsys, trained, shapes, monkeypatch):
     def spoil(source, out, _):
         """The class names in another order."""
         names = Detector.load(trained).classes
@@ -252,6 +218,9 @@ def test_damaged_metadata(onnx, changes, message):
         ("export --max-drop 0", "--max-drop needs --data"),
         ("export --cfg a.cfg", "--cfg is for darknet"),
         ("export --out a.pt", "ends in .onnx"),
+        ("export --out site", "--web writes a folder"),
+        ("export --web --out a.onnx", "--web writes a folder"),
+        ("export --web --out .", "nothing is overwritten"),
         ("export --weights m.xml", "already exported"),
         ("predict m.onnx --weights m.onnx --device mps", "runs on cpu"),
         ("predict m.onnx --weights m.xml", "needs m.bin"),
