@@ -60,7 +60,7 @@ _COMMANDS = {
     "draw_boxes": "see labels beside the grid targets made from them",
     "check": "count a dataset and list what is wrong with it",
     "convert": "write a dataset in another label format",
-    "export": "export weights to ONNX or OpenVINO",
+    "export": "export weights to ONNX, OpenVINO or a web page",
     "benchmark": "time each part against a plain version of it",
     "demo": "find objects in a photo, then train on generated shapes",
 }

@@ -26,7 +26,7 @@ class YOLOv1(nn.Module):
     your own module, or its `file.py:name`. `activation` is by default "linear" for the paper's
     networks, and else "sigmoid". The backbone "darknet" is built from the text `darknet_cfg`.
     `pretrained_context` is as `pretrained`, for the `context`. `calibration` is the slope and
-    offset of the confidences' logits. The other arguments are recipe keys.
+    offset of the scores' logits. The other arguments are recipe keys.
     """
 
     def __init__(
@@ -115,9 +115,9 @@ class YOLOv1(nn.Module):
         return self.activate(self.network(images))
 
     def activate(self, raw: Tensor) -> Tensor:
-        if line := self.settings["calibration"]:
-            raw = calibrated(raw, self.num_boxes, line)
-        return ACTIVATIONS[self.activation].apply(raw.float(), self.num_boxes)
+        grid = ACTIVATIONS[self.activation].apply(raw.float(), self.num_boxes)
+        line = self.settings["calibration"]
+        return calibrated(grid, self.num_boxes, line) if line else grid
 
     @torch.no_grad()
     def _start_from_empty_cells(self, depth: int) -> None:

@@ -66,16 +66,13 @@ class Validator:
             self.train_step.distributed,
             self.train_step.recipe,
         )
-        objective, losses, confidences = step.objective_of(model), [], calibration.Confidences()
+        objective, losses = step.objective_of(model), []
 
         def run(images: Tensor, rows: np.ndarray) -> Tensor:
             batch = self._batch(images, rows)
             raw, features = objective.predict(batch)
             losses.append(step.criterion(raw, features, batch).sum())
-            grid = model.activate(raw)
-            if calibrates:
-                confidences(grid, model.num_boxes)
-            return grid
+            return model.activate(raw)
 
         # As many pixels as in a training step.
         size = (
@@ -89,8 +86,7 @@ class Validator:
         ap = voc_ap(pairs, self.images, recipe.metric)
         shares = distributed.gather((float(sum(losses)), int(self.cache.readable.sum())))
         loss, images = np.sum(shares, axis=0).tolist()
-        seen = np.concatenate(distributed.gather(np.concatenate(confidences.pairs)))
-        line = calibration.fit(predicted, seen, self.images) if calibrates else None
+        line = calibration.fit(predicted, self.images) if calibrates else None
         conf = best_threshold(predicted, self.images)
         return Scores(ap, mean_ap(ap), loss / max(1, images), conf, line)
 

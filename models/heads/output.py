@@ -58,11 +58,17 @@ def _within_the_image(side: Tensor) -> Tensor:
     return side.detach().clamp(1e-4, 1.0) + (side - side.detach())
 
 
-def calibrated(raw: Tensor, num_boxes: int, line: Sequence[float]) -> Tensor:
-    """Platt scaling: each confidence's logit becomes line[0] × itself + line[1]."""
-    boxes = raw[..., : 5 * num_boxes].unflatten(-1, (num_boxes, 5))
-    boxes = torch.cat([boxes[..., :4], line[0] * boxes[..., 4:] + line[1]], dim=-1)
-    return torch.cat([boxes.flatten(-2), raw[..., 5 * num_boxes :]], dim=-1)
+def calibrated(grid: Tensor, num_boxes: int, line: Sequence[float]) -> Tensor:
+    """Platt scaling: the logit of a box's best score becomes line[0] × itself + line[1].
+
+    That is done through the confidence alone, as a cell's boxes share its classes.
+    """
+    boxes, classes = grid[..., : 5 * num_boxes], grid[..., 5 * num_boxes :]
+    boxes, best = boxes.unflatten(-1, (num_boxes, 5)), classes.amax(-1, keepdim=True)[..., None]
+    score = (boxes[..., 4:] * best).clamp(1e-7, 1 - 1e-7)
+    chance = (line[0] * (score / (1 - score)).log() + line[1]).sigmoid()
+    boxes = torch.cat([boxes[..., :4], (chance / best).clamp(max=1)], dim=-1)
+    return torch.cat([boxes.flatten(-2), classes], dim=-1)
 
 
 # Most cells are empty: a network that starts out saying so skips a violent first step.

@@ -45,6 +45,12 @@ def test_it_predicts_and_scores_as_pytorch(capsys, onnx, trained, shapes):
     assert str(ROOT).encode() not in onnx.read_bytes()
 
 
+def test_the_free_axes_are_named():
+    [images] = onnx_files.load(yolov1.export("voc-tiny", size=320)).graph.input
+    axes = [axis.dim_param or axis.dim_value for axis in images.type.tensor_type.shape.dim]
+    assert axes == ["batch", 3, "height", "width"]
+
+
 def test_the_docs_consumer_needs_no_torch(trained, shapes):
     yolov1.export(trained, nms=True)
     shutil.copy(shapes / "JPEGImages/0000.jpg", "img.jpg")
@@ -63,6 +69,7 @@ def test_nms_in_the_file_gives_what_detector_gives(trained, shapes, suffix, conf
     path = yolov1.export(trained, "m" + suffix, nms=True, conf=conf, iou=iou)
     photos = [cv2.resize(read_image(shapes / f"JPEGImages/000{n}.jpg"), (64, 64)) for n in range(3)]
     images = np.float32(photos).transpose(0, 3, 1, 2).copy() / 255
+    assert b"Hardmax" not in path.read_bytes()  # which TensorRT refuses
     (batch,) = Detector.load(path, precision="float32").backend.compute(images, ["detections"])
     assert batch.shape == (3, 300, 6) and batch.any() == (conf < 1)
     for rows, result in zip(batch, Detector.load(trained)(photos, conf, iou), strict=True):

@@ -1,10 +1,8 @@
-import os
-import shutil
-
 import pytest
 import torch
 
 from configs.recipes import voc_classes
+from tests.browser import chromium
 from yolov1 import YOLOv1, save_weights
 
 
@@ -23,23 +21,13 @@ def paper_weights(tmp_path_factory):
 @pytest.fixture(scope="module")
 def tab():
     """One for all tests, since each new one starts a process. Errors gather in `.faults`."""
-    give_up = pytest.fail if os.environ.get("YOLOV1_REQUIRE_BROWSER") else pytest.skip
-    programs = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))
-    if not (program := next(filter(None, programs), None)):
-        give_up("chromium is not on the PATH")
-    try:
-        from playwright.sync_api import sync_playwright
-    except ImportError:
-        give_up("playwright is not installed")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+    with chromium() as browser:
         tab = browser.new_page(has_touch=True)
         tab.faults = faults = []
         tab.on("pageerror", lambda error: faults.append(error))
         tab.on("console", lambda message: faults.append(message.text))
         tab.on("request", lambda asked: asked.is_navigation_request() or faults.append(asked.url))
         yield tab
-        browser.close()
 
 
 @pytest.fixture

@@ -61,7 +61,9 @@ def test_the_default_recipe_learns_is_calibrated_and_exports(stand_in, shapes, m
 
     photo = shapes / "JPEGImages/0000.jpg"
     raw, calibrated = (Detector.load(w, precision="float32")(photo).grid for w in (run.last, run))
-    raw[..., [4, 9]] = (2 * raw[..., [4, 9]].logit() + 1).sigmoid()
+    best = raw[..., 10:].amax(-1, keepdim=True)
+    chances = (2 * (raw[..., [4, 9]] * best).logit() + 1).sigmoid()
+    raw[..., [4, 9]] = chances.minimum(best) / best
     assert calibrated.shape == (12, 12, 13)
     torch.testing.assert_close(calibrated, raw, atol=1e-4, rtol=0)
     torch.testing.assert_close(Detector.load(export(run))(photo).grid, raw, atol=1e-3, rtol=0)
@@ -80,14 +82,13 @@ def test_offline_the_plain_command_trains_voc_tiny_and_says_so(shapes, capsys, m
 def test_platt_scaling_finds_the_line_that_made_the_outcomes():
     random, n = np.random.default_rng(0), 20_000
     logits = random.normal(-1, 1.5, n)
-    confidence = 1 / (1 + np.exp(-logits))
-    right = random.random(n) < 0.8 / (1 + np.exp(-(1.7 * logits + 0.9)))
+    scores = 1 / (1 + np.exp(-logits))
+    right = random.random(n) < 1 / (1 + np.exp(-(1.7 * logits + 0.9)))
     images = read(voc_set(a=voc_xml(DOG))).take(np.zeros(n, int))
     boxes = np.where(right[:, None], DOG[1], [60, 60, 70, 70.0])
-    found = Detections(boxes, images.labels, 0.8 * confidence, np.arange(n))
-    pairs = np.column_stack([found.scores, confidence])
-    assert calibration.fit(found, pairs, images) == pytest.approx([1.7, 0.9], abs=0.12)
-    assert calibration.fit(found.take(slice(30)), pairs, images) is None
+    found = Detections(boxes, images.labels, scores, np.arange(n))
+    assert calibration.fit(found, images) == pytest.approx([1.7, 0.9], abs=0.12)
+    assert calibration.fit(found.take(slice(30)), images) is None
 
 
 def test_a_step_weighs_each_cell_as_the_assignment_says():
