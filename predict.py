@@ -3,9 +3,9 @@
 import argparse
 import gc
 import os
+import re
 import signal
 import sys
-from typing import Any
 
 from configs.schema import choose
 from tools.cli import Parser, run, within
@@ -16,7 +16,7 @@ from utils.video.names import Addresses, may_hold_password
 
 DETECTOR_FLAGS = (
     *("conf", "iou", "agnostic_nms", "classes", "size", "tile", "flip"),
-    *("track", "count_line", "zone", "point", "csv", "precision", "cfg", "backbone"),
+    *("track", "count_line", "zone", "point", "fps", "csv", "precision", "cfg", "backbone"),
 )
 
 
@@ -35,21 +35,24 @@ def main(argv: list[str] | None = None) -> int:
 
 def arguments(argv: list[str]) -> argparse.Namespace:
     parser = Parser(description=__doc__)
-    add, fraction = parser.add_argument, within(float, 0, 1)
+    add = parser.add_argument
     add("sources", nargs="+", metavar="SOURCE", help="a file, folder, glob, address or camera")
     parser.add_weights()
-    add("--conf", type=fraction, help="the lowest score (default: the weights' own, else 0.25)")
-    add("--iou", type=fraction, default=0.5, help="for NMS (default: 0.5)")
+    purpose = "the lowest score, also by class: 0.3 person=0.5 (default: the weights' own)"
+    add("--conf", type=threshold, action="append", metavar="[NAME=]SCORE", help=purpose)
+    add("--iou", type=within(float, 0, 1), default=0.5, help="for NMS (default: 0.5)")
     add("--agnostic-nms", action="store_true", help="also suppress boxes of other classes")
     add("--classes", nargs="+", metavar="NAME", help="keep only these classes, by name or id")
     parser.add_size()
     add("--tile", type=int, metavar="PIXELS", help="also look at overlapping tiles of this side")
     add("--flip", action="store_true", help="also look at the mirror image")
     add("--track", action="store_true", help="give each object of a video a lasting id")
-    shape: dict[str, Any] = {"type": numbers, "action": "append"}
-    add("--count-line", **shape, metavar="X1,Y1,X2,Y2", help="count what crosses it; repeatable")
-    add("--zone", **shape, metavar="X1,Y1,X2,Y2,X3,Y3...", help="count what enters it; repeatable")
+    purpose = "count what crosses it; in pixels or per cent: 50%%,0,50%%,100%%; repeatable"
+    add("--count-line", action="append", metavar="X1,Y1,X2,Y2", help=purpose)
+    purpose = "count what enters it, and for how long; repeatable"
+    add("--zone", action="append", metavar="X1,Y1,X2,Y2,X3,Y3...", help=purpose)
     add("--point", metavar="centre|bottom", help="the point of a box that counts (default: centre)")
+    add("--fps", type=float, help="frames a second of a folder of frames (default: seqinfo.ini's)")
     add("--every", type=within(int, 1), default=1, metavar="N", help="use each Nth frame")
     parser.add_device()
     add("--precision", default="auto", help="float32, bfloat16 or float16 (default: the fastest)")
@@ -64,7 +67,8 @@ def arguments(argv: list[str]) -> argparse.Namespace:
 
     # A message may quote any argument, so the parser gets only the names of addresses.
     addresses = Addresses()
-    args = parser.parse_args([named(word, addresses) for word in argv])
+    args = parser.parse_args(one_conf_a_flag([named(word, addresses) for word in argv]))
+    args.conf = args.conf and dict(args.conf)
     urls = {address.name: url for url, address in addresses.items()}
     for name in urls.keys() - args.sources:
         raise InputError(f"{name}: an address can only be a source; put it before the flags")
@@ -78,13 +82,22 @@ def named(word: str, addresses: Addresses) -> str:
     return flag + sign + addresses[value].name if is_address else word
 
 
-def numbers(text: str) -> list[float]:
+def one_conf_a_flag(words: list[str]) -> list[str]:
+    """Repeat `--conf` for each of its values, so that a source may still follow them."""
+    result: list[str] = []
+    for word in words:
+        follows = result[-2:-1] == ["--conf"] or "".join(result[-1:]).startswith("--conf=")
+        is_value = re.fullmatch(r"[^-].*=[-\d.,]*|\d*\.\d+", word) and not os.path.exists(word)
+        result += ["--conf", word] if follows and is_value else [word]
+    return result
+
+
+def threshold(text: str) -> tuple[str, float]:
+    name, _, score = text.rpartition("=")
     try:
-        return [float(number) for number in text.split(",")]
+        return name or "*", float(score)
     except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"should be pixels, like 320,0,320,480, not {text}"
-        ) from None
+        raise argparse.ArgumentTypeError(f"should be like 0.3 or person=0.5, not {text}") from None
 
 
 def predict(args: argparse.Namespace) -> int:
@@ -96,14 +109,16 @@ def predict(args: argparse.Namespace) -> int:
     from utils.window import Window
 
     tracking = [flag for flag in ("count_line", "zone", "track") if getattr(args, flag)]
-    sources = find_sources(args.sources, as_frames=bool(tracking))
+    sources = find_sources(args.sources, as_frames=bool(tracking) or args.fps is not None)
     if tracking and all(map(is_photo, sources)):
         raise InputError(
             f"--{tracking[0].replace('_', '-')} needs a video, a folder of frames, a stream or "
             "a camera, and there are only photos"
         )
     if args.every > 1 and all(map(is_photo, sources)):
-        say("warning: --every has no effect on photos; with --track, a folder of them is a video")
+        say("warning: --every has no effect on photos; with --fps, a folder of them is a video")
+    if args.fps and all(map(is_photo, sources)):
+        say("warning: --fps has no effect on single photos; give the folder of frames")
     has_pages = args.explain and any(map(is_photo, sources))
     if args.data and not has_pages:
         say("warning: --data has no effect; it is for the pages that --explain writes of photos")
@@ -118,7 +133,10 @@ def predict(args: argparse.Namespace) -> int:
     with garbage_collection_paused():  # importing torch makes many objects, and no garbage
         detector = Detector.load(args.weights, args.device, **keywords)
         gc.freeze()
-    say(f"weights: {shown(detector.path)}, device: {detector.backend}, conf: {detector.conf:.3g}")
+    conf = detector.thresholds.text(detector.classes)
+    say(f"weights: {shown(detector.path)}, device: {detector.backend}, conf: {conf}")
+    if has_pages and detector.class_conf:
+        say(f"note: the page of --explain has one threshold for all classes, {detector.conf:.3g}")
     pages = PageWriter(detector, args.data) if has_pages else None
     out = OutputFolder(output_folder(args.out, "predict"))
     prelabels = (

@@ -1,7 +1,7 @@
 """A self-contained HTML page. All text goes in through lxml, so it always stays text."""
 
 import base64
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from lxml import html
@@ -17,11 +17,19 @@ th:first-child, td:first-child { text-align: left }
 .matrix th:not(:first-child) { writing-mode: vertical-rl; padding: 4px 2px }
 .warning { background: #fff3cd; padding: 0.6em 1em } figcaption { overflow-wrap: anywhere }
 figure { display: inline-block; width: 340px; margin: 0 12px 12px 0; vertical-align: top }
+div + div > table { margin-top: 1.2em }
+.bars { display: flex; gap: 3px; font-size: 12px; text-align: center }
+.bin { flex: 1; max-width: 110px; min-width: 18px; overflow: visible; white-space: nowrap }
+.bin p { display: flex; align-items: end; height: 140px; margin: 0; border-bottom: 1px solid #888 }
+.bin span { flex: 1 } .bin i { display: block } .key i { padding: 0 8px; margin-right: 4px }
 """
+COLOURS = "#1e78dc", "#e68a00"
+MOST_LABELS = 13  # under a chart
 
 
 def page(title: str, *body: Any) -> bytes:
-    head = E.head(E.meta(charset="utf-8"), E.title(plain(title)), E.style(STYLE))
+    viewport = E.meta(name="viewport", content="width=device-width")
+    head = E.head(E.meta(charset="utf-8"), viewport, E.title(plain(title)), E.style(STYLE))
     root = E.html(head, E.body(E.h1(plain(title)), *body), lang="en")
     return html.tostring(root, doctype="<!doctype html>", encoding="utf-8")
 
@@ -47,6 +55,23 @@ def heat_table(corner: str, names: Sequence[str], counts: Sequence[Sequence[int]
         cells = (E.td(str(n or ""), style=shade) for n, shade in zip(row, shades, strict=True))
         rows.append(E.tr(E.td(plain(name)), *cells))
     return E.div(E.table({"class": "matrix"}, *rows))
+
+
+def bar_chart(labels: Sequence[str], series: Mapping[str, Sequence[int]]) -> Any:
+    """One or two series side by side, each bar with its number."""
+    tallest, gap = max(1, *map(max, series.values())), -(-len(labels) // MOST_LABELS)
+    colours = dict(zip(series, COLOURS, strict=False))
+    bins = []
+    for place, label in enumerate(labels):
+        bars = E.p()
+        for name, values in series.items():
+            style = f"height: {120 * values[place] / tallest:.1f}px; background: {colours[name]}"
+            tip = plain(f"{label}, {name}: {values[place]}")
+            bars.append(E.span(str(values[place] or ""), E.i(style=style), title=tip))
+        bins.append(E.div({"class": "bin"}, bars, "" if place % gap else plain(label)))
+    keys = [E.span(E.i(style=f"background: {colours[n]}"), plain(n), " ") for n in series]
+    legend = [E.p({"class": "key"}, *keys)] if len(keys) > 1 else []
+    return E.div(*legend, E.div({"class": "bars"}, *bins))
 
 
 def picture(content: bytes, kind: str, description: str) -> Any:

@@ -2,9 +2,9 @@
 
 import os
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict, Unpack
@@ -13,14 +13,14 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from data.classes import labels_in
 from data.resize import Resize
 from data.tiling import MIN_TILE, tile_windows
 from engine.backends import open_backend
 from engine.backends.base import Backend, Outputs
 from engine.predict.decoding import WEAKEST, Decoder
 from engine.predict.result import Origin, Result
-from engine.predict.sources import needs_stream, read_clips
+from engine.predict.sources import Reading, needs_stream, read_clips
+from engine.predict.thresholds import Conf, Thresholds, labels_of
 from engine.predict.writers import DetectionTable
 from engine.track.counters import Shapes, counters_from
 from engine.track.tracker import Tracker
@@ -29,8 +29,9 @@ from models.io.find import find_weights
 from utils.detections import Detections
 from utils.files import PathLike
 from utils.images import read_image, to_array
-from utils.messages import InputError, flag, nearest, say
+from utils.messages import InputError, flag, say
 from utils.prefetch import one_ahead
+from utils.video.frames import RATES, is_rate
 
 if TYPE_CHECKING:
     import torch
@@ -81,6 +82,8 @@ class Detector:
     table: DetectionTable | None = None
     agnostic_nms: bool = False
     bgr: bool = False
+    class_conf: Mapping[int, float] = field(default_factory=dict)  # by label, in place of `conf`
+    fps: float | None = None  # of frames that have no times
 
     @classmethod
     def load(
@@ -88,12 +91,13 @@ class Detector:
         weights: PathLike | None = None,
         device: "str | torch.device | None" = None,
         *,
-        conf: float | None = None,
+        conf: Conf = None,
         iou: float = 0.5,
         track: bool = False,
         count_line: Shapes = None,
         zone: Shapes = None,
         point: str | None = None,
+        fps: float | None = None,
         csv: PathLike | None = None,
         precision: "str | torch.dtype" = "auto",
         cfg: PathLike | None = None,
@@ -103,9 +107,12 @@ class Detector:
         """`weights` is a file, a run or a bundled model; by default the newest run's, else "voc".
 
         The keywords are `predict.py`'s flags, `classes`, `size`, `tile`, `flip` and `agnostic_nms`
-        among them, and `bgr`. `conf`, `size` and `tile` default to the weights' own.
+        among them, and `bgr`. `conf`, `size` and `tile` default to the weights' own. `conf` may
+        be by class: `{"person": 0.5, "*": 0.3}`.
         """
         counters = counters_from(count_line, zone, point)
+        if fps is not None and not is_rate(fps):
+            raise InputError(f"{flag('fps', fps)}: must be {RATES}")
         path = find_weights(weights)
         backend, saved = open_backend(path, device, precision, cfg, backbone)
         detector = cls(
@@ -115,7 +122,8 @@ class Detector:
             path,
             DEFAULT_CONF if saved.conf is None else saved.conf,
             tile=saved.tile,
-            tracker=Tracker(saved.classes, counters) if track or counters else None,
+            tracker=Tracker(saved.classes, counters, fps) if track or counters else None,
+            fps=fps,
         )._with(conf, iou, **settings)
         table = None if csv is None else DetectionTable(Path(csv), has_events=bool(counters))
         return replace(detector, table=table)
@@ -131,6 +139,10 @@ class Detector:
         return dict(enumerate(self.classes, 1))
 
     @property
+    def thresholds(self) -> Thresholds:
+        return Thresholds(self.conf, self.class_conf)
+
+    @property
     def device(self) -> "torch.device":
         return self.backend.device
 
@@ -141,7 +153,7 @@ class Detector:
     def __call__(
         self,
         source: Any,
-        conf: float | None = None,
+        conf: Conf = None,
         iou: float | None = None,
         **settings: Unpack[Settings],
     ) -> Any:
@@ -163,7 +175,7 @@ class Detector:
         source: Any,
         every: int = 1,
         *,
-        conf: float | None = None,
+        conf: Conf = None,
         iou: float | None = None,
         on_error: Callable[[InputError], object] | None = None,
         **settings: Unpack[Settings],
@@ -172,14 +184,14 @@ class Detector:
 
         `source` is a file, a folder, a glob, an address or a camera's number; or an iterable of
         those, or of images, which are then one video's frames. The tracker starts anew with each
-        video, and with a tracker a folder of images is a video too.
+        video. With a tracker or an `fps`, a folder of images is a video too.
 
         What can't be read raises an error; or `on_error` is given that, and the rest go on.
         """
         if not (isinstance(every, int | np.integer) and every >= 1):
             raise InputError(f"every={every}: must be a whole number from 1")
         detector = self._with(conf, iou, **settings)
-        for is_video, clip in read_clips(source, every, detector.prepare, bool(self.tracker)):
+        for is_video, clip in read_clips(source, self.reading(every), detector.prepare):
             with closing(clip), self._one_video() if is_video else nullcontext():
                 for views in clip:
                     try:
@@ -194,6 +206,10 @@ class Detector:
                             break
                     else:
                         yield result
+
+    def reading(self, every: int) -> Reading:
+        counts = bool(self.tracker and self.tracker.counters)
+        return Reading(every, bool(self.tracker or self.fps), self.fps, counts)
 
     def run(self, images: "torch.Tensor") -> "torch.Tensor":
         """[n, 3, H, W] in 0..1, on the device → the grid."""
@@ -238,7 +254,7 @@ class Detector:
         try:
             yield
         finally:
-            if self.tracker and (events := self.tracker.finish()) and self.table:
+            if self.tracker and (events := self.tracker.open_stays()) and self.table:
                 self.table.add_events(events)
 
     def _outputs(self, inputs: list[np.ndarray]) -> Iterator[Outputs]:
@@ -251,7 +267,7 @@ class Detector:
                 yield from map(Outputs, *outputs)
 
     def _result(self, views: Views, outputs: list[Outputs], track: bool) -> Result:
-        weakest = min(self.conf, WEAKEST)
+        weakest = min(self.conf, WEAKEST, *self.class_conf.values())
         decoder = Decoder(self.resize, weakest, self.iou, False, self.agnostic_nms, self.wanted)
         parts = zip(outputs, views.windows, views.mirrored, strict=True)
         each = [decoder.view(o.boxes, o.scores, window, flip) for o, window, flip in parts]
@@ -260,33 +276,37 @@ class Detector:
         image, origin, tracked = views.image, views.origin, None
         if self.tracker and track:
             size = image.shape[1], image.shape[0]
-            tracked = self.tracker.update(found, self.conf, size, origin.time)
-        return Result(found, self.conf, self.classes, image, outputs[0], origin, tracked)
+            tracked = self.tracker.update(found, self.thresholds.of(found.labels), size, origin.time)
+        return Result(found, self.thresholds, self.classes, image, outputs[0], origin, tracked)
 
     def _refuse_output(self) -> None:
         is_reduced = "float16" in str(self.backend)
         cure = f"try {flag('precision', 'float32')}" if is_reduced else "train it again"
         raise InputError(f"the network gives nan or inf on {self.backend}; {cure}", self.path)
 
-    def _with(self, conf: float | None, iou: float | None, **settings: Any) -> Self:
+    def _with(self, conf: Conf, iou: float | None, **settings: Any) -> Self:
         """A copy with the settings that are not None."""
         if unknown := settings.keys() - Settings.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        settings |= {"conf": conf, "iou": iou}
+        settings["conf"], settings["class_conf"] = self.thresholds.changed(conf, self.classes)
+        settings["iou"] = iou
         given = {key: value for key, value in settings.items() if value is not None}
-        for key in ("conf", "iou"):
-            if not 0 <= given.get(key, 0) <= 1:
-                raise InputError(f"{flag(key, given[key])}: must be from 0 to 1")
+        if not 0 <= given.get("iou", 0) <= 1:
+            raise InputError(f"{flag('iou', iou)}: must be from 0 to 1")
         tile = given.get("tile")
         if tile and not (isinstance(tile, int | np.integer) and tile >= MIN_TILE):
             raise InputError(
                 f"{flag('tile', tile)}: must be {MIN_TILE} whole pixels or more, or 0 for none"
             )
         if "classes" in given:
-            given["wanted"] = _labels_of(given.pop("classes"), self.classes)
+            given["wanted"] = labels_of(given.pop("classes"), self.classes)
         if "size" in given:
             given["resize"] = self.resize.with_size(given.pop("size"))
-        return replace(self, **given)
+        detector = replace(self, **given)
+        if detector.wanted is not None and isinstance(conf, Mapping):
+            for name in (self.names[n] for n in detector.class_conf if n not in detector.wanted):
+                say(f"warning: {flag('conf')} has no effect on {name}, as {flag('classes')} lacks it")
+        return detector
 
 
 def as_array(source: Any, bgr: bool = False) -> np.ndarray:
@@ -322,27 +342,3 @@ def as_array(source: Any, bgr: bool = False) -> np.ndarray:
         pixels = to_array(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
     pixels = np.ascontiguousarray(pixels)
     return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if bgr else pixels
-
-
-def _labels_of(classes: Any, known: list[str]) -> list[int]:
-    """From names or ids. A number that is also a class's name means that class."""
-    classes = classes.tolist() if hasattr(classes, "tolist") else classes
-    classes = [classes] if isinstance(classes, str | int) else classes
-    labels = []
-    for entry in classes:
-        name = str(entry.item() if hasattr(entry, "item") else entry)
-        (label,) = labels_in(known, [name])
-        if label and not isinstance(entry, str) and name != str(label):
-            say(f"note: classes: {name} is taken as a class's name, whose id is {label}")
-        if not label and name.isdecimal():
-            if not 1 <= (label := int(name)) <= len(known):
-                raise InputError(
-                    f"{flag('classes')}: the weights' ids are 1 to {len(known)}, not {name}"
-                )
-        elif not label:
-            meant = nearest(name, known)
-            raise InputError(
-                f"{flag('classes')}: the weights know no {name!r}; did you mean {meant!r}?"
-            )
-        labels.append(label)
-    return labels

@@ -14,6 +14,7 @@ from PIL import Image, ImageDraw
 
 from data.resize import Resize
 from engine.predict.detector import Detector
+from engine.predict.report import Report
 from engine.predict.result import Result
 from engine.predict.sources import Frames, Source, is_photo, open_source
 from engine.predict.writers import OutputFolder
@@ -110,8 +111,9 @@ class Prediction:
         if not len(result) and len(result.weak.scores) and not self._has_hinted:
             self._has_hinted = True
             name, best = self.detector.names[result.weak.labels[0]], result.weak.scores[0]
+            conf = result.thresholds.text(self.detector.classes)
             say(
-                f"note: nothing there is over --conf {result.conf:.3g}, but {name} scores "
+                f"note: nothing there is over --conf {conf}, but {name} scores "
                 f"{best:.3g}; a lower --conf shows more"
             )
 
@@ -119,18 +121,24 @@ class Prediction:
         from utils.video.writing import VideoWriter  # PyAV is slow to import
 
         with ExitStack() as ending:  # each step is taken, though an earlier one fails
-            video = ending.enter_context(closing(open_source(source, self.every)))
+            video = ending.enter_context(closing(open_source(source, self.detector.reading(self.every))))
             path = self.out.new_path(_stem(source), ".mp4")
             writer, done, is_whole = VideoWriter(path, video), 0, False
             saves = self.records or not video.is_live
             self._has_recorded |= saves and video.is_live
             if self.explains and not (saves or self.shows):
                 say("warning: --explain has no effect on a live source without --record or --show")
+            report = None
+            if tracker := self.detector.tracker:
+                report = Report(tracker, video, self.out, path.stem, self._settings())
+                ending.callback(report.close)
             ending.callback(lambda: self._summarise(video.name, done, path))
             ending.callback(self.window.close)
             ending.callback(lambda: writer.close(is_whole))
             results = ending.enter_context(closing(self.detector.stream(video)))
             for result in progress(results, video.name, total=video.length, unit="frame"):
+                if report:
+                    report.add(result)
                 if saves or self.shows:
                     picture = self._explain(result) if self.explains else result.draw()
                     frame = Frame(np.asarray(picture), result.time, result.duration)
@@ -157,8 +165,11 @@ class Prediction:
         if frames:
             saved = f" → {path}" if path.exists() else ""
             say(f"{percent_encode(name)}: {count(frames, 'frame')}{saved}")
-            for table in self.detector.tracker.tables() if self.detector.tracker else []:
-                say(table)
+
+    def _settings(self) -> str:
+        detector = self.detector
+        weights, conf = Path(*detector.path.parts[-2:]), detector.thresholds.text(detector.classes)
+        return f"Weights: {percent_encode(str(weights))}. Threshold: {conf}."
 
     def _report(self, result: Result, **moment: Any) -> None:
         if self.as_json:

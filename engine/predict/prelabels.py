@@ -22,8 +22,8 @@ from utils.messages import count, say
 
 def doubt(result: Result) -> float:
     """About how many boxes need a second look: one that scores at the threshold counts as 1."""
-    conf = min(max(result.conf, 0.01), 0.99)
-    missed = result.weak.scores / conf
+    missed = result.weak.scores / result.thresholds.of(result.weak.labels).clip(0.01, 0.99)
+    conf = result.thresholds.of(result.found.labels).clip(0.01, 0.99)
     false = (1 - result.found.scores.clip(conf, 1)) / (1 - conf)
     is_empty = not len(result)  # more often a miss than a photo of nothing
     return float((missed**2).sum() + (false**2).sum() + is_empty)

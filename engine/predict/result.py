@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from engine.backends.base import Outputs
+from engine.predict.thresholds import Thresholds
 from engine.track.tally import Tally
 from engine.track.tracker import Tracked
 from utils.detections import Detections
@@ -47,18 +48,18 @@ class Result:
     def __init__(
         self,
         found: Detections,
-        conf: float,
+        thresholds: Thresholds,
         classes: list[str],
         image: np.ndarray,
         outputs: Outputs,
         origin: Origin,
         tracked: Tracked | None = None,
     ) -> None:
-        is_kept = found.scores > conf
+        is_kept = found.scores > thresholds.of(found.labels)
         if tracked:
             is_kept[tracked.rows] = True
         self.found, self.weak = found.take(is_kept), found.take(~is_kept)
-        self.conf, self._classes = conf, classes
+        self.thresholds, self.conf, self._classes = thresholds, thresholds.default, classes
         self.names = [classes[label - 1] for label in self.found.labels.tolist()]  # [N]
         self.image = image  # uint8 [H, W, 3], upright
         self.source, self.frame, self.time, self.duration = origin

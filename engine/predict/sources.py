@@ -8,17 +8,17 @@ from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from data.formats.common.files import Files
 from engine.predict.result import Origin
 from utils import images
 from utils.files import PathLike, shown
-from utils.messages import InputError, count, first_few, say
+from utils.messages import InputError, count, first_few, flag, say
 from utils.prefetch import one_ahead
 from utils.video.frames import USUAL_RATE, Video
 from utils.video.names import ADDRESS, SCHEMES, SUFFIXES, Address, Addresses, may_hold_password
-from utils.video.pictures import FrameFolder
+from utils.video.pictures import FrameFolder, stated_rate
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,15 @@ class Frames:
 
     def __str__(self) -> str:
         return str(self.folder)
+
+
+class Reading(NamedTuple):
+    """How sources become videos."""
+
+    every: int
+    as_frames: bool  # a folder of images is a video
+    fps: float | None  # of images, which have no times
+    needs_times: bool  # counts depend on them, so a folder's rate is not guessed
 
 
 Source = Path | Frames | Address | int  # an int is a camera's number
@@ -69,29 +78,37 @@ def needs_stream(name: PathLike) -> bool:
     return is_glob or is_address or is_video or os.path.isdir(name)
 
 
-def open_source(source: Source, every: int) -> Video:
+def open_source(source: Source, reading: Reading) -> Video:
     if isinstance(source, Frames):
-        say(f"note: {source}: its images are taken as a video of {USUAL_RATE} frames a second")
-        return FrameFolder(source.folder, source.paths, every)
+        fps = reading.fps or stated_rate(source.folder)
+        if not fps and reading.needs_times:
+            cure = f"how many of them make a second, as in {flag('fps', 25)}"
+            raise InputError(f"counting needs the times of these frames; say {cure}", source)
+        fps = fps or float(USUAL_RATE)
+        if not reading.fps:
+            say(f"note: {source}: its images are taken as a video of {fps:g} frames a second")
+        return FrameFolder(source.folder, source.paths, fps, reading.every)
     from utils.video.live import open_video  # PyAV is slow to import
 
-    return open_video(source, every)
+    video = open_video(source, reading.every)
+    if reading.fps:
+        say(f"warning: {flag('fps')} has no effect on {video.name}; it is for a folder of frames")
+    return video
 
 
-def read_clips(
-    source: Any, every: int, prepare: Prepare, as_frames: bool
-) -> Iterator[tuple[bool, Clip]]:
+def read_clips(source: Any, reading: Reading, prepare: Prepare) -> Iterator[tuple[bool, Clip]]:
     """Each video and each run of photos, and whether it is a video."""
-    for kind, group in groupby(_members(source, as_frames), _kind):
+    for kind, group in groupby(_members(source, reading.as_frames), _kind):
         if kind == "photos":
             photos = (_photo(path, prepare) for path in group)
             # A caller's generator is drawn only on their own thread, when they ask.
             yield False, photos if isinstance(source, Iterator) else one_ahead(photos)
         elif kind == "images":
-            frames, rate = islice(enumerate(group), 0, None, every), float(USUAL_RATE)
+            frames = islice(enumerate(group), 0, None, reading.every)
+            rate = reading.fps or float(USUAL_RATE)
             yield True, (prepare(image, Origin(None, n, n / rate)) for n, image in frames)
         else:
-            yield from ((True, _video(video, every, prepare)) for video in group)
+            yield from ((True, _video(video, reading, prepare)) for video in group)
 
 
 def _members(source: Any, as_frames: bool) -> Iterator[Any]:
@@ -126,11 +143,11 @@ def _photo(path: Path, prepare: Prepare) -> Any:
         return InputError("is too large for the memory that is free", path)
 
 
-def _video(source: Any, every: int, prepare: Prepare) -> Clip:
+def _video(source: Any, reading: Reading, prepare: Prepare) -> Clip:
     """A video that is given open stays open, and skips frames as it was told to then."""
     try:
         is_name = isinstance(source, Source)
-        with closing(open_source(source, every)) if is_name else nullcontext(source) as video:
+        with closing(open_source(source, reading)) if is_name else nullcontext(source) as video:
             name = video.name.removeprefix("camera ") if video.is_live else video.name
             frames = (
                 prepare(frame.pixels, Origin(name, frame.number, frame.time, frame.duration))

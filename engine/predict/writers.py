@@ -1,6 +1,7 @@
 """Where predictions go: the output folder, and CSV files whose names a spreadsheet keeps."""
 
 import csv
+import io
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -88,9 +89,15 @@ class DetectionTable:
 
 
 def write_rows(path: Path, rows: Iterable[Sequence[object]], mode: str = "w") -> None:
+    with path.open(f"{mode}b") as file:
+        file.write(csv_bytes(rows, is_start=not file.tell()))
+
+
+def csv_bytes(rows: Iterable[Sequence[object]], is_start: bool = True) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_as_text, row) for row in rows)
     # Excel takes a file for UTF-8 only if it starts with a byte order mark.
-    with path.open(mode, encoding="utf-8-sig", newline="") as file:
-        csv.writer(file).writerows(map(_as_text, row) for row in rows)
+    return text.getvalue().encode("utf-8-sig" if is_start else "utf-8")
 
 
 def _as_text(value: object) -> object:

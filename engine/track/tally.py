@@ -93,25 +93,33 @@ class Tally(NamedTuple):
         self, picture: Image.Image, classes: list[str], thickness: int, font_size: int
     ) -> None:
         """In place: the lines and zones, and their counts in the top left corner."""
-        draw, row = ImageDraw.Draw(picture), 0
+        self.outline(picture, thickness, font_size)
+        row = 0
         for counter in self.counters:
-            is_zone = isinstance(counter, ZoneCount)
-            colour = "cyan" if is_zone else "yellow"
-            points = (counter.points * self.scale).tolist()
-            outline = np.ravel(points + points[:1] * is_zone).tolist()
+            title = f"{counter.name}, " * (len(self.counters) > 1)
+            for name, caption in counter.captions().items():
+                font = font_for(name, size=font_size)
+                text = f"{title}{drawable(name, classes.index(name) + 1, font)}: {caption}"
+                _write(picture, (4, 2 + 1.3 * font_size * row), text, _colour(counter), font)
+                row += 1
+
+    def outline(self, picture: Image.Image, thickness: int, font_size: int) -> None:
+        """In place: the lines and zones, with their names if there are several."""
+        draw = ImageDraw.Draw(picture)
+        for counter in self.counters:
+            colour, points = _colour(counter), (counter.points * self.scale).tolist()
+            outline = np.ravel(points + points[:1] * isinstance(counter, ZoneCount)).tolist()
             draw.line(outline, "black", thickness + 2)
             draw.line(outline, colour, thickness)
-            title = f"{counter.name}, " * (len(self.counters) > 1)
-            if title:  # at its lowest corner, away from the counts
+            if len(self.counters) > 1:  # at its lowest corner, away from the counts
                 x, y = max(points, key=lambda point: point[1])
                 x = np.clip(x + thickness, 0, picture.width - 4 * font_size)
                 y = np.clip(y, 1.3 * font_size, picture.height) - 1.3 * font_size
                 _write(picture, (x, y), counter.name, colour, font_for("", size=font_size))
-            for name, caption in counter.captions().items():
-                font = font_for(name, size=font_size)
-                text = f"{title}{drawable(name, classes.index(name) + 1, font)}: {caption}"
-                _write(picture, (4, 2 + 1.3 * font_size * row), text, colour, font)
-                row += 1
+
+
+def _colour(counter: LineCount | ZoneCount) -> str:
+    return "cyan" if isinstance(counter, ZoneCount) else "yellow"
 
 
 def _write(

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from engine.track.counters import Line, Sighting, Zone
 from engine.track.tally import Event, Tally
@@ -92,60 +93,60 @@ class Tracked(NamedTuple):
 class Tracker:
     """Give it each frame's detections in order. It tells its `counters` where the objects are."""
 
-    def __init__(self, classes: list[str], counters: Sequence[Line | Zone] = ()) -> None:
+    def __init__(
+        self, classes: list[str], counters: Sequence[Line | Zone] = (), fps: float | None = None
+    ) -> None:
         self.classes, self.counters = classes, counters
+        self._step = 1 / float(fps or USUAL_RATE)  # seconds, between frames that have no time
         self.reset()
 
     def reset(self) -> None:
         """Start on another video."""
         self._tracks: list[Track] = []
         self._size: tuple[int, int] | None = None
-        self._time, self._numbers = -float(1 / USUAL_RATE), 0
+        self._time, self._numbers = -self._step, 0
         for counter in self.counters:
             counter.reset()
 
     def update(
-        self, found: Detections, conf: float, size: tuple[int, int], time: float | None = None
+        self, found: Detections, conf: ArrayLike, size: tuple[int, int], time: float | None = None
     ) -> Tracked:
-        """`found` is best first, with those under `conf` too. `size` is (width, height)."""
+        """`found` has weak ones too, `conf` may be one for each, and `size` is (width, height)."""
         if self._size is None:
             for counter in self.counters:
-                counter.check_fits(*size)
+                counter.place(*size)
             self._size = size
         # All is kept in the first frame's pixels, as a stream may change its size.
         scale = np.divide(size, self._size)
-        found = found.take(found.scores > WEAK * conf)
+        is_strong = found.scores > conf
+        rows = np.flatnonzero(found.scores > np.multiply(WEAK, conf))
         found = found._replace(boxes=found.boxes / np.tile(scale, 2))
-        time = self._time + float(1 / USUAL_RATE) if time is None else time
+        time = self._time + self._step if time is None else time
         for track in self._tracks:
             track.motion.predict(max(0, time - self._time))
             track.missed_frames += 1
         self._time = time
 
-        owners = self._associate(found, conf)
+        owners = self._associate(found, rows[_distinct(found.take(rows))].tolist(), is_strong)
         sightings = [s for row, track in owners.items() for s in self._see(track, found, row)]
         lost = [track.number for track in self._tracks if track.number and track.is_lost(time)]
         self._tracks = [track for track in self._tracks if not track.is_lost(time)]
 
         numbers = {row: track.number for row, track in owners.items() if track.number}
-        rows = sorted({*np.flatnonzero(found.scores > conf).tolist(), *numbers})
+        kept = sorted({*np.flatnonzero(is_strong).tolist(), *numbers})
         states = [counter.update(sightings, lost, time) for counter in self.counters]
         tally = Tally(states, tuple(scale.tolist()))
-        return Tracked(np.array(rows, int), [numbers.get(row) for row in rows], tally)
+        return Tracked(np.array(kept, int), [numbers.get(row) for row in kept], tally)
 
-    def finish(self) -> list[Event]:
-        """At the end of a video: the stays in zones that are still open."""
-        return [event for counter in self.counters for event in counter.finish()]
+    def open_stays(self) -> list[Event]:
+        """How the stays in zones would end, if the video did now."""
+        zones = [counter for counter in self.counters if isinstance(counter, Zone)]
+        return [event for zone in zones for event in zone.open_stays()]
 
-    def tables(self) -> list[str]:
-        """The counts of a finished video, for each line and zone."""
-        return [counter.table(counter.name) for counter in self.counters]
-
-    def _associate(self, found: Detections, conf: float) -> dict[int, Track]:
+    def _associate(self, found: Detections, rows: list[int], is_strong: np.ndarray) -> dict[int, Track]:
         """Each row's track, and a new one for each strong detection that is left over."""
-        rows = _distinct(found)
-        strong = [row for row in rows if found.scores[row] > conf]
-        weak = rows[len(strong) :]
+        strong = [row for row in rows if is_strong[row]]
+        weak = [row for row in rows if not is_strong[row]]
         confirmed = [track for track in self._tracks if track.number]
         owners: dict[int, Track] = {}
         for tracks, candidates, least, widen in (

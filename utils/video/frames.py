@@ -2,11 +2,17 @@
 
 from collections.abc import Iterator
 from fractions import Fraction
+from numbers import Real
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 USUAL_RATE = Fraction(30)  # frames a second, for a video that states none
+RATES = "0.001 to 1000 frames a second"
+
+
+def is_rate(value: object) -> bool:
+    return isinstance(value, Real) and 0.001 <= float(value) <= 1000
 
 
 class Frame(NamedTuple):

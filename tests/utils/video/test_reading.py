@@ -114,5 +114,5 @@ def test_a_folders_frames_come_in_natural_order_and_a_damaged_one_is_named():
     Path("f50.png").write_bytes(b"")
     frames = []
     with pytest.raises(InputError, match=r"1 frame left out: f50\.png: is empty"):
-        frames.extend(FrameFolder(Path(), list(Path().iterdir())))
+        frames.extend(FrameFolder(Path(), list(Path().iterdir()), 30))
     assert [(f.number, f.pixels[0, 0, 0]) for f in frames] == [(0, 1), (1, 9), (2, 10), (4, 100)]
