@@ -27,6 +27,7 @@ class Sighting(NamedTuple):
     name: str
     box: Sequence[float]
     time: float
+    is_hidden: bool = False  # the box is where it should be by now
 
 
 def point_of(box: Sequence[float], which: str) -> tuple[float, float]:
@@ -64,7 +65,7 @@ class Line:
             )
 
     def update(self, sightings: Iterable[Sighting], lost: Iterable[int], time: float) -> LineCount:
-        events = [event for sighting in sightings if (event := self._crossing(sighting))]
+        events = [e for seen in sightings if not seen.is_hidden and (e := self._crossing(seen))]
         for event in events:
             # A new dict, since earlier frames' results hold the old one.
             own = dict(self.counts.get(event.label) or dict.fromkeys(self.directions, 0))
@@ -113,7 +114,7 @@ class Zone:
     def reset(self) -> None:
         self.entered: Counter[str] = Counter()
         self._stays: dict[int, tuple[Sighting, float]] = {}  # its entry, and its last time inside
-        self._inside: list[Sighting] = []  # the entries of those that are seen inside now
+        self._inside: list[Sighting] = []  # the entries of those that are inside now
 
     def place(self, width: int, height: int) -> None:
         """In a video's first frame."""
@@ -125,7 +126,10 @@ class Zone:
         for seen in sightings:
             x1, y1, x2, y2 = seen.box
             depth = cv2.pointPolygonTest(self._polygon, point_of(seen.box, self.point), True)
-            if depth >= 0:
+            if seen.is_hidden:  # a guess may keep an object inside, but starts and ends no stay
+                if depth >= 0 and seen.track in self._stays:
+                    self._inside.append(self._stays[seen.track][0])
+            elif depth >= 0:
                 if seen.track not in self._stays:
                     self.entered[seen.name] += 1
                     events.append(Event(seen.time, self.name, seen.track, seen.name, "in"))

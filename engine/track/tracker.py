@@ -3,9 +3,11 @@
 The method is ByteTrack's (Zhang et al., 2022): a Kalman filter says where each object should be,
 and is matched by overlap to the strong detections first, then to the weak ones. Here the filter
 runs on real time, and boxes are widened for a last round of matching, as in C-BIoU (Yang et al.,
-2023), so that skipped frames and fast objects are followed too.
+2023), so that skipped frames and fast objects are followed too. Nothing appears out of thin air,
+so a track that starts near where another was lost takes over its id.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,11 +24,14 @@ WEAK = 0.4  # of `conf`: a detection this strong can carry a track on, but not s
 # Two boxes of one class are one object if this much of the smaller is in the other, unless their
 # IoU is tiny, as a near and a far person's is. For two classes, IoU decides: 95% of the riders in
 # VOC2007 have less than 0.56 with their horse or bike.
-NESTED, NEAR_AND_FAR, SAME_OBJECT = 0.7, 0.25, 0.6
+NESTED, NEAR_AND_FAR, SAME_OBJECT = 0.6, 0.25, 0.6
 STRONG_IOU, WEAK_IOU = 0.2, 0.4  # the least with which a detection carries a track on
 OTHER_CLASS = 0.6  # the share of its IoU that a detection of another class gets
 WIDEN = 0.5  # of a box, on each side
-PATIENCE, FEWEST_FRAMES = 1.0, 3  # seconds, and frames, for which a hidden object keeps its id
+FRESH, FEWEST_FRAMES = 1.0, 3  # seconds, and frames, for which a hidden object is matched by IoU
+PATIENCE = 4.0  # seconds for which a new track can take over its id, unless it has left the frame
+REACH = 3.0  # box sizes, at most, between the two: one, and one more for each second hidden
+EDGE = 0.1  # of a box: this near the frame's edge, an object that vanishes has left
 # Standard deviations, in those of a detection's position (about 5% of its box), and seconds.
 FIRST_SPEED, ACCELERATION = 100.0, 30.0
 
@@ -66,7 +71,8 @@ class Track:
     """What is remembered of one object."""
 
     def __init__(self, box: np.ndarray) -> None:
-        self.motion = Motion(box)
+        self.motion, self.last_box = Motion(box), box
+        self.evidence = 0.0  # a detection adds 0 at the threshold, and 1 at a score of 1
         self.number: int | None = None  # from 1 in each video, once it is confirmed
         self.votes: dict[int, float] = defaultdict(float)  # summed scores, by label
         self.uncounted: list[tuple[list[float], float]] = []  # boxes and times
@@ -76,10 +82,30 @@ class Track:
     def label(self) -> int:
         return max(self.votes, key=self.votes.__getitem__)
 
-    def is_lost(self, time: float) -> bool:
+    def see(self, found: Detections, evidence: float, time: float) -> None:
+        """`found` is one detection."""
+        self.last_box, self.last_time, self.missed_frames = found.boxes, time, 0
+        self.votes[int(found.labels)] += float(found.scores)
+        self.evidence += evidence
+        self.uncounted.append((found.boxes.tolist(), time))
+
+    def is_stale(self, time: float) -> bool:
+        return self.missed_frames > FEWEST_FRAMES and time - self.last_time > FRESH
+
+    def is_at_edge(self, size: tuple[int, int]) -> bool:
+        low, high = self.last_box[:2], self.last_box[2:]
+        return bool((np.minimum(low, size - high) < EDGE * (high - low)).any())
+
+    def is_lost(self, time: float, size: tuple[int, int]) -> bool:
         if self.number is None:
             return self.missed_frames > 1
-        return self.missed_frames > FEWEST_FRAMES and time - self.last_time > PATIENCE
+        return self.is_stale(time) and (time - self.last_time > PATIENCE or self.is_at_edge(size))
+
+    def distance_to(self, new: "Track") -> float:
+        """From where it was last seen or should be now, as a share of how far it can have got."""
+        places = self.motion.centre, (self.last_box[:2] + self.last_box[2:]) / 2
+        reach = min(REACH, 1 + new.last_time - self.last_time) * math.sqrt(area(self.motion.box))
+        return min(math.dist(place, new.motion.centre) for place in places) / max(reach, 1e-6)
 
 
 class Tracked(NamedTuple):
@@ -118,6 +144,7 @@ class Tracker:
             self._size = size
         # All is kept in the first frame's pixels, as a stream may change its size.
         scale = np.divide(size, self._size)
+        evidence = (found.scores - conf) / np.maximum(np.subtract(1, conf), 1e-6)
         is_strong = found.scores > conf
         rows = np.flatnonzero(found.scores > np.multiply(WEAK, conf))
         found = found._replace(boxes=found.boxes / np.tile(scale, 2))
@@ -128,13 +155,21 @@ class Tracker:
         self._time = time
 
         owners = self._associate(found, rows[_distinct(found.take(rows))].tolist(), is_strong)
-        sightings = [s for row, track in owners.items() for s in self._see(track, found, row)]
-        lost = [track.number for track in self._tracks if track.number and track.is_lost(time)]
-        self._tracks = [track for track in self._tracks if not track.is_lost(time)]
+        for row, track in owners.items():
+            track.see(found.take(row), float(evidence[row]), time)
+        sightings = [sighting for track in owners.values() for sighting in self._sightings(track)]
+        lost = [track for track in self._tracks if track.is_lost(time, self._size)]
+        self._tracks = [track for track in self._tracks if track not in lost]
+        sightings += [
+            Sighting(track.number, self.classes[track.label - 1], track.motion.box.tolist(), time, True)
+            for track in self._tracks
+            if track.number and track.missed_frames and not track.is_at_edge(self._size)
+        ]
 
         numbers = {row: track.number for row, track in owners.items() if track.number}
         kept = sorted({*np.flatnonzero(is_strong).tolist(), *numbers})
-        states = [counter.update(sightings, lost, time) for counter in self.counters]
+        ended = [track.number for track in lost if track.number]
+        states = [counter.update(sightings, ended, time) for counter in self.counters]
         tally = Tally(states, tuple(scale.tolist()))
         return Tracked(np.array(kept, int), [numbers.get(row) for row in kept], tally)
 
@@ -147,12 +182,13 @@ class Tracker:
         """Each row's track, and a new one for each strong detection that is left over."""
         strong = [row for row in rows if is_strong[row]]
         weak = [row for row in rows if not is_strong[row]]
-        confirmed = [track for track in self._tracks if track.number]
+        fresh = [track for track in self._tracks if not track.is_stale(self._time)]
+        confirmed = [track for track in fresh if track.number]
         owners: dict[int, Track] = {}
         for tracks, candidates, least, widen in (
             (confirmed, strong, STRONG_IOU, 0),
             (confirmed, weak, WEAK_IOU, 0),
-            (self._tracks, strong, STRONG_IOU, WIDEN),
+            (fresh, strong, STRONG_IOU, WIDEN),
         ):
             free = [track for track in tracks if track not in owners.values()]
             left = [row for row in candidates if row not in owners]
@@ -165,17 +201,27 @@ class Tracker:
         self._tracks += new.values()
         return dict(sorted((owners | new).items()))
 
-    def _see(self, track: Track, found: Detections, row: int) -> list[Sighting]:
-        """A track's first box is counted too, once a second confirms it."""
-        track.last_time, track.missed_frames = self._time, 0
-        track.votes[int(found.labels[row])] += float(found.scores[row])
-        track.uncounted.append((found.boxes[row].tolist(), self._time))
+    def _sightings(self, track: Track) -> list[Sighting]:
+        """A track's first boxes are counted too, once it is confirmed."""
+        if track.number is None and len(track.uncounted) > 1:
+            if earlier := self._continued_by(track):
+                self._tracks.remove(earlier)
+                track.number = earlier.number
+                for label, votes in earlier.votes.items():
+                    track.votes[label] += votes
+            elif track.evidence >= 1:
+                track.number = self._numbers = self._numbers + 1
         if track.number is None:
-            if len(track.uncounted) == 1:
-                return []
-            track.number = self._numbers = self._numbers + 1
+            return []
         path, track.uncounted = track.uncounted, []
         return [Sighting(track.number, self.classes[track.label - 1], *place) for place in path]
+
+    def _continued_by(self, new: Track) -> Track | None:
+        """The nearest track of its class that was hidden before it appeared, if one is in reach."""
+        _, start = new.uncounted[0]
+        hidden = [t for t in self._tracks if t.number and t.last_time < start]
+        near = [t for t in hidden if t.label == new.label and t.distance_to(new) < 1]
+        return min(near, key=lambda track: track.distance_to(new), default=None)
 
 
 def _distinct(found: Detections) -> list[int]:
