@@ -13,13 +13,14 @@ import hashlib
 import pickle
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from engine.predict.detector import Detector
+from engine.predict.detector import TRACKING_SIZE, Detector
 from engine.track.counters import Line, Zone
 from engine.track.summary import Summary
 from engine.track.tracker import Tracker, best_pairs
@@ -86,10 +87,13 @@ def read_boxes(clip: Clip, kind: str) -> list[Detections]:
 def detect(clip: Clip, args: argparse.Namespace) -> tuple[list[Detections], float]:
     """Each frame's people, weak ones too, and the weights' own threshold."""
     keywords = {key: getattr(args, key) for key in ("size", "tile", "flip", "iou")}
-    key = find_weights(args.weights).read_bytes() + repr((clip, keywords)).encode()
+    key = find_weights(args.weights).read_bytes() + repr((clip, keywords, TRACKING_SIZE)).encode()
     path = cache_folder() / "counting" / f"{hashlib.sha256(key).hexdigest()[:16]}.pickle"
     if not path.exists():
-        detector = Detector.load(args.weights, args.device, classes=["person"], **keywords)
+        detector = Detector.load(
+            args.weights, args.device, classes="person", track=True, **keywords
+        )
+        detector = replace(detector, tracker=None)  # with the input size that tracking takes
         images = sorted((clip.folder / "img1").glob("*.jpg"))[: clip.length]
         found = [tuple(detector(image, conf=0.01).numpy()) for image in progress(images, "frames")]
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -166,7 +170,9 @@ def score(
         _compare(sums, "entries", totals.events["person", "in"], len(stays))
         _compare(sums, "occupancy", inside, true_inside[::every])
         if any(stays):
-            _compare(sums, "stay", len(stays) * totals.mean_stay(["person"]) / np.mean(stays), len(stays))
+            _compare(
+                sums, "stay", len(stays) * totals.mean_stay(["person"]) / np.mean(stays), len(stays)
+            )
     return sums
 
 
@@ -202,7 +208,9 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_device()
     args = parser.parse_args(argv)
 
-    print("| sequence | crossings | entries | mean stay | occupancy | recall | precision | id switches |")
+    print(
+        "| sequence | crossings | entries | mean stay | occupancy | recall | precision | id switches |"
+    )
     print("|---" * 8 + "|")
     total: Sums = defaultdict(int)
     for clip in map(open_clip, args.clips):

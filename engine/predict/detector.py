@@ -13,6 +13,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from configs.recipes import voc_classes
 from data.resize import Resize
 from data.tiling import MIN_TILE, tile_windows
 from engine.backends import open_backend
@@ -25,7 +26,7 @@ from engine.predict.writers import DetectionTable
 from engine.track.counters import Shapes, counters_from
 from engine.track.tracker import Tracker
 from models.io.description import Description
-from models.io.find import find_weights
+from models.io.find import find_weights, runs_best
 from utils.detections import Detections
 from utils.files import PathLike
 from utils.images import read_image, to_array
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
 
 DEFAULT_CONF = 0.25  # for weights that have no threshold of their own
 BATCH_SIZE = 8  # images
+# A camera sees objects smaller than VOC's photos show them, so `voc-tiny` tracks at a larger size.
+TINY_INPUT, TRACKING_SIZE = Resize(448, 16, "rectangle"), 640
 
 
 class Settings(TypedDict, total=False):
@@ -104,7 +107,8 @@ class Detector:
         backbone: Any = None,
         **settings: Unpack[Settings],
     ) -> Self:
-        """`weights` is a file, a run or a bundled model; by default the newest run's, else "voc".
+        """`weights` is a file, a run or a bundled model; by default the newest run's, else "voc",
+        or for tracking "voc-tiny".
 
         The keywords are `predict.py`'s flags, `classes`, `size`, `tile`, `flip` and `agnostic_nms`
         among them, and `bgr`. `conf`, `size` and `tile` default to the weights' own. `conf` may
@@ -113,16 +117,22 @@ class Detector:
         counters = counters_from(count_line, zone, point)
         if fps is not None and not is_rate(fps):
             raise InputError(f"{flag('fps', fps)}: must be {RATES}")
-        path = find_weights(weights)
+        tracks = track or bool(counters)
+        path = find_weights(
+            "voc-tiny" if weights is None and tracks and not runs_best() else weights
+        )
         backend, saved = open_backend(path, device, precision, cfg, backbone)
+        resize = Resize(**saved.input)
+        if tracks and resize == TINY_INPUT and tuple(saved.classes) == voc_classes():
+            resize = resize.with_size(TRACKING_SIZE)
         detector = cls(
             backend,
             saved,
-            Resize(**saved.input),
+            resize,
             path,
             DEFAULT_CONF if saved.conf is None else saved.conf,
             tile=saved.tile,
-            tracker=Tracker(saved.classes, counters, fps) if track or counters else None,
+            tracker=Tracker(saved.classes, counters, fps) if tracks else None,
             fps=fps,
         )._with(conf, iou, **settings)
         table = None if csv is None else DetectionTable(Path(csv), has_events=bool(counters))
@@ -276,7 +286,9 @@ class Detector:
         image, origin, tracked = views.image, views.origin, None
         if self.tracker and track:
             size = image.shape[1], image.shape[0]
-            tracked = self.tracker.update(found, self.thresholds.of(found.labels), size, origin.time)
+            tracked = self.tracker.update(
+                found, self.thresholds.of(found.labels), size, origin.time
+            )
         return Result(found, self.thresholds, self.classes, image, outputs[0], origin, tracked)
 
     def _refuse_output(self) -> None:
@@ -305,7 +317,9 @@ class Detector:
         detector = replace(self, **given)
         if detector.wanted is not None and isinstance(conf, Mapping):
             for name in (self.names[n] for n in detector.class_conf if n not in detector.wanted):
-                say(f"warning: {flag('conf')} has no effect on {name}, as {flag('classes')} lacks it")
+                say(
+                    f"warning: {flag('conf')} has no effect on {name}, as {flag('classes')} lacks it"
+                )
         return detector
 
 

@@ -121,7 +121,9 @@ class Prediction:
         from utils.video.writing import VideoWriter  # PyAV is slow to import
 
         with ExitStack() as ending:  # each step is taken, though an earlier one fails
-            video = ending.enter_context(closing(open_source(source, self.detector.reading(self.every))))
+            video = ending.enter_context(
+                closing(open_source(source, self.detector.reading(self.every)))
+            )
             path = self.out.new_path(_stem(source), ".mp4")
             writer, done, is_whole = VideoWriter(path, video), 0, False
             saves = self.records or not video.is_live

@@ -104,7 +104,9 @@ class Report:
             for name in totals.names or [""]:
                 for way in counter.directions if isinstance(counter, Line) else ("in", "inside"):
                     mean = round(totals.mean_stay([name]), 2) if name and way == "in" else None
-                    rows.append([self._name, counter.name, name, way, totals.events[name, way], mean])
+                    rows.append(
+                        [self._name, counter.name, name, way, totals.events[name, way], mean]
+                    )
         return rows
 
     def _as_page(self, summary: Summary, picture: bytes) -> bytes:
@@ -138,7 +140,9 @@ class Report:
             lengths = [f"{edges[n]} to {edges[n + 1]}" for n in places]
             chart = page.bar_chart(lengths, {"stays": [totals.stays[n] for n in places]})
             text = "A stay that is not over counts with its length so far."
-            charts.append(page.section(f"{counter.name.capitalize()}: lengths of stays", text, chart))
+            charts.append(
+                page.section(f"{counter.name.capitalize()}: lengths of stays", text, chart)
+            )
         return charts
 
     def _moment(self, seconds: int, last: float) -> str:

@@ -170,5 +170,3 @@ def counters_from(lines: Shapes, zones: Shapes, point: str | None = None) -> lis
         *(Line(line, f"line {n}", point) for n, line in enumerate(each_shape(lines), 1)),
         *(Zone(zone, f"zone {n}", point) for n, zone in enumerate(each_shape(zones), 1)),
     ]
-
-

@@ -31,7 +31,6 @@ WIDEN = 0.5  # of a box, on each side
 FRESH, FEWEST_FRAMES = 1.0, 3  # seconds, and frames, for which a hidden object is matched by IoU
 PATIENCE = 4.0  # seconds for which a new track can take over its id, unless it has left the frame
 REACH = 3.0  # box sizes, at most, between the two: one, and one more for each second hidden
-EDGE = 0.1  # of a box: this near the frame's edge, an object that vanishes has left
 # Standard deviations, in those of a detection's position (about 5% of its box), and seconds.
 FIRST_SPEED, ACCELERATION = 100.0, 30.0
 
@@ -92,14 +91,15 @@ class Track:
     def is_stale(self, time: float) -> bool:
         return self.missed_frames > FEWEST_FRAMES and time - self.last_time > FRESH
 
-    def is_at_edge(self, size: tuple[int, int]) -> bool:
-        low, high = self.last_box[:2], self.last_box[2:]
-        return bool((np.minimum(low, size - high) < EDGE * (high - low)).any())
+    def has_left(self, size: tuple[int, int]) -> bool:
+        """Whether it should be outside the frame by now."""
+        (x, y), (width, height) = self.motion.centre, size
+        return bool(self.missed_frames) and not (0 <= x <= width and 0 <= y <= height)
 
     def is_lost(self, time: float, size: tuple[int, int]) -> bool:
         if self.number is None:
             return self.missed_frames > 1
-        return self.is_stale(time) and (time - self.last_time > PATIENCE or self.is_at_edge(size))
+        return self.is_stale(time) and (time - self.last_time > PATIENCE or self.has_left(size))
 
     def distance_to(self, new: "Track") -> float:
         """From where it was last seen or should be now, as a share of how far it can have got."""
@@ -157,14 +157,17 @@ class Tracker:
         owners = self._associate(found, rows[_distinct(found.take(rows))].tolist(), is_strong)
         for row, track in owners.items():
             track.see(found.take(row), float(evidence[row]), time)
-        sightings = [sighting for track in owners.values() for sighting in self._sightings(track)]
         lost = [track for track in self._tracks if track.is_lost(time, self._size)]
         self._tracks = [track for track in self._tracks if track not in lost]
-        sightings += [
-            Sighting(track.number, self.classes[track.label - 1], track.motion.box.tolist(), time, True)
+        hidden = [
+            track
             for track in self._tracks
-            if track.number and track.missed_frames and not track.is_at_edge(self._size)
+            if track.number and track.missed_frames and not track.has_left(self._size)
         ]
+        for track in owners.values():
+            if track.number is None and len(track.uncounted) > 1:
+                self._confirm(track, hidden)
+        sightings = [s for track in [*owners.values(), *hidden] for s in self._sightings(track)]
 
         numbers = {row: track.number for row, track in owners.items() if track.number}
         kept = sorted({*np.flatnonzero(is_strong).tolist(), *numbers})
@@ -178,7 +181,9 @@ class Tracker:
         zones = [counter for counter in self.counters if isinstance(counter, Zone)]
         return [event for zone in zones for event in zone.open_stays()]
 
-    def _associate(self, found: Detections, rows: list[int], is_strong: np.ndarray) -> dict[int, Track]:
+    def _associate(
+        self, found: Detections, rows: list[int], is_strong: np.ndarray
+    ) -> dict[int, Track]:
         """Each row's track, and a new one for each strong detection that is left over."""
         strong = [row for row in rows if is_strong[row]]
         weak = [row for row in rows if not is_strong[row]]
@@ -201,27 +206,29 @@ class Tracker:
         self._tracks += new.values()
         return dict(sorted((owners | new).items()))
 
+    def _confirm(self, new: Track, hidden: list[Track]) -> None:
+        """It takes the place of the nearest of `hidden` that it could be, or earns its own id."""
+        _, start = new.uncounted[0]
+        alike = [track for track in hidden if track.label == new.label and track.last_time < start]
+        earlier = min(alike, key=lambda track: track.distance_to(new), default=None)
+        if earlier and earlier.distance_to(new) < 1:
+            hidden.remove(earlier)
+            self._tracks.remove(earlier)
+            new.number = earlier.number
+            for label, votes in earlier.votes.items():
+                new.votes[label] += votes
+        elif new.evidence >= 1:
+            new.number = self._numbers = self._numbers + 1
+
     def _sightings(self, track: Track) -> list[Sighting]:
         """A track's first boxes are counted too, once it is confirmed."""
-        if track.number is None and len(track.uncounted) > 1:
-            if earlier := self._continued_by(track):
-                self._tracks.remove(earlier)
-                track.number = earlier.number
-                for label, votes in earlier.votes.items():
-                    track.votes[label] += votes
-            elif track.evidence >= 1:
-                track.number = self._numbers = self._numbers + 1
         if track.number is None:
             return []
+        name = self.classes[track.label - 1]
+        if track.missed_frames:
+            return [Sighting(track.number, name, track.motion.box.tolist(), self._time, True)]
         path, track.uncounted = track.uncounted, []
-        return [Sighting(track.number, self.classes[track.label - 1], *place) for place in path]
-
-    def _continued_by(self, new: Track) -> Track | None:
-        """The nearest track of its class that was hidden before it appeared, if one is in reach."""
-        _, start = new.uncounted[0]
-        hidden = [t for t in self._tracks if t.number and t.last_time < start]
-        near = [t for t in hidden if t.label == new.label and t.distance_to(new) < 1]
-        return min(near, key=lambda track: track.distance_to(new), default=None)
+        return [Sighting(track.number, name, *place) for place in path]
 
 
 def _distinct(found: Detections) -> list[int]:

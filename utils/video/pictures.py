@@ -51,7 +51,9 @@ class FrameFolder:
             except InputError as error:
                 faults.append(str(error))
                 continue
-            yield Frame(pixels, float(number / self._every / self.rate), float(1 / self.rate), number)
+            yield Frame(
+                pixels, float(number / self._every / self.rate), float(1 / self.rate), number
+            )
         if faults:
             left_out = count(len(faults), "frame")
             raise InputError(f"{self.name}: {left_out} left out: {first_few(faults, 2)}")
