@@ -43,7 +43,7 @@ ZONES = [
     (0.7, 0.2, 0.95, 0.8),
     (0.2, 0.45, 0.8, 0.95),
 ]
-MEASURES = "crossings", "entries", "stay", "occupancy"
+MEASURES = "crossings", "entries", "mean stay", "occupancy"
 Sums = dict[str, float]  # that can be added over clips
 
 
@@ -171,7 +171,10 @@ def score(
         _compare(sums, "occupancy", inside, true_inside[::every])
         if any(stays):
             _compare(
-                sums, "stay", len(stays) * totals.mean_stay(["person"]) / np.mean(stays), len(stays)
+                sums,
+                "mean stay",
+                len(stays) * totals.mean_stay(["person"]) / np.mean(stays),
+                len(stays),
             )
     return sums
 
@@ -208,9 +211,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_device()
     args = parser.parse_args(argv)
 
-    print(
-        "| sequence | crossings | entries | mean stay | occupancy | recall | precision | id switches |"
-    )
+    print("| sequence |", " | ".join(MEASURES), "| recall | precision | id switches |")
     print("|---" * 8 + "|")
     total: Sums = defaultdict(int)
     for clip in map(open_clip, args.clips):

@@ -18,10 +18,9 @@ from data.resize import Resize
 from data.tiling import MIN_TILE, tile_windows
 from engine.backends import open_backend
 from engine.backends.base import Backend, Outputs
-from engine.predict.decoding import WEAKEST, Decoder
+from engine.predict.decoding import WEAKEST, Conf, Decoder, Thresholds, labels_of
 from engine.predict.result import Origin, Result
 from engine.predict.sources import Reading, needs_stream, read_clips
-from engine.predict.thresholds import Conf, Thresholds, labels_of
 from engine.predict.writers import DetectionTable
 from engine.track.counters import Shapes, counters_from
 from engine.track.tracker import Tracker
@@ -316,10 +315,9 @@ class Detector:
             given["resize"] = self.resize.with_size(given.pop("size"))
         detector = replace(self, **given)
         if detector.wanted is not None and isinstance(conf, Mapping):
-            for name in (self.names[n] for n in detector.class_conf if n not in detector.wanted):
-                say(
-                    f"warning: {flag('conf')} has no effect on {name}, as {flag('classes')} lacks it"
-                )
+            for label in detector.class_conf.keys() - detector.wanted:
+                why = f"which {flag('classes')} leaves out"
+                say(f"warning: {flag('conf')} has no effect on {self.names[label]}, {why}")
         return detector
 
 

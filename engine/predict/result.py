@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from engine.backends.base import Outputs
-from engine.predict.thresholds import Thresholds
+from engine.predict.decoding import Thresholds
 from engine.track.tally import Tally
 from engine.track.tracker import Tracked
 from utils.detections import Detections

@@ -53,5 +53,5 @@ def test_a_calls_mapping_changes_its_classes_and_a_number_all():
 
 
 def test_a_track_starts_only_over_its_own_class_threshold():
-    _, second = Detector.load(conf={"red": 0.7}, track=True)([SCENE, SCENE])
-    assert (second.names, second.tracks) == (["green"], [1])
+    *_, last = Detector.load(conf={"red": 0.7}, track=True)([SCENE] * 6)
+    assert (last.names, last.tracks) == (["green"], [1])

@@ -10,6 +10,7 @@ SQUARE = 40, 0, 80, 0, 80, 100, 40, 100
 
 def walk(counter, path):
     """A box of 20 pixels a side, at one place a second."""
+    counter.place(200, 200)
     boxes = [(x - 10, y - 10, x + 10, y + 10) for x, y in path]
     return [counter.update([Sighting(1, "dog", box, t)], [], t) for t, box in enumerate(boxes)]
 
@@ -48,6 +49,7 @@ def test_a_stay_lasts_through_trembling_at_the_edge():
 
 def test_a_box_that_loses_its_legs_for_a_frame_stays_in_a_zone_on_the_floor():
     zone = Zone((0, 80, 100, 80, 100, 120, 0, 120), point="bottom")
+    zone.place(200, 200)
     for number, bottom in enumerate([100, 50, 100]):
         state = zone.update([Sighting(1, "man", (40, 0, 60, bottom), number / 25)], [], number / 25)
     assert state.entered == {"man": 1}
@@ -58,8 +60,7 @@ def test_a_stay_ends_when_it_was_last_seen_or_with_the_video():
     walk(zone, [(60, 50)] * 3)
     assert zone.update([], [1], 9).events == [Event(2, "zone 1", 1, "dog", "out", 2)]
     walk(zone, [(60, 50)] * 6)
-    assert zone.finish() == [Event(5, "zone 1", 1, "dog", "inside", 5)]
-    assert zone.table("zone 1").splitlines()[1].split() == ["dog", "1", "2", "3.5"]
+    assert zone.open_stays() == [Event(5, "zone 1", 1, "dog", "inside", 5)]
 
 
 def test_a_zone_may_be_concave():
@@ -76,10 +77,28 @@ def test_one_shape_or_several_as_numbers_or_pairs():
 
 
 @pytest.mark.parametrize(
+    "line",
+    [
+        "50%,10, 50%,100%",
+        ("50%", 10, "50%", "100%"),
+        [("50%", 10), ("50%", "100%")],
+        ["50%,10,50%,100%"],
+    ],
+)
+def test_per_cent_are_of_each_videos_own_frame(line):
+    (counter,) = counters_from(line, None)
+    for width, height in ((640, 480), (100, 50)):
+        counter.place(width, height)
+        assert counter.points.tolist() == [[width / 2, 10], [width / 2, height]]
+
+
+@pytest.mark.parametrize(
     ("line", "zone", "message"),
     [
         ((1, 2, 3), None, "four numbers"),
-        ("1,2,3,4", None, "four numbers"),
+        ("1,2,3,4%%", None, "four numbers"),
+        ("50%,0,112,0", None, "same point"),
+        ("150%,0,150%,100%", None, "outside the frame"),
         ((1, 2, 3, float("nan")), None, "four numbers"),
         ((5, 5, 5, 5), None, "same point"),
         ((300, 0, 300, 100), None, "outside the frame of 224×112"),
@@ -93,10 +112,10 @@ def test_one_shape_or_several_as_numbers_or_pairs():
 def test_a_shape_that_could_count_nothing_is_refused(line, zone, message):
     with pytest.raises(InputError, match=message):
         for counter in counters_from(line, zone):
-            counter.check_fits(224, 112)
+            counter.place(224, 112)
 
 
 @pytest.mark.parametrize(("x", "is_noted"), [(10, True), (630, True), (64, False)])
 def test_a_line_along_the_edge_gets_a_note(capsys, x, is_noted):
-    Line((x, 0, x, 480)).check_fits(640, 480)
+    Line((x, 0, x, 480)).place(640, 480)
     assert ("along the edge" in capsys.readouterr().err) == is_noted

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from engine.backends import open_backend
 from engine.predict.detector import Detector
 from tests.helpers import command, contents, photo, read, write
 from tests.squares import scene, use_squares, write_clip
@@ -79,14 +80,52 @@ def test_lines_and_zones_in_json_tables_and_events(capsys):
 def test_a_folder_of_frames_is_one_video_in_natural_order(capsys):
     for number, frame in enumerate(WALK):
         Image.fromarray(frame).save(write(f"walk/{number}.png"))
-    flags = "--count-line", "112,0,112,112", "--every", 2, "--json"
+    flags = "--count-line", "112,0,112,112", "--every", 2, "--fps", 8, "--json"
     lines = [*map(json.loads, command(capsys, "predict", "walk", *flags).out.splitlines())]
-    assert [line["frame"] for line in lines] == [*range(0, 24, 2)]
-    *_, last = Detector.load(count_line=(112, 0, 112, 112)).stream("walk")
+    assert [(line["frame"], line["time"]) for line in lines] == [
+        (n, n / 8) for n in range(0, 24, 2)
+    ]
+    *_, last = Detector.load(count_line=(112, 0, 112, 112), fps=8).stream("walk")
     assert (
         lines[-1]["lines"][0]["counts"] == last.lines[0].counts == {"red": {"left": 0, "right": 1}}
     )
     assert Path("runs/predict-1/walk.mp4").exists() and "counts" not in lines[-1]
+
+
+@pytest.mark.parametrize(
+    ("info", "flags", "outcome"),
+    [
+        ("imDir=img1\r\nframeRate=4", "--zone 0,0,99,0,0,99", 0.25),
+        ("frameRate=4", "--zone 0,0,99,0,0,99 --fps 10", 0.1),
+        ("imDir=other\nframeRate=4", "--track", 0.0333),
+        ("imDir=other\nframeRate=4", "--zone 0,0,99,0,0,99", "make a second, as in --fps 25"),
+        ("frameRate=0", "--track", "seqinfo.ini: frameRate must be"),
+        ("", "--fps 2.5", 0.4),
+        ("", "--fps 0", "--fps 0.0: must be 0.001 to 1000"),
+    ],
+)
+def test_the_rate_of_a_folder(capsys, info, flags, outcome):
+    """The outcome is the second frame's time, or an error."""
+    write("walk/seqinfo.ini", f"[Sequence]\n{info}")
+    photo("walk/img1/1.png"), photo("walk/img1/2.png")
+    status, out, err = command(capsys, "predict", "walk/img1", "--json", *flags.split())
+    if isinstance(outcome, str):
+        assert status == 2 and outcome in err
+    else:
+        assert status == 0 and json.loads(out.splitlines()[1])["time"] == outcome
+
+
+def test_fps_times_frames_that_are_passed_by_hand_and_not_a_video_file(capsys):
+    detector = Detector.load(zone="0,0,100%,0,100%,100%,0,100%", fps=4)
+    assert detector(WALK[:3])[-1].zones[0].seconds == {1: 0.5}
+    *_, last = detector.stream(write_clip("a.mp4", WALK[:3], 10))
+    assert last.time == 0.2 and "fps has no effect on a.mp4" in capsys.readouterr().err
+
+
+def test_tracking_takes_voc_tiny_at_a_larger_size_unless_told(monkeypatch):
+    monkeypatch.setattr("engine.predict.detector.open_backend", open_backend)
+    assert Detector.load(track=True).resize.size == 640
+    assert Detector.load("voc-tiny", track=True, size=448).resize.size == 448
 
 
 def test_a_videos_frames_are_saved_as_a_dataset(capsys):
@@ -109,7 +148,7 @@ def test_a_line_and_a_zone_are_drawn_where_a_shrunken_frame_has_them():
     )
 
 
-@pytest.mark.parametrize("flag", [("--point", "bottom"), ("--every", 2)])
+@pytest.mark.parametrize("flag", [("--point", "bottom"), ("--every", 2), ("--fps", 5)])
 def test_a_flag_with_no_effect_gets_a_warning(capsys, flag):
     status, _, err = command(capsys, "predict", photo("a.jpg"), *flag)
     assert status == 0 and f"warning: {flag[0]} has no effect" in err

@@ -104,9 +104,44 @@ def test_skipped_frames_are_bridged_by_their_real_time():
 
 @pytest.mark.parametrize("conf", [0.1, 0.8])
 def test_a_weak_box_carries_a_track_on_but_starts_none(conf):
-    shares = [0.9, 0.9, 1.1, 1.1, 0.9, 0.1]
-    outcomes = follow([[box(100, score=share * conf)] for share in shares], conf=conf)
+    scores = [0.9 * conf, 0.9 * conf, 0.95, 0.95, 0.9 * conf, 0.1 * conf]
+    outcomes = follow([[box(100, score=score)] for score in scores], conf=conf)
     assert [outcome.tracks for outcome in outcomes] == [[], [], [None], [1], [1], []]
+
+
+def test_a_doubtful_object_gets_its_id_later_and_is_counted_from_its_start():
+    """A score of 0.65 is 0.3 of the way from 0.5 to 1, so it takes four."""
+    outcomes = follow([[box(x, score=0.65)] for x in (310, 335, 360, 385)])
+    assert [outcome.tracks for outcome in outcomes] == [[None]] * 3 + [[1]]
+    assert counts(outcomes) == {"person": (0, 1)}
+
+
+def in_a_room(*spells):
+    """Each spell is a list of frames, at 10 a second. The zone is the whole frame."""
+    tracker = Tracker(CLASSES, counters_from(None, (0, 0, 640, 0, 640, 480, 0, 480)), fps=10)
+    frames = [detections(*boxes) for spell in spells for boxes in spell]
+    return [tracker.update(found, 0.5, (640, 480)).tally.zones[0] for found in frames]
+
+
+@pytest.mark.parametrize(
+    ("hidden", "then", "entered"),
+    [
+        (30, box(300, width=50, height=50), 1),
+        (30, box(400, width=50, height=50), 2),  # over three of its sizes away
+        (30, box(200, width=50, height=50, label=3), 2),
+        (45, box(200, width=50, height=50), 2),  # over four seconds
+    ],
+)
+def test_a_track_that_starts_where_one_was_lost_continues_its_stay(hidden, then, entered):
+    states = in_a_room([[box(200, width=50, height=50)]] * 5, [[]] * hidden, [[then]] * 2)
+    assert sum(states[-1].entered.values()) == entered
+    assert states[34].inside == {"person": 1} and states[34].seconds == {1: pytest.approx(3.4)}
+
+
+def test_one_that_walks_out_of_the_frame_is_not_the_next_to_walk_in():
+    leaving = [[box(x)] for x in range(500, 620, 20)]
+    states = in_a_room(leaving, [[]] * 20, leaving[::-1])
+    assert states[10].inside == {} and states[-1].entered == {"person": 2}
 
 
 def test_the_line_and_the_tracks_scale_with_a_stream_that_shrinks():

@@ -121,7 +121,7 @@ def test_a_signal_leaves_a_playable_video_and_prints_the_counts(predict, monkeyp
         status, _, err = predict(clip, "--count-line", "50,0,50,72")
     finally:
         signal.signal(getattr(signal, name), before)
-    assert status == 130 and "crossings" in err
+    assert status == 130 and "line 1" in err
     assert len(played()[0]) == 3 and Path(OUT).stat().st_size < 6000  # nor the rest of the sound
 
 
@@ -131,4 +131,4 @@ def test_the_counts_are_printed_though_the_disk_is_full(predict, monkeypatch):
 
     monkeypatch.setattr("utils.video.writing.VideoWriter._rewrite", fail)
     status, _, err = predict(write_clip("clip.mp4", [FRAME] * 6), "--count-line", "50,0,50,72")
-    assert status == 2 and "crossings" in err and "No space" in err and len(played()[0]) == 6
+    assert status == 2 and "line 1" in err and "No space" in err and len(played()[0]) == 6

@@ -104,7 +104,7 @@ def test_a_count_outlives_its_recording(capsys, server, monkeypatch):
     _, out, err = command(
         capsys, "predict", address, "--record", "--json", "--count-line", "9,0,9,9"
     )
-    assert err.count("stream.mp4: its disk is nearly full") == 1 and "crossings" in err
+    assert err.count("stream.mp4: its disk is nearly full") == 1 and "line 1" in err
     assert json.loads(out.splitlines()[-1])["frame"] == 9
 
 
