@@ -3,6 +3,7 @@
 import copy
 import io
 import time
+from contextlib import ExitStack
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -32,14 +33,11 @@ class Report:
     ) -> None:
         self._tracker, self._counters, self._settings = tracker, tracker.counters, settings
         self._name, self._is_live = video.name, video.is_live
-        self._picture = out.new_path(f"{stem}-paths", ".jpg")
-        if self._counters:
-            self._events = out.new_path(f"{stem}-events", ".csv")
-            self._totals = out.new_path(f"{stem}-totals", ".csv")
-            self._page = out.new_path(f"{stem}-counts", ".html")
+        self._out, self._stem = out, stem
+        self._name_files()
         self._paths = Paths(self._counters[0].point if self._counters else "centre")
         self._summary, self._frames = Summary(self._counters), 0
-        self._unsaved: list[list[Any]] = [EVENT_COLUMNS]
+        self._unsaved: list[list[Any]] = []  # events
         self._started, self._saved = datetime.now().astimezone(), time.monotonic()
         self._has_failed = False
 
@@ -60,10 +58,20 @@ class Report:
         self._note(self._tracker.open_stays(), 0)
         try:
             self._save(self._summary)
-            say(self._files())
+        except PermissionError as error:  # on Windows, while a spreadsheet has it open
+            say(f"warning: {error.filename}: {error.strerror}; the rest is saved under new names")
+            self._name_files()
+            self._save(self._summary)
         finally:
             for counter in self._counters:
                 say(_as_text(self._summary.table(counter)))
+        say(self._files())
+
+    def _name_files(self) -> None:
+        self._picture = self._out.new_path(f"{self._stem}-paths", ".jpg")
+        self._events = self._out.new_path(f"{self._stem}-events", ".csv")
+        self._totals = self._out.new_path(f"{self._stem}-totals", ".csv")
+        self._page = self._out.new_path(f"{self._stem}-counts", ".html")
 
     def _files(self) -> str:
         counts = f"; counts → {self._page}, with CSVs beside it" if self._counters else ""
@@ -89,16 +97,18 @@ class Report:
 
     def _save(self, summary: Summary) -> None:
         picture = _as_jpeg(self._paths.draw(*self._backdrop))
-        write_whole(self._picture, picture)
-        if self._counters:
-            write_whole(self._page, self._as_page(summary, picture))
-            write_rows(self._events, self._unsaved, mode="a")
-            self._unsaved = []
-            write_whole(self._totals, csv_bytes([TOTAL_COLUMNS, *self._total_rows(summary)]))
+        with ExitStack() as saving:  # each file is tried, from the last, though another fails
+            saving.callback(write_whole, self._picture, picture)
+            if self._counters:
+                saving.callback(write_whole, self._page, self._as_page(summary, picture))
+                saving.callback(write_whole, self._totals, csv_bytes(self._total_rows(summary)))
+                header = [] if self._events.exists() else [EVENT_COLUMNS]
+                write_rows(self._events, header + self._unsaved, mode="a")
+                self._unsaved = []
 
     def _total_rows(self, summary: Summary) -> list[list[Any]]:
         """A counter that nothing has met has rows of 0, with no class."""
-        rows = []
+        rows: list[list[Any]] = [TOTAL_COLUMNS]
         for counter in self._counters:
             totals = summary.totals[counter.name]
             for name in totals.names or [""]:

@@ -9,7 +9,7 @@ from PIL import Image
 
 from engine.predict import report
 from engine.predict.detector import Detector
-from engine.predict.writers import OutputFolder
+from engine.predict.writers import OutputFolder, write_rows
 from engine.track.counters import counters_from
 from engine.track.paths import MARGIN, Paths
 from engine.track.summary import Summary
@@ -86,8 +86,10 @@ def test_a_live_run_saves_as_it_goes_and_outlasts_a_locked_file(capsys, monkeypa
         live.add(next(results))
     assert rows_of("a-totals.csv")[1][-2:] == ["0", ""] and Image.open("a-paths.jpg").size
 
-    def refuse(path, *_, **__):
-        raise PermissionError(13, "Permission denied", str(path))
+    def refuse(path, *rows, **mode):
+        if path.name == "a-events.csv":
+            raise PermissionError(13, "Permission denied", str(path))
+        write_rows(path, *rows, **mode)
 
     monkeypatch.setattr(report, "SAVE_EVERY", 0)
     with monkeypatch.context() as patch:
@@ -97,6 +99,9 @@ def test_a_live_run_saves_as_it_goes_and_outlasts_a_locked_file(capsys, monkeypa
     live.add(next(results))
     assert rows_of("a-totals.csv")[1][-3:] == ["in", "1", "0.2"]
     assert [row[1] for row in rows_of("a-events.csv")] == ["time", "0.8"]
+    monkeypatch.setattr(report, "write_rows", refuse)
+    live.close()
+    assert [row[-2] for row in rows_of("a-events-2.csv")] == ["direction", "inside"]
 
 
 def test_a_week_keeps_no_more_than_an_hour():

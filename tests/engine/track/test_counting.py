@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from engine.backends import open_backend
 from engine.predict.detector import Detector
+from models.io.description import parse_description
+from models.io.weights import load_weights
 from tests.helpers import command, contents, photo, read, write
 from tests.squares import scene, use_squares, write_clip
 
@@ -31,7 +32,7 @@ def test_twenty_objects_slid_across_a_line_count_twenty(capsys):
     expected = {"red": {"left": 0, "right": 12}, "green": {"left": 8, "right": 0}}
     assert status == 0 and lines[-1]["lines"] == [{"counts": expected}]
     assert lines[0]["lines"] == [{"counts": {}}]
-    assert err.splitlines()[-1].split() == ["total", "8", "12"]
+    assert err.splitlines()[-2].split() == ["total", "8", "12"]
     tracks = {found["track"] for line in lines for found in line["detections"]}
     assert tracks - {None} == set(range(1, 21))
 
@@ -74,7 +75,7 @@ def test_lines_and_zones_in_json_tables_and_events(capsys):
         ["a.mp4", "2.1", "zone 2", "1", "red", "in", ""],
         ["a.mp4", "2.3", "zone 2", "1", "red", "inside", "0.2"],
     ]
-    assert "line 2" in err and err.splitlines()[-1].split() == ["total", "1", "1", "0.2"]
+    assert "line 2" in err and err.splitlines()[-2].split() == ["total", "1", "1", "0.2"]
 
 
 def test_a_folder_of_frames_is_one_video_in_natural_order(capsys):
@@ -123,7 +124,10 @@ def test_fps_times_frames_that_are_passed_by_hand_and_not_a_video_file(capsys):
 
 
 def test_tracking_takes_voc_tiny_at_a_larger_size_unless_told(monkeypatch):
-    monkeypatch.setattr("engine.predict.detector.open_backend", open_backend)
+    def described(path, *_):
+        return None, parse_description(load_weights(path).description())
+
+    monkeypatch.setattr("engine.predict.detector.open_backend", described)
     assert Detector.load(track=True).resize.size == 640
     assert Detector.load("voc-tiny", track=True, size=448).resize.size == 448
 
