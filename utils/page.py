@@ -18,13 +18,12 @@ th:first-child, td:first-child { text-align: left }
 .warning { background: #fff3cd; padding: 0.6em 1em } figcaption { overflow-wrap: anywhere }
 figure { display: inline-block; width: 340px; margin: 0 12px 12px 0; vertical-align: top }
 div + div > table { margin-top: 1.2em }
-.bars { display: flex; gap: 3px; font-size: 12px; text-align: center }
-.bin { flex: 1; max-width: 110px; min-width: 18px; overflow: visible; white-space: nowrap }
+.bars { display: flex; gap: 3px; font-size: 11px; text-align: center }
+.bin { flex: 1; max-width: 110px; overflow: visible }
 .bin p { display: flex; align-items: end; height: 140px; margin: 0; border-bottom: 1px solid #888 }
 .bin span { flex: 1 } .bin i { display: block } .key i { padding: 0 8px; margin-right: 4px }
 """
 COLOURS = "#1e78dc", "#e68a00"
-MOST_LABELS = 13  # under a chart
 
 
 def page(title: str, *body: Any) -> bytes:
@@ -59,7 +58,7 @@ def heat_table(corner: str, names: Sequence[str], counts: Sequence[Sequence[int]
 
 def bar_chart(labels: Sequence[str], series: Mapping[str, Sequence[int]]) -> Any:
     """One or two series side by side, each bar with its number."""
-    tallest, gap = max(1, *map(max, series.values())), -(-len(labels) // MOST_LABELS)
+    tallest = max(1, *map(max, series.values()))
     colours = dict(zip(series, COLOURS, strict=False))
     bins = []
     for place, label in enumerate(labels):
@@ -68,7 +67,7 @@ def bar_chart(labels: Sequence[str], series: Mapping[str, Sequence[int]]) -> Any
             style = f"height: {120 * values[place] / tallest:.1f}px; background: {colours[name]}"
             tip = plain(f"{label}, {name}: {values[place]}")
             bars.append(E.span(str(values[place] or ""), E.i(style=style), title=tip))
-        bins.append(E.div({"class": "bin"}, bars, "" if place % gap else plain(label)))
+        bins.append(E.div({"class": "bin"}, bars, plain(label)))
     keys = [E.span(E.i(style=f"background: {colours[n]}"), plain(n), " ") for n in series]
     legend = [E.p({"class": "key"}, *keys)] if len(keys) > 1 else []
     return E.div(*legend, E.div({"class": "bars"}, *bins))

@@ -5,6 +5,7 @@ import io
 import time
 from contextlib import ExitStack
 from datetime import datetime, timedelta
+from itertools import pairwise
 from typing import Any
 
 from PIL import Image
@@ -145,10 +146,12 @@ class Report:
         each = f"A bar for each {_duration(summary.bin_width)}."
         charts = [page.section(title, each, page.bar_chart(starts, series))]
         if totals.stays:
-            edges = [*map(_duration, STAY_EDGES), "more"]
+            edges = list(map(_duration, STAY_EDGES))
+            lengths = [*map(" to ".join, pairwise(edges)), f"{edges[-1]} or more"]
             places = range(max(totals.stays) + 1)
-            lengths = [f"{edges[n]} to {edges[n + 1]}" for n in places]
-            chart = page.bar_chart(lengths, {"stays": [totals.stays[n] for n in places]})
+            chart = page.bar_chart(
+                lengths[: len(places)], {"stays": [totals.stays[n] for n in places]}
+            )
             text = "A stay that is not over counts with its length so far."
             charts.append(
                 page.section(f"{counter.name.capitalize()}: lengths of stays", text, chart)

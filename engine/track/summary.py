@@ -10,7 +10,7 @@ from typing import Any
 from engine.track.counters import Line, Zone
 from engine.track.tally import Event
 
-MOST_BINS = 30
+MOST_BINS = 25
 # Seconds. Each divides the next, so that bins can be merged; after a day, they double.
 BIN_WIDTHS = 1, 5, 10, 30, 60, 300, 600, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 24 * 3600
 STAY_EDGES = 0, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1800, 3600  # seconds

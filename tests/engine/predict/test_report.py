@@ -111,6 +111,6 @@ def test_a_week_keeps_no_more_than_an_hour():
         paths.add([track], np.array([[0, 0, 9, 9]]), (100, 100))
         if time in (3590, 7 * 86400 - 600):
             sizes.append(len(pickle.dumps((summary, paths))))
-    assert sizes[1] < 1.05 * sizes[0] and summary.bin_width == 6 * 3600
+    assert sizes[1] < 1.05 * sizes[0] and summary.bin_width == 12 * 3600
     over_time = summary.totals["line 1"].over_time
-    assert [over_time["left", n] for n in summary.bins] == [360 + 30] + [36] * 27
+    assert [over_time["left", n] for n in summary.bins] == [360 + 66] + [72] * 13
