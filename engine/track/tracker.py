@@ -3,14 +3,17 @@
 The method is ByteTrack's (Zhang et al., 2022): a Kalman filter says where each object should be,
 and is matched by overlap to the strong detections first, then to the weak ones. Here the filter
 runs on real time, and boxes are widened for a last round of matching, as in C-BIoU (Yang et al.,
-2023), so that skipped frames and fast objects are followed too.
+2023), so that skipped frames and fast objects are followed too. Nothing appears out of thin air,
+so a track that starts near where another was lost takes over its id.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from engine.track.counters import Line, Sighting, Zone
 from engine.track.tally import Event, Tally
@@ -21,11 +24,13 @@ WEAK = 0.4  # of `conf`: a detection this strong can carry a track on, but not s
 # Two boxes of one class are one object if this much of the smaller is in the other, unless their
 # IoU is tiny, as a near and a far person's is. For two classes, IoU decides: 95% of the riders in
 # VOC2007 have less than 0.56 with their horse or bike.
-NESTED, NEAR_AND_FAR, SAME_OBJECT = 0.7, 0.25, 0.6
+NESTED, NEAR_AND_FAR, SAME_OBJECT = 0.6, 0.25, 0.6
 STRONG_IOU, WEAK_IOU = 0.2, 0.4  # the least with which a detection carries a track on
 OTHER_CLASS = 0.6  # the share of its IoU that a detection of another class gets
 WIDEN = 0.5  # of a box, on each side
-PATIENCE, FEWEST_FRAMES = 1.0, 3  # seconds, and frames, for which a hidden object keeps its id
+FRESH, FEWEST_FRAMES = 1.0, 3  # seconds, and frames, for which a hidden object is matched by IoU
+PATIENCE = 4.0  # seconds for which a new track can take over its id, unless it has left the frame
+REACH = 3.0  # box sizes, at most, between the two: one, and one more for each second hidden
 # Standard deviations, in those of a detection's position (about 5% of its box), and seconds.
 FIRST_SPEED, ACCELERATION = 100.0, 30.0
 
@@ -65,7 +70,8 @@ class Track:
     """What is remembered of one object."""
 
     def __init__(self, box: np.ndarray) -> None:
-        self.motion = Motion(box)
+        self.motion, self.last_box = Motion(box), box
+        self.evidence = 0.0  # a detection adds 0 at the threshold, and 1 at a score of 1
         self.number: int | None = None  # from 1 in each video, once it is confirmed
         self.votes: dict[int, float] = defaultdict(float)  # summed scores, by label
         self.uncounted: list[tuple[list[float], float]] = []  # boxes and times
@@ -75,10 +81,31 @@ class Track:
     def label(self) -> int:
         return max(self.votes, key=self.votes.__getitem__)
 
-    def is_lost(self, time: float) -> bool:
+    def see(self, found: Detections, evidence: float, time: float) -> None:
+        """`found` is one detection."""
+        self.last_box, self.last_time, self.missed_frames = found.boxes, time, 0
+        self.votes[int(found.labels)] += float(found.scores)
+        self.evidence += evidence
+        self.uncounted.append((found.boxes.tolist(), time))
+
+    def is_stale(self, time: float) -> bool:
+        return self.missed_frames > FEWEST_FRAMES and time - self.last_time > FRESH
+
+    def has_left(self, size: tuple[int, int]) -> bool:
+        """Whether it should be outside the frame by now."""
+        (x, y), (width, height) = self.motion.centre, size
+        return bool(self.missed_frames) and not (0 <= x <= width and 0 <= y <= height)
+
+    def is_lost(self, time: float, size: tuple[int, int]) -> bool:
         if self.number is None:
             return self.missed_frames > 1
-        return self.missed_frames > FEWEST_FRAMES and time - self.last_time > PATIENCE
+        return self.is_stale(time) and (time - self.last_time > PATIENCE or self.has_left(size))
+
+    def distance_to(self, new: "Track") -> float:
+        """From where it was last seen or should be now, as a share of how far it can have got."""
+        places = self.motion.centre, (self.last_box[:2] + self.last_box[2:]) / 2
+        reach = min(REACH, 1 + new.last_time - self.last_time) * math.sqrt(area(self.motion.box))
+        return min(math.dist(place, new.motion.centre) for place in places) / max(reach, 1e-6)
 
 
 class Tracked(NamedTuple):
@@ -92,66 +119,81 @@ class Tracked(NamedTuple):
 class Tracker:
     """Give it each frame's detections in order. It tells its `counters` where the objects are."""
 
-    def __init__(self, classes: list[str], counters: Sequence[Line | Zone] = ()) -> None:
+    def __init__(
+        self, classes: list[str], counters: Sequence[Line | Zone] = (), fps: float | None = None
+    ) -> None:
         self.classes, self.counters = classes, counters
+        self._step = 1 / float(fps or USUAL_RATE)  # seconds, between frames that have no time
         self.reset()
 
     def reset(self) -> None:
         """Start on another video."""
         self._tracks: list[Track] = []
         self._size: tuple[int, int] | None = None
-        self._time, self._numbers = -float(1 / USUAL_RATE), 0
+        self._time, self._numbers = -self._step, 0
         for counter in self.counters:
             counter.reset()
 
     def update(
-        self, found: Detections, conf: float, size: tuple[int, int], time: float | None = None
+        self, found: Detections, conf: ArrayLike, size: tuple[int, int], time: float | None = None
     ) -> Tracked:
-        """`found` is best first, with those under `conf` too. `size` is (width, height)."""
+        """`found` has weak ones too, `conf` may be one for each, and `size` is (width, height)."""
         if self._size is None:
             for counter in self.counters:
-                counter.check_fits(*size)
+                counter.place(*size)
             self._size = size
         # All is kept in the first frame's pixels, as a stream may change its size.
         scale = np.divide(size, self._size)
-        found = found.take(found.scores > WEAK * conf)
+        evidence = (found.scores - conf) / np.maximum(np.subtract(1, conf), 1e-6)
+        is_strong = found.scores > conf
+        rows = np.flatnonzero(found.scores > np.multiply(WEAK, conf))
         found = found._replace(boxes=found.boxes / np.tile(scale, 2))
-        time = self._time + float(1 / USUAL_RATE) if time is None else time
+        time = self._time + self._step if time is None else time
         for track in self._tracks:
             track.motion.predict(max(0, time - self._time))
             track.missed_frames += 1
         self._time = time
 
-        owners = self._associate(found, conf)
-        sightings = [s for row, track in owners.items() for s in self._see(track, found, row)]
-        lost = [track.number for track in self._tracks if track.number and track.is_lost(time)]
-        self._tracks = [track for track in self._tracks if not track.is_lost(time)]
+        owners = self._associate(found, rows[_distinct(found.take(rows))].tolist(), is_strong)
+        for row, track in owners.items():
+            track.see(found.take(row), float(evidence[row]), time)
+        lost = [track for track in self._tracks if track.is_lost(time, self._size)]
+        self._tracks = [track for track in self._tracks if track not in lost]
+        hidden = [
+            track
+            for track in self._tracks
+            if track.number and track.missed_frames and not track.has_left(self._size)
+        ]
+        for track in owners.values():
+            if track.number is None and len(track.uncounted) > 1:
+                self._confirm(track, hidden)
+        sightings = [s for track in [*owners.values(), *hidden] for s in self._sightings(track)]
 
         numbers = {row: track.number for row, track in owners.items() if track.number}
-        rows = sorted({*np.flatnonzero(found.scores > conf).tolist(), *numbers})
-        states = [counter.update(sightings, lost, time) for counter in self.counters]
+        kept = sorted({*np.flatnonzero(is_strong).tolist(), *numbers})
+        ended = [track.number for track in lost if track.number]
+        states = [counter.update(sightings, ended, time) for counter in self.counters]
         tally = Tally(states, tuple(scale.tolist()))
-        return Tracked(np.array(rows, int), [numbers.get(row) for row in rows], tally)
+        return Tracked(np.array(kept, int), [numbers.get(row) for row in kept], tally)
 
-    def finish(self) -> list[Event]:
-        """At the end of a video: the stays in zones that are still open."""
-        return [event for counter in self.counters for event in counter.finish()]
+    def open_stays(self) -> list[Event]:
+        """How the stays in zones would end, if the video did now."""
+        zones = [counter for counter in self.counters if isinstance(counter, Zone)]
+        return [event for zone in zones for event in zone.open_stays()]
 
-    def tables(self) -> list[str]:
-        """The counts of a finished video, for each line and zone."""
-        return [counter.table(counter.name) for counter in self.counters]
-
-    def _associate(self, found: Detections, conf: float) -> dict[int, Track]:
+    def _associate(
+        self, found: Detections, rows: list[int], is_strong: np.ndarray
+    ) -> dict[int, Track]:
         """Each row's track, and a new one for each strong detection that is left over."""
-        rows = _distinct(found)
-        strong = [row for row in rows if found.scores[row] > conf]
-        weak = rows[len(strong) :]
-        confirmed = [track for track in self._tracks if track.number]
+        strong = [row for row in rows if is_strong[row]]
+        weak = [row for row in rows if not is_strong[row]]
+        fresh = [track for track in self._tracks if not track.is_stale(self._time)]
+        confirmed = [track for track in fresh if track.number]
         owners: dict[int, Track] = {}
         for tracks, candidates, least, widen in (
             (confirmed, strong, STRONG_IOU, 0),
             (confirmed, weak, WEAK_IOU, 0),
-            (self._tracks, strong, STRONG_IOU, WIDEN),
+            (fresh, strong, STRONG_IOU, WIDEN),
         ):
             free = [track for track in tracks if track not in owners.values()]
             left = [row for row in candidates if row not in owners]
@@ -164,17 +206,29 @@ class Tracker:
         self._tracks += new.values()
         return dict(sorted((owners | new).items()))
 
-    def _see(self, track: Track, found: Detections, row: int) -> list[Sighting]:
-        """A track's first box is counted too, once a second confirms it."""
-        track.last_time, track.missed_frames = self._time, 0
-        track.votes[int(found.labels[row])] += float(found.scores[row])
-        track.uncounted.append((found.boxes[row].tolist(), self._time))
+    def _confirm(self, new: Track, hidden: list[Track]) -> None:
+        """It takes the place of the nearest of `hidden` that it could be, or earns its own id."""
+        _, start = new.uncounted[0]
+        alike = [track for track in hidden if track.label == new.label and track.last_time < start]
+        earlier = min(alike, key=lambda track: track.distance_to(new), default=None)
+        if earlier and earlier.distance_to(new) < 1:
+            hidden.remove(earlier)
+            self._tracks.remove(earlier)
+            new.number = earlier.number
+            for label, votes in earlier.votes.items():
+                new.votes[label] += votes
+        elif new.evidence >= 1:
+            new.number = self._numbers = self._numbers + 1
+
+    def _sightings(self, track: Track) -> list[Sighting]:
+        """A track's first boxes are counted too, once it is confirmed."""
         if track.number is None:
-            if len(track.uncounted) == 1:
-                return []
-            track.number = self._numbers = self._numbers + 1
+            return []
+        name = self.classes[track.label - 1]
+        if track.missed_frames:
+            return [Sighting(track.number, name, track.motion.box.tolist(), self._time, True)]
         path, track.uncounted = track.uncounted, []
-        return [Sighting(track.number, self.classes[track.label - 1], *place) for place in path]
+        return [Sighting(track.number, name, *place) for place in path]
 
 
 def _distinct(found: Detections) -> list[int]:
