@@ -82,6 +82,8 @@ def export(
         raise InputError(
             f"{flag('int8')} needs {flag('data')} for OpenVINO, to see its values' range"
         )
+    if isinstance(conf, dict):
+        raise InputError("an export holds one conf; give a class its own when you predict")
     if iou is not None and not (nms or web):
         say("warning: iou has no effect without nms, which puts NMS into the file")
     if nms and web:
