@@ -119,9 +119,7 @@ def test_true_boxes_are_loaded_edited_and_give_our_loss(visit, paper_weights):
 
     def check(boxes, labels, within, **weights):
         target = encode(np.divide(boxes, [100, 80, 100, 80]), labels)
-        terms = [
-            *map(float, YoloLoss(**weights).terms(result.grid.numpy()[None], target[None]).values())
-        ]
+        terms = [*map(float, YoloLoss(**weights).terms(result.grid[None], target[None]).values())]
         shown = numbers(page, "#equation td:last-child")
         assert shown == pytest.approx([*terms, sum(terms)], abs=within)
 
