@@ -67,6 +67,8 @@ def calibrated(grid: Tensor, num_boxes: int, line: Sequence[float]) -> Tensor:
     boxes, best = boxes.unflatten(-1, (num_boxes, 5)), classes.amax(-1, keepdim=True)[..., None]
     score = (boxes[..., 4:] * best).clamp(1e-7, 1 - 1e-7)
     chance = (line[0] * (score / (1 - score)).log() + line[1]).sigmoid()
+    # Or the weakest would fall under the 0.001 down to which AP counts. This stays under 0.01.
+    chance = chance.maximum(score / (1 + 100 * score))
     boxes = torch.cat([boxes[..., :4], (chance / best).clamp(max=1)], dim=-1)
     return torch.cat([boxes.flatten(-2), classes], dim=-1)
 

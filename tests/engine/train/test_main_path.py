@@ -62,7 +62,8 @@ def test_the_default_recipe_learns_is_calibrated_and_exports(stand_in, shapes, m
     photo = shapes / "JPEGImages/0000.jpg"
     raw, calibrated = (Detector.load(w, precision="float32")(photo).grid for w in (run.last, run))
     best = raw[..., 10:].amax(-1, keepdim=True)
-    chances = (2 * (raw[..., [4, 9]] * best).logit() + 1).sigmoid()
+    scores = raw[..., [4, 9]] * best
+    chances = (2 * scores.logit() + 1).sigmoid().maximum(scores / (1 + 100 * scores))
     raw[..., [4, 9]] = chances.minimum(best) / best
     assert calibrated.shape == (12, 12, 13)
     torch.testing.assert_close(calibrated, raw, atol=1e-4, rtol=0)
