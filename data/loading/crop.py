@@ -60,9 +60,10 @@ class Crop:
 
 
 def _centres(boxes: Tensor, labels: Tensor, windows: Tensor, share: float, drawn: Tensor) -> Tensor:
-    """[n, 2] in 0..1: anywhere in the photo, or near one of its objects."""
+    """[n, 2] in 0..1: anywhere in the photo, or near an object of one of its classes."""
     place, which, is_aimed = drawn[:, :2], drawn[:, 2:3], drawn[:, 3:] < ON_OBJECTS
-    seen = (labels > 0).cumsum(1)
+    alike = (labels[:, :, None] == labels[:, None]).sum(2)  # so that each class has an equal chance
+    seen = ((labels > 0) / alike).cumsum(1)
     chosen = (seen <= which * seen[:, -1:]).sum(1).clamp(max=labels.shape[1] - 1)
     box = boxes.take_along_dim(chosen[:, None, None], 1)[:, 0]
     near = (box[:, :2] + box[:, 2:]) / 2 + 0.7 * share * (place - 0.5)

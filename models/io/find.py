@@ -8,7 +8,7 @@ from utils.messages import InputError, flag
 BEST, LAST = "best.safetensors", "last.pt"
 BUNDLED = {
     name: Path(__file__).parents[1] / f"{name}.safetensors"
-    for name in ("voc", "voc-fast", "voc-fine", "voc-large", "voc-tiny")
+    for name in ("voc", "voc-fast", "voc-fine", "voc-large", "voc-paper", "voc-tiny")
 }
 
 
