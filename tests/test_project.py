@@ -98,10 +98,11 @@ def test_the_wheel_is_one_package_that_works_beside_a_users_own_modules(here):
 def test_the_walkthrough_runs_and_finds_its_shapes(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     notebook = nbformat.read(ROOT / "docs/walkthrough.ipynb", as_version=4)
+    notebook.cells = [c for c in notebook.cells if "downloads" not in c.metadata.get("tags", [])]
     check = "assert sorted(found.labels.tolist()) == sorted(target['labels'].tolist())"
     notebook.cells.append(nbformat.v4.new_code_cell(check))
     NotebookClient(notebook, timeout=120).execute()
-    assert "image/png" in notebook.cells[-3].outputs[-1]["data"]
+    assert "image/png" in notebook.cells[-4].outputs[-1]["data"]
 
 
 @pytest.mark.skipif(os.name == "nt", reason="runs a shell script")

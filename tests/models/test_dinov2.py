@@ -79,7 +79,7 @@ def test_the_network_takes_448_pixels_or_the_size_that_its_backbone_sees():
     torch.testing.assert_close(large, small, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["voc", "voc-fast", "voc-large"])
+@pytest.mark.parametrize("name", ["voc", "voc-fast", "voc-large", "voc-paper"])
 def test_a_bundled_model_finds_the_person_and_the_cat(name):
     try:
         hub.fetch(load_weights(BUNDLED[name]).hub_backbone["repository"])

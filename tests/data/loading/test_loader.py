@@ -110,6 +110,12 @@ def test_crops_find_a_lone_small_object_in_a_large_photo():
     assert 35 < (next(loader.epoch(0)).labels > 0).sum() < 65
 
 
+def test_crops_aim_at_a_rare_class_as_often_as_at_a_common_one():
+    images = read(voc_set(a=voc_xml(*[("dog", [70, 50, 72, 52])] * 9, ("cat", [10, 10, 12, 12]))))
+    loader = batches(images, image_size=640, stride=8, crop=64, batch_size=100)
+    assert 15 < (next(loader.epoch(0)).labels == 8).sum() < 35  # a half of the aimed half
+
+
 def test_letterbox_by_hand():
     size, box = np.array([200, 100]), np.array([[50.0, 25, 150, 100]])
     for fit, expected in (

@@ -109,12 +109,13 @@ def test_the_default_is_the_newest_run_or_else_the_bundled_model():
 
 
 @pytest.mark.parametrize(
-    ("name", "size"), [("voc", "small"), ("voc-fast", "small"), ("voc-large", "base")]
+    ("name", "size"),
+    [*((f"voc{n}", "small") for n in ("", "-fast", "-fine", "-paper")), ("voc-large", "base")],
 )
 def test_a_bundled_model_is_small_and_checks_its_backbone(name, size, monkeypatch):
     path = BUNDLED[name]
     weights = load_weights(path)
-    assert path.stat().st_size < 15e6
+    assert path.stat().st_size < 6e6
     assert (len(weights.classes), weights.classes[11]) == (20, "dog")
     monkeypatch.setattr(hub, "fetch", lambda _: str(write("other.safetensors", "changed")))
     with pytest.raises(InputError, match=f"is not the facebook/dinov2-{size}"):
