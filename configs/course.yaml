@@ -3,7 +3,7 @@ version: 2
 extends: frozen
 
 train_split: trainval
-limit: 1500
+limit: 1000
 image_size: 224
 stride: 32            # S = 7. 56 and 16 give S = 4 and 14, on the same input
 cell_patches: null
