@@ -20,7 +20,8 @@ VOC = "voc-annotations.tar.xz"
 )
 def test_vocs_counts(capsys, published, year, split, counts, lost):
     data = published(VOC) / f"VOCdevkit/VOC{year}"
-    report = json.loads(command(capsys, "check", "--data", data, "--split", split, "--json").out)
+    flags = "--data", data, "--split", split, "--config", "frozen"  # the paper's centre cell
+    report = json.loads(command(capsys, "check", *flags, "--json").out)
     assert [report[key] for key in ("images", "objects", "difficult")] == counts
     assert report["lost_to_grid"] == pytest.approx(lost, abs=10)
 
