@@ -77,7 +77,6 @@ stage_benchmark() {
 }
 stage_peer() {
     timed -m benchmarks.peer_predict --photos "$(photos)" --yolo "$YOLO" ${smoke:+--count 2 --rounds 1}
-    [[ $smoke ]] || timed -m benchmarks.peer --data "$data" --yolo "$YOLO" --epochs 3 --batch-size 64
 }
 
 mkdir -p "$out"

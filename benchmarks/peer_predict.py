@@ -12,8 +12,11 @@ the photo's shape, on all threads. Ultralytics makes it, with the head that need
 yolo export model=yolo26n.yaml format=onnx imgsz=448 dynamic=True nms=False simplify=False
 """
 
+import os
 import re
+import shutil
 import statistics
+import subprocess
 import tempfile
 import time
 from collections import defaultdict
@@ -23,15 +26,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.peer_program import CPU_THREADS, Ultralytics
 from data.resize import Resize
 from engine.backends import BACKENDS
 from engine.backends.base import threads
 from engine.backends.onnx import onnx_runtime
-from tools.cli import Parser, run, within
+from tools.cli import SHORT_SPIN, Parser, run, within
 from utils.images import SUFFIXES, read_image
 from utils.messages import InputError, progress
 
+CPU_THREADS = min(8, max(1, (os.cpu_count() or 1) - 1))  # it takes these, whatever it is told
 SIZES = (448, 640)  # ours, and its default
 WEIGHTS = ["voc", "voc-fast", "voc-tiny"]  # voc-large is a download of its own
 SPEED = re.compile(r"Speed: ([\d.]+)ms preprocess, ([\d.]+)ms inference, ([\d.]+)ms postprocess")
@@ -76,7 +79,7 @@ def main() -> int:
             elif peer:
                 for size in SIZES:
                     options = {"model": args.model, "source": source, "imgsz": size, "save": False}
-                    printed = peer.detect("predict", device=device, **options)
+                    printed = peer.predict(device=device, **options)
                     times[f"{args.model} at {size}", peers_threads].append(_reported(printed))
             for name, detector in detectors.items():
                 # An exported model's runtime chooses its own threads.
@@ -91,6 +94,40 @@ def main() -> int:
     for (name, number), ms in medians.items():
         print(f"{name:{width}}  {number:7}  {ms:8.1f}  {1000 / ms:8.1f}  {baseline / ms:5.2f}×")
     return 0
+
+
+class Ultralytics:
+    """Its `yolo` command, offline and with no usage reports. It keeps its files in `folder`."""
+
+    def __init__(self, command: str, folder: Path, threads: int) -> None:
+        if not (found := shutil.which(command)):
+            raise InputError(f"--yolo {command}: no such command; install ultralytics elsewhere")
+        self.command, self.folder = os.path.abspath(found), folder
+        self.environment = {k: v for k, v in os.environ.items() if SHORT_SPIN.get(k) != v} | {
+            "YOLO_CONFIG_DIR": str(folder),
+            "YOLO_OFFLINE": "true",
+            "YOLO_AUTOINSTALL": "false",
+            "OMP_NUM_THREADS": str(threads),
+        }
+        self._run("settings", "sync=False")
+
+    def predict(self, **options: object) -> str:
+        """Returns what it printed."""
+        options |= {"project": self.folder, "name": "predict"}
+        return self._run("detect", "predict", *(f"{key}={value}" for key, value in options.items()))
+
+    def _run(self, *words: str) -> str:
+        done = subprocess.run(
+            [self.command, *words],
+            cwd=self.folder,
+            env=self.environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+        )
+        if done.returncode:
+            raise InputError(f"{self.command} failed:\n{done.stdout[-1000:]}")
+        return done.stdout
 
 
 def _in_onnx_runtime(path: str) -> Callable[[np.ndarray], np.ndarray]:
