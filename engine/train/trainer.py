@@ -111,7 +111,8 @@ class Trainer:
 
     def weights(self) -> Weights:
         model = self.train_step.ema.model
-        described = self.description | {"settings": model.settings, "conf": self.state.conf}
+        conf = self.state.conf or self.description["conf"]
+        described = self.description | {"settings": model.settings, "conf": conf}
         return Weights(model.state_dict(), **described)
 
     def save(self) -> None:

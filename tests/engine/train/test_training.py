@@ -182,11 +182,12 @@ def test_which_epoch_is_best(shapes, monkeypatch, scores, patience, best, epochs
     assert load_weights(run.best).state["network.output.weight"].equal(states[best - 1])
 
 
-def test_few_validation_images_choose_neither_the_epoch_nor_the_threshold(shapes, monkeypatch):
+@pytest.mark.parametrize(("keys", "conf"), [(TINY, 0.1), (PLAIN, 0.25)])
+def test_few_validation_images_choose_no_epoch_or_threshold(shapes, monkeypatch, keys, conf):
     scores = [Scores(map=0.9, conf=0.8), Scores(map=0.5, conf=0.7)]
     monkeypatch.setattr(Validator, "__call__", Mock(side_effect=scores))
-    run = train(shapes, **TINY | {"epochs": 2, "min_val_images": 6})
-    assert (run.map, Detector.load(run).conf) == (0.5, 0.25)
+    run = train(shapes, **keys | {"epochs": 2, "min_val_images": 6})
+    assert (run.map, Detector.load(run).conf) == (0.5, conf)
     torch.testing.assert_close(load_weights(run.best).state, load_weights(run.last).state)
 
 
