@@ -22,6 +22,7 @@ from engine.train.validate import Scores, Validator
 from models.io.weights import load_checkpoint, load_weights
 from tests.helpers import (
     DOG,
+    PLAIN,
     SHIPPED,
     STILL,
     TINY,
