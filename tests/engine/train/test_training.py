@@ -112,10 +112,10 @@ def test_a_run_of_a_few_steps_finds_things(shapes, trained):
 
 def test_the_threshold_travels_with_the_weights_unless_a_test_split_gave_it(familiar, trained):
     run = train(familiar, weights=trained, **TINY | {"lr": 1e-5})
-    assert 0 < load_weights(run.best).conf == Detector.load(run).conf != 0.25
+    assert 0 < load_weights(run.best).conf == Detector.load(run).conf not in (0.1, 0.25)
     (familiar / "ImageSets/Main/val.txt").rename(familiar / "ImageSets/Main/test.txt")
     run = train(familiar, weights=trained, val_split="test", **TINY | {"lr": 1e-5})
-    assert run.map > 0 and load_weights(run.best).conf is None
+    assert run.map > 0 and load_weights(run.best).conf == 0.1  # as with no validation images
 
 
 def test_the_paper_recipe_lowers_equation_3(shapes):
