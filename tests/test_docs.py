@@ -22,7 +22,8 @@ BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"(?:python -m yolov1|python|yolov1|torchrun \S+ \d) (\w+)(?:\.py)?(.*)")
 NEEDS_MORE = {
     "a dataset": r"--data|--resume|--photos|my-photos|My_Dataset\(|benchmarks[./]",
-    "a network": r"^(pip|git|python3 quickstart)|\bvoc(-fast|-paper)?\b(?![-\w])(?<!labels voc)|rtsp:",
+    "a network": r"^(pip|git|python3 quickstart)|rtsp:"
+    r"|\bvoc(-fast|-paper)?\b(?![-\w])(?<!labels voc)",
     "a camera": r"predict\.py 0",
     "darknet's weights": r"\.weights\b",
     "a run of its own": r"yolov1 compare",
