@@ -75,7 +75,8 @@ class VideoFile:
         self.rate = rate_of(container) / every
         self.length = math.ceil(self._stream.frames / every) or None
         self.start = (container.start_time or 0) / av.time_base
-        self._stream.thread_type = "AUTO"  # several frames at once; a live source would lag
+        # Several frames at once, with which a live source would lag.
+        self._stream.codec_context.thread_type = "AUTO"
         self._reached = self.start  # the end of the last packet, of picture or of sound
         self._ends_in_a_packet = False
         self._faults = 0

@@ -67,4 +67,4 @@ def test_an_avi_with_b_frames_keeps_its_times():
 def test_a_file_is_decoded_several_frames_at_a_time():
     shown([16])
     with closing(open_video(Path("a.mp4"))) as video:
-        assert video._stream.thread_type.name == "AUTO"
+        assert video._stream.codec_context.thread_type.name == "AUTO"
