@@ -139,9 +139,8 @@ def test_the_page_draws_a_photos_and_the_cameras_boxes(tab, served, detector, ph
     tab.wait_for_selector("#error:has-text('The camera was refused')")
 
     tab.context.grant_permissions(["camera"])
-    tab.evaluate("document.querySelector('#boxes').replaceChildren()")
     tab.click("#camera")
-    tab.wait_for_selector("#boxes div", state="attached")
+    tab.wait_for_selector("main.live #summary:has-text(' s)')")  # a frame's, not the photo's
     track = tab.evaluate_handle("stream.getTracks()[0]")
     tab.click("text=Stop the camera")
     frame = b64decode(tab.evaluate("document.querySelector('canvas').toDataURL()").split(",")[1])
