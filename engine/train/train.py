@@ -215,8 +215,8 @@ def _description(plan: Plan, splits: Splits) -> dict[str, Any]:
         "classes": list(splits.train.classes),
         "input": recipe.input,
         "tile": recipe.tile,
-        # If too few validation images choose none. This head's uncalibrated scores are low.
-        "conf": 0.1 if recipe.head == "fpn" and recipe.min_val_images else None,
+        # If too few validation images choose none. With a context, uncalibrated scores are low.
+        "conf": 0.1 if recipe.has_context else None,
         "provenance": provenance.record(recipe, splits, earlier),
         "trained_by": plan.trained_by | code,
         "decided": plan.decided,

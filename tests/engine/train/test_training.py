@@ -22,7 +22,6 @@ from engine.train.validate import Scores, Validator
 from models.io.weights import load_checkpoint, load_weights
 from tests.helpers import (
     DOG,
-    PLAIN,
     SHIPPED,
     STILL,
     TINY,
@@ -112,10 +111,10 @@ def test_a_run_of_a_few_steps_finds_things(shapes, trained):
 
 def test_the_threshold_travels_with_the_weights_unless_a_test_split_gave_it(familiar, trained):
     run = train(familiar, weights=trained, **TINY | {"lr": 1e-5})
-    assert 0 < load_weights(run.best).conf == Detector.load(run).conf not in (0.1, 0.25)
+    assert 0 < load_weights(run.best).conf == Detector.load(run).conf != 0.25
     (familiar / "ImageSets/Main/val.txt").rename(familiar / "ImageSets/Main/test.txt")
     run = train(familiar, weights=trained, val_split="test", **TINY | {"lr": 1e-5})
-    assert run.map > 0 and load_weights(run.best).conf == 0.1  # as with no validation images
+    assert run.map > 0 and load_weights(run.best).conf is None
 
 
 def test_the_paper_recipe_lowers_equation_3(shapes):
@@ -183,13 +182,17 @@ def test_which_epoch_is_best(shapes, monkeypatch, scores, patience, best, epochs
     assert load_weights(run.best).state["network.output.weight"].equal(states[best - 1])
 
 
-@pytest.mark.parametrize(("keys", "conf"), [(TINY, 0.1), (PLAIN, 0.25)])
-def test_few_validation_images_choose_no_epoch_or_threshold(shapes, monkeypatch, keys, conf):
+def test_few_validation_images_choose_neither_the_epoch_nor_the_threshold(shapes, monkeypatch):
     scores = [Scores(map=0.9, conf=0.8), Scores(map=0.5, conf=0.7)]
     monkeypatch.setattr(Validator, "__call__", Mock(side_effect=scores))
-    run = train(shapes, **keys | {"epochs": 2, "min_val_images": 6})
-    assert (run.map, Detector.load(run).conf) == (0.5, conf)
+    run = train(shapes, **TINY | {"epochs": 2, "min_val_images": 6})
+    assert (run.map, Detector.load(run).conf) == (0.5, 0.25)
     torch.testing.assert_close(load_weights(run.best).state, load_weights(run.last).state)
+
+
+def test_with_a_context_the_threshold_that_nothing_chose_is_lower(stand_in, shapes):
+    run = train(shapes, **SHIPPED["default"] | {"min_val_images": 6})
+    assert Detector.load(run).conf == 0.1
 
 
 def test_accumulating_gives_the_whole_batchs_step(shapes):
