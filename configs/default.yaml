@@ -10,6 +10,8 @@ class_map: {}                    # renames or merges classes, e.g. {puppy: dog, 
 keep_classes: []                 # only these classes, e.g. [cat, dog]; [] keeps all
 single_class: false              # true merges all classes into one, "object"
 unlabelled_as_background: false  # true uses images that have no label file (a few in YOLO txt are)
+completely_labelled: false       # true: in joined sets, a class that a set does not list is absent from its photos
+background: []                   # folders of photos that have none of the classes, and no label files
 
 # ---- Splits
 data: []                         # folders, label files or VOC years; several are joined
@@ -80,6 +82,7 @@ calibrate: true                  # at the end, make a score the chance of being 
 crop: null                       # (*) learn from random squares of this many pixels of the input
 flip: 0.0                        # probability of a left-right flip; it would turn a left arrow into a right one
 flip_vertical: 0.0               # probability
+flip_classes: true               # false: a flipped photo teaches boxes, but not classes, as for left and right arrows
 scale: 0.25                      # gain on size
 aspect: 0.1                      # gain on width ÷ height
 shift: 0.1                       # largest shift, as a fraction of the image

@@ -18,7 +18,7 @@ RECIPE_1: dict[str, Any] = {
     "classes": None, "format": "auto", "class_map": {}, "keep_classes": [], "single_class": False,
     "unlabelled_as_background": False, "data": [], "download": False, "train_split": "train",
     "val_data": [], "val_split": "val", "hold_out": True, "min_val_images": 0, "limit": None,
-    "metric": "voc07",
+    "metric": "voc07", "completely_labelled": True, "background": [], "flip_classes": True,
     "backbone": "resnet18", "pretrained": True, "image_size": 448, "stride": 64, "num_boxes": 2,
     "head": "convolutional", "head_width": 256, "context": None, "context_stride": 16,
     "blocks": [], "cell_patches": None, "width": 1.0, "batch_norm": None, "resize": "stretch",

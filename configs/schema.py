@@ -46,6 +46,8 @@ class LabelOptions(Section):
     keep_classes: Names
     single_class: bool
     unlabelled_as_background: bool
+    completely_labelled: bool
+    background: Names
 
 
 class SplitOptions(LabelOptions):
@@ -155,6 +157,7 @@ class AugmentOptions(Section):
     crop: Annotated[int, Field(ge=32)] | None
     flip: Fraction
     flip_vertical: Fraction
+    flip_classes: bool
     scale: Gain
     aspect: Gain
     shift: Fraction

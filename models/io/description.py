@@ -21,6 +21,7 @@ class Description:
     settings: dict[str, Any]  # YOLOv1's arguments; an export keeps only its sizes
     input: dict[str, Any]  # `Resize`'s arguments: the size that the network really gets
     tile: Annotated[int, Field(ge=1)] | None = None
+    track_size: Annotated[int, Field(ge=1, le=16384)] | None = None  # the input's, for tracking
     hub_backbone: dict[str, str] | None = None  # "repository" and "sha256", if the file lacks it
     conf: Annotated[float, Field(ge=0, le=1)] | None = None  # the best F1's, on validation images
     provenance: dict[str, Any] | None = None  # which images trained and validated these weights
