@@ -64,6 +64,7 @@ def validate(raw: RawLabels, files: Files, masks: bool = False) -> Annotations:
         corners = ", ".join(f"{value:g}" for value in written[index])
         box = f"the {names[index].strip()} at ({corners}) {_fault(written[index])}; dropped"
         records[owners[index]].report_image(box)
+        raw.left_out[names[index], "no area" if finite[index] else "unreadable"] += 1
 
     # A pixel, as VOC counts from 1; and fractions may have as few as two decimals.
     rounding = np.maximum(1, relative * limits.max(axis=1) / 100) + 1e-6

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -90,6 +91,8 @@ class RawLabels:
     convention: str = CORNERS  # what the four numbers of a box mean in the files
     notes: list[str] = field(default_factory=list)  # worth saying, though nothing is wrong
     problems: list[Problem] = field(default_factory=list)
+    # (class as written, reason) → boxes in the files that `validate` does not hand on.
+    left_out: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def add(self, record: Record, split: str | None) -> None:
         if split:
