@@ -10,7 +10,8 @@ import numpy as np
 from utils.images import ImageFile
 
 TEXT = np.dtypes.StringDType()
-PER_IMAGE = ("ids", "label_files", "image_files", "spans", "sizes", "labelled", "readable")
+TEXTS = ("ids", "label_files", "image_files")
+PER_IMAGE = (*TEXTS, "spans", "sizes", "labelled", "readable", "known", "background")
 PER_OBJECT = ("boxes", "labels", "difficult", "positions", "masks")
 MASK_SIDE = 16
 
@@ -46,8 +47,18 @@ class Annotations:
     # [M, 32] uint8: np.packbits of the 16×16 cells of each box, row by row, that its polygon
     # covers. All ones for a plain box, and for every object unless `copy_paste` is on.
     masks: np.ndarray
+    # [n, C] bool: class k + 1 is labelled in the image, so where it has no box it is absent.
+    known: np.ndarray = None  # type: ignore[assignment]
+    # [n] bool: the image comes from a `background` folder.
+    background: np.ndarray = None  # type: ignore[assignment]
     problems: tuple[Problem, ...] = ()
     copies: tuple[ImageFile, ...] = ()  # of a run's training images, in the dataset's other splits
+
+    def __post_init__(self) -> None:
+        if self.known is None:
+            object.__setattr__(self, "known", np.ones((len(self), len(self.classes)), dtype=bool))
+        if self.background is None:
+            object.__setattr__(self, "background", np.zeros(len(self), dtype=bool))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -96,9 +107,16 @@ class Annotations:
         return replace(self, offsets=offsets_of(keep)[self.offsets], **parts)
 
     def relabel(self, classes: Sequence[str], new_labels: Sequence[int]) -> Self:
-        """Label k becomes `new_labels[k − 1]`; objects whose new label is 0 are removed."""
+        """Label k becomes `new_labels[k − 1]`; objects whose new label is 0 are removed.
+
+        A class is known in an image unless one of the classes that became it was unknown there.
+        """
         labels = np.array([0, *new_labels], dtype=np.int64)[self.labels]
-        return replace(self, classes=tuple(classes), labels=labels).keep_objects(labels > 0)
+        known = np.ones((len(self), len(classes) + 1), dtype=bool)
+        for old in np.flatnonzero(~self.known.all(axis=0)):
+            known[:, new_labels[old]] &= self.known[:, old]
+        renamed = replace(self, classes=tuple(classes), labels=labels, known=known[:, 1:])
+        return renamed.keep_objects(labels > 0)
 
     def with_problems(self, problems: Sequence[Problem]) -> Self:
         return replace(self, problems=tuple(dict.fromkeys([*self.problems, *problems])))

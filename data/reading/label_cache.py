@@ -12,12 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from data.annotations import PER_IMAGE, PER_OBJECT, TEXT, Annotations, Problem
+from data.annotations import PER_IMAGE, PER_OBJECT, TEXT, TEXTS, Annotations, Problem
 from data.formats.common.files import Files, digest, stamp
 from data.reading.parsed_dataset import ParsedDataset
 from utils.files import cache_folder, write_whole
 
-TEXTS = ("ids", "label_files", "image_files")
 NUMBERS = [name for name in (*PER_IMAGE, *PER_OBJECT, "offsets") if name not in TEXTS]
 
 

@@ -20,7 +20,7 @@ from data.reading.parsed_dataset import ParsedDataset
 from data.reading.validate import validate
 from utils.files import PathLike, shown
 from utils.memory import garbage_collection_paused
-from utils.messages import InputError, count, nearest, say, shell_quote
+from utils.messages import InputError, count, first_few, nearest, say, shell_quote
 
 
 def read_split(data: Sequence[PathLike], split: str, options: LabelOptions) -> Annotations:
@@ -38,8 +38,10 @@ def open_sources(
     paths = [unpacked(os.path.abspath(find_dataset(name))) for name in data]
     wanted = sorted({split.removesuffix(".txt") for split in splits if "_" in split})
     opened = {path: _open(path, given, options, wanted) for path in dict.fromkeys(paths)}
-    _warn_if_unmapped(options.class_map, [name for _, names in opened.values() for name in names])
-    sources = [source for source, _ in opened.values()]
+    _warn_if_unmapped(
+        options.class_map, [name for _, names, _ in opened.values() for name in names]
+    )
+    sources = [source for source, _, _ in opened.values()]
 
     listed = [s.annotations.classes for s in sources if s.lists_classes]
     found = [name for s in sources if not s.lists_classes for name in s.annotations.classes_of()]
@@ -51,7 +53,31 @@ def open_sources(
             source.annotations = source.annotations.relabel(["object"], np.sign(labels).tolist())
         else:
             source.annotations = source.annotations.relabel(kept, labels)
+    if not (options.completely_labelled or options.single_class):
+        _mark_unknown(sources, [own for _, _, own in opened.values()])
     return [opened[path][0] for path in paths]
+
+
+def _mark_unknown(sources: list[ParsedDataset], own_classes: list[list[str]]) -> None:
+    """A class that one dataset lists and another does not is unknown in the other's images."""
+    classes = sources[0].annotations.classes
+    # A dataset that names no class at all holds nothing but background.
+    labels = [labels_in(classes, names or classes) for names in own_classes]
+    lists = np.array([np.isin(np.arange(len(classes)) + 1, own) for own in labels])
+    lacking = []
+    for source, unknown in zip(
+        sources, ~lists & lists[[*map(bool, own_classes)]].any(axis=0), strict=True
+    ):
+        if unknown.any():
+            known = np.tile(~unknown, (len(source.annotations), 1))
+            source.annotations = replace(source.annotations, known=known)
+            names = first_few([classes[k] for k in np.flatnonzero(unknown)])
+            lacking.append(f"{source.path} does not label {names}")
+    if lacking:
+        say(
+            f"{'; '.join(lacking)}: in those photos such objects are unknown, not background "
+            "(--set completely_labelled=true says that there are none)"
+        )
 
 
 def announce(problems: Sequence[Problem]) -> None:
@@ -67,8 +93,8 @@ def announce(problems: Sequence[Problem]) -> None:
 
 def _open(
     path: str, given: list[str] | None, options: LabelOptions, wanted: list[str]
-) -> tuple[ParsedDataset, list[str]]:
-    """The dataset, and the names of its classes before `class_map`."""
+) -> tuple[ParsedDataset, list[str], list[str]]:
+    """The dataset, its classes before `class_map`, and those that it labels, after it."""
     class_file = options.classes or _own_class_file(path)
     classes = given or (read_classes(class_file) if class_file else [])
     background = options.unlabelled_as_background
@@ -94,7 +120,10 @@ def _open(
         names = _mapped(written, options.class_map)
         merged, classes = joined([names]), joined([_mapped(classes, options.class_map)])
         source.annotations = source.annotations.relabel(merged, labels_in(merged, names))
-    return _with_classes(source, classes, class_file) if classes else source, written
+    # `--classes` lists the model's classes, and not what each dataset's labeller looked for.
+    has_list = source.lists_classes and written != given
+    own = list(source.annotations.classes) if has_list else source.annotations.classes_of()
+    return _with_classes(source, classes, class_file) if classes else source, written, own
 
 
 def _mapped(names: list[str], class_map: dict[str, str]) -> list[str]:

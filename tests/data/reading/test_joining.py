@@ -1,0 +1,53 @@
+from configs.recipes import load_recipe
+from data.reading.labels import read_split
+from tests.helpers import photo, voc_set, voc_xml, write
+
+BOX = [10, 20, 50, 60]
+
+
+def yolo_set(root, classes, *names):
+    """Each photo has one object of the first class."""
+    write(f"{root}/classes.txt", "\n".join(classes))
+    for name in names:
+        photo(f"{root}/images/{name}.jpg")
+        write(f"{root}/labels/{name}.txt", "0 0.3 0.5 0.4 0.5")
+    return root
+
+
+def known(*data, **keys):
+    images = read_split(data, "all", load_recipe(changes=keys))
+    return {
+        name: [each for each, is_known in zip(images.classes, row) if is_known]
+        for name, row in zip(images.ids.tolist(), images.known)
+    }
+
+
+def test_a_class_that_a_set_does_not_list_is_unknown_in_its_photos(capsys):
+    data = yolo_set("apples", ["apple", "pear"], "a"), yolo_set("bananas", ["banana", "pear"], "b")
+    assert known(*data) == {"a": ["apple", "pear"], "b": ["pear", "banana"]}
+    said = "apples does not label banana; bananas does not label apple: in those photos"
+    assert capsys.readouterr().err.count(said) == 1
+    every = ["apple", "pear", "banana"]
+    assert known(*data, completely_labelled=True) == {"a": every, "b": every}
+    assert known(*data, class_map={"banana": "apple"})["b"] == ["apple", "pear"]
+    assert known(*data, single_class=True) == {"a": ["object"], "b": ["object"]}
+    assert "does not label" not in capsys.readouterr().err
+
+
+def test_a_set_without_a_list_labels_the_classes_that_it_holds():
+    data = [voc_set(name, **{name: voc_xml((name, BOX))}) for name in ("apple", "banana")]
+    data.append(voc_set("lawn", lawn=voc_xml()))
+    classes = write("classes.json", ["apple", "banana", "pear"])
+    assert known(*data, classes=str(classes)) == {
+        "apple": ["apple", "pear"],  # no set labels pears, so none is taken to lack them
+        "banana": ["banana", "pear"],
+        "lawn": ["apple", "banana", "pear"],
+    }
+
+
+def test_what_is_known_follows_its_photo_and_its_class():
+    data = yolo_set("apples", ["apple"], "a"), yolo_set("bananas", ["banana"], "b")
+    images = read_split(data, "all", load_recipe()).take([1, 0])
+    assert images.known.tolist() == [[False, True], [True, False]]
+    turned = images.relabel(["banana", "new", "apple"], [3, 1])
+    assert turned.known.tolist() == [[True, True, False], [False, True, True]]
