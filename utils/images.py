@@ -1,11 +1,13 @@
 """The one place where image files are decoded. Everything after it is upright RGB."""
 
 import io
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
@@ -13,7 +15,7 @@ from PIL import ExifTags, Image, ImageSequence, TiffImagePlugin, UnidentifiedIma
 from PIL.ImageFile import ImageFile as Opened
 
 from utils.files import PathLike
-from utils.messages import InputError, first_line, say
+from utils.messages import InputError, first_line, import_extra, say
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "HEIF")
 UNREAD = {".jxl": "JPEG XL", ".jp2": "JPEG 2000"}
@@ -23,6 +25,7 @@ SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", 
 SUFFIXES |= {".pgm", ".avif", ".mpo", ".heic", ".heif", ".hif", *UNREAD}
 
 MAX_PIXELS = 200_000_000
+HEIC = re.compile(rb"(?s)....ftyp(he[iv][cxms]|mif1|msf1)")  # how such a file starts
 JPEG_END = b"\xff\xd9"
 # Arbitrary coded data, with each restart marker in case the decoder is waiting for one.
 JPEG_FILLER = b"".join(b"\x5a" * 64 + bytes([0xFF, 0xD0 + n % 8]) for n in range(9))
@@ -44,9 +47,13 @@ class ImageFile(NamedTuple):
     path: str
     start: int = 0
     length: int = 0
+    content: bytes | None = None  # of an image in memory, whose `path` only names it in messages
+
+    def open(self) -> BinaryIO:
+        return open(self.path, "rb") if self.content is None else io.BytesIO(self.content)
 
     def read_bytes(self) -> bytes:
-        with open(self.path, "rb") as file:
+        with self.open() as file:
             file.seek(self.start)
             return file.read(self.length or -1)
 
@@ -59,8 +66,11 @@ class Header(NamedTuple):
     format: str
 
 
-def read_image(source: PathLike | ImageFile) -> np.ndarray:
-    """uint8 [H, W, 3]. A file that can't be read raises an `InputError` that names it."""
+def read_image(source: PathLike | ImageFile | bytes | BinaryIO) -> np.ndarray:
+    """uint8 [H, W, 3], from a file, its bytes, or an open file, which is read to its end.
+
+    What can't be read raises an `InputError` that names it.
+    """
     file = _as_file(source)
     pixels, flaw = decode_image(file)
     if flaw:
@@ -225,14 +235,22 @@ def _ended(jpeg: bytes) -> Image.Image | None:
     return plain if np.array_equal(np.asarray(plain)[above], np.asarray(filled)[above]) else None
 
 
-def _as_file(source: PathLike | ImageFile) -> ImageFile:
-    return source if isinstance(source, ImageFile) else ImageFile(str(source))
+def _as_file(source: Any) -> ImageFile:
+    if isinstance(source, ImageFile):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return ImageFile(os.fspath(source))
+    if isinstance(source, io.TextIOBase):
+        raise InputError('an image\'s file must be opened with "rb"')
+    content = bytes(source.read() if hasattr(source, "read") else source)
+    name = getattr(source, "name", None)
+    return ImageFile(name if isinstance(name, str) else "the image", content=content)
 
 
 @contextmanager
 def _open(file: ImageFile) -> Iterator[Opened]:
     try:
-        with io.BytesIO(file.read_bytes()) if file.length else open(file.path, "rb") as stream:
+        with io.BytesIO(file.read_bytes()) if file.length else file.open() as stream:
             image = _identify(stream)
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
@@ -241,6 +259,8 @@ def _open(file: ImageFile) -> Iterator[Opened]:
         raise InputError("is over the limit of 200 megapixels", file.path) from error
     except UnidentifiedImageError as error:
         raise InputError(_what_it_is(file), file.path) from error
+    except InputError as error:
+        raise InputError(error.reason, file.path) from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         reason = getattr(error, "strerror", None) or f"is damaged ({first_line(error)})"
         raise InputError(reason, file.path) from error
@@ -250,10 +270,8 @@ def _identify(stream: BinaryIO) -> Opened:
     """`Image.open` without Pillow's pixel limit, which is lower than ours and process-wide."""
     start = stream.read(16)
     for name in FORMATS:
-        if name == "HEIF" and name not in Image.OPEN:
-            from pillow_heif import register_heif_opener  # slow to import, and seldom needed
-
-            register_heif_opener()
+        if name == "HEIF" and HEIC.match(start):
+            import_extra("pillow_heif", "is a HEIC image, and reading it").register_heif_opener()
         elif name not in Image.OPEN:
             Image.init()
         opener, accepts = Image.OPEN.get(name, (None, None))

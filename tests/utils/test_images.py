@@ -1,4 +1,6 @@
+import io
 import struct
+import sys
 import zlib
 from pathlib import Path
 
@@ -216,3 +218,29 @@ def test_a_phones_heic_is_read_upright():
     pixels = read_image("a.HEIC")
     assert read_header("a.HEIC").size == (64, 96) == pixels.shape[1::-1]
     assert (pixels[24::48, 16::32, 0] > 127).tolist() == [[False, True], [False, False]]
+
+
+def test_heic_without_its_package_names_the_cure_and_other_files_do_not(monkeypatch):
+    pillow_heif.from_bytes("RGB", (8, 8), bytes(192)).save("a.jpg")
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(InputError, match=r"^a\.jpg: is a HEIC image.*pip install pillow.heif$"):
+        read_image("a.jpg")
+    with pytest.raises(InputError, match="is damaged"):
+        read_image(write("b.jpg", b"\0\0\0\x18ftypmp42\0\0\0\0"))
+
+
+def test_bytes_and_open_files_are_read_as_their_file_is():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    path = photo("a.jpg", exif=exif)
+    content, expected = path.read_bytes(), read_image(path)
+    assert expected.shape == (100, 80, 3)
+    with open(path, "rb") as file:
+        for source in (content, bytearray(content), memoryview(content), io.BytesIO(content), file):
+            np.testing.assert_array_equal(read_image(source), expected)
+        with pytest.raises(InputError, match=r"^a\.jpg: is empty"):
+            read_image(file)
+    with pytest.raises(InputError, match=r"^the image: is damaged"):
+        read_image(b"<html>")
+    with open(path) as text, pytest.raises(InputError, match='"rb"'):
+        read_image(text)
