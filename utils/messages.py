@@ -14,6 +14,9 @@ from typing import Any
 
 from tqdm import tqdm
 
+NEAR = 0.7  # difflib's similarity: "plane" is near "aeroplane", and "cap" is not near "cat"
+MOST_CHOICES = 100  # that a message lists
+
 in_command = threading.Event()  # set while a command runs, not in a user's own Python program
 
 
@@ -70,6 +73,20 @@ def first_few(names: list[str], most: int = 5) -> str:
 def nearest(name: str, known: Iterable[str]) -> str:
     """The known name that `name` is most likely a misspelling of."""
     return "".join(difflib.get_close_matches(name, list(known), n=1, cutoff=0))
+
+
+def suggestion(name: str, known: Iterable[str], otherwise: str = "") -> str:
+    """The end of a message about an unknown name: the one that is near, or else all the choices.
+
+    `otherwise` stands in for a list that would be too long to help.
+    """
+    names = {choice.casefold(): choice for choice in known}
+    near = difflib.get_close_matches(name.casefold(), names, n=1, cutoff=NEAR)
+    # Two swapped letters take a short word further than that.
+    near = near or [choice for choice in names if sorted(choice) == sorted(name.casefold())]
+    if near:
+        return f"did you mean {names[near[0]]!r}?"
+    return otherwise or f"the choices are {first_few(list(names.values()), MOST_CHOICES)}"
 
 
 def count(number: int, noun: str) -> str:

@@ -1,6 +1,7 @@
 """The one way from a network's scored boxes to the detections in a photo."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from data.classes import labels_in
 from data.resize import Resize
 from engine.predict.tiles import merge_views
 from utils.detections import Detections, area, candidates, nms
-from utils.messages import InputError, flag, nearest, say
+from utils.messages import InputError, flag, say, suggestion
 
 WEAKEST = 0.01  # detections from here up to `conf` help in merging, tracking and reviewing
 OTHERS = "*"  # in a mapping of thresholds, every class that it does not name
@@ -41,7 +42,7 @@ class Decoder(NamedTuple):
             boxes = boxes[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [1, 0, 1, 0]
         boxes = self.resize.to_image(boxes, size)
         is_seen = area(boxes) > 0  # not wholly in the padding
-        return found._replace(boxes=boxes + np.tile(corner, 2)).take(is_seen)
+        return replace(found, boxes=boxes + np.tile(corner, 2)).take(is_seen)
 
     def photo(self, views: Sequence[Detections], windows: np.ndarray) -> Detections:
         """From all its views: the whole, its tiles, and their mirror images."""
@@ -92,9 +93,8 @@ def labels_of(classes: Any, known: list[str], keyword: str = "classes") -> list[
                     f"{flag(keyword)}: the weights' ids are 1 to {len(known)}, not {name}"
                 )
         elif not label:
-            meant = nearest(name, known)
             raise InputError(
-                f"{flag(keyword)}: the weights know no {name!r}; did you mean {meant!r}?"
+                f"{flag(keyword)}: the weights know no {name!r}; {suggestion(name, known)}"
             )
         labels.append(label)
     return labels

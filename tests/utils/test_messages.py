@@ -2,7 +2,7 @@ import pickle
 
 import pytest
 
-from utils.messages import InputError, shell_quote
+from utils.messages import InputError, shell_quote, suggestion
 
 
 def test_an_error_keeps_its_file_and_reason_apart_even_from_a_worker():
@@ -23,3 +23,13 @@ def test_an_error_keeps_its_file_and_reason_apart_even_from_a_worker():
 def test_a_word_is_quoted_for_its_systems_shell(platform, word, expected, monkeypatch):
     monkeypatch.setattr("sys.platform", platform)
     assert shell_quote(word) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [("Persons", "person"), ("airplane", "aeroplane"), ("dgo", "dog"), ("people", ""), ("cup", "")],
+)
+def test_only_a_near_name_is_suggested_and_else_all_are_listed(name, meant):
+    listed = "the choices are aeroplane, cow, dog, person"
+    expected = f"did you mean {meant!r}?" if meant else listed
+    assert suggestion(name, ["aeroplane", "cow", "dog", "person"]) == expected
