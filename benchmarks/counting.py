@@ -88,18 +88,17 @@ def detect(clip: Clip, args: argparse.Namespace) -> tuple[list[Detections], floa
     """Each frame's people, weak ones too, and the weights' own threshold."""
     keywords = {key: getattr(args, key) for key in ("size", "tile", "flip", "iou")}
     key = find_weights(args.weights).read_bytes() + repr((clip, keywords, TRACKING_SIZE)).encode()
-    path = cache_folder() / "counting" / f"{hashlib.sha256(key).hexdigest()[:16]}.pickle"
+    path = cache_folder() / "counting" / f"{hashlib.sha256(key).hexdigest()[:20]}.pickle"
     if not path.exists():
         detector = Detector.load(
             args.weights, args.device, classes="person", track=True, **keywords
         )
         detector = replace(detector, tracker=None)  # with the input size that tracking takes
         images = sorted((clip.folder / "img1").glob("*.jpg"))[: clip.length]
-        found = [tuple(detector(image, conf=0.01).numpy()) for image in progress(images, "frames")]
+        found = [detector(image, conf=0.01).numpy() for image in progress(images, "frames")]
         path.parent.mkdir(parents=True, exist_ok=True)
         write_whole(path, pickle.dumps((found, detector.conf)))
-    found, conf = pickle.loads(path.read_bytes())
-    return [Detections(*columns) for columns in found], conf
+    return pickle.loads(path.read_bytes())
 
 
 def true_crossings(truth: Sequence[Detections], lines: np.ndarray) -> np.ndarray:
@@ -146,7 +145,7 @@ def score(
     sums: Sums = defaultdict(int)
     last_track: dict[int, int] = {}  # by true id
     for number in range(0, clip.length, every):
-        people = found[number]._replace(labels=np.ones_like(found[number].labels))
+        people = replace(found[number], labels=np.ones_like(found[number].labels))
         rows, tracks, tally = tracker.update(people, conf, clip.size, number / clip.rate)
         summary.add(tally.events, number / clip.rate)
         occupancy.append([zone.inside.get("person", 0) for zone in tally.zones])

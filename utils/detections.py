@@ -1,7 +1,8 @@
 """`Detections`, and box arithmetic in NumPy: an exported model runs where there is no torch."""
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import cv2
 import numpy as np
@@ -9,46 +10,39 @@ import numpy as np
 MOST_CANDIDATES = 10_000  # of one image, for NMS; an untrained fine grid has far more
 
 
-class _Columns(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """Arrays or tensors, with a row for each detection."""
+
     boxes: Any  # [N, 4] x1, y1, x2, y2
     labels: Any  # [N] class ids from 1; 0 is padding
     scores: Any  # [N]
-
-
-class Detections(_Columns):
-    """Arrays or tensors that unpack as `boxes, labels, scores`.
-
-    Its `len` is the number of detections. Those of a whole dataset also have `images`, [N]: each
-    one's row in that dataset.
-    """
-
-    images: Any = None
-
-    def __new__(cls, boxes: Any, labels: Any, scores: Any, images: Any = None) -> Self:
-        detections = super().__new__(cls, boxes, labels, scores)
-        detections.images = images
-        return detections
+    images: Any = None  # [N], for a whole dataset's detections: each one's row in that dataset
 
     def __len__(self) -> int:
         return len(self.labels)
 
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.boxes, self.labels, self.scores))
+
     def _replace(self, **columns: Any) -> Self:
-        return type(self)(**self._asdict() | {"images": self.images} | columns)
+        return replace(self, **columns)
+
+    def map(self, change: Callable[[Any], Any]) -> Self:
+        """With `change` applied to each column."""
+        return type(self)(*(None if part is None else change(part) for part in vars(self).values()))
 
     def take(self, rows: Any) -> Self:
         """By a mask, a slice or a list of rows."""
-        images = None if self.images is None else self.images[rows]
-        return type(self)(self.boxes[rows], self.labels[rows], self.scores[rows], images)
+        return self.map(lambda column: column[rows])
 
     @classmethod
     def join(cls, parts: Iterable[Self]) -> Self:
         """Arrays, one after another."""
-        parts = list(parts) or [cls(np.zeros((0, 4)), np.zeros(0, int), np.zeros(0))]
-        boxes, labels, scores = map(np.concatenate, zip(*parts, strict=True))
-        if any(part.images is None and part for part in parts):
-            return cls(boxes, labels, scores)
-        images = [part.images for part in parts if part]
-        return cls(boxes, labels, scores, np.concatenate([np.zeros(0, int), *images]))
+        nothing = cls(np.zeros((0, 4)), np.zeros(0, int), np.zeros(0), np.zeros(0, int))
+        filled = [part for part in parts if len(part)] or [nothing]
+        columns = zip(*(vars(part).values() for part in filled), strict=True)
+        return cls(*(None if column[0] is None else np.concatenate(column) for column in columns))
 
 
 def candidates(

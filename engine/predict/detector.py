@@ -280,8 +280,10 @@ class Detector:
         decoder = Decoder(self.resize, weakest, self.iou, False, self.agnostic_nms, self.wanted)
         parts = zip(outputs, views.windows, views.mirrored, strict=True)
         each = [decoder.view(o.boxes, o.scores, window, flip) for o, window, flip in parts]
-        boxes, labels, scores = decoder.photo(each, views.windows)
-        found = Detections(boxes.astype(np.float32), labels, scores.astype(np.float32))
+        found = decoder.photo(each, views.windows)
+        found = Detections(
+            found.boxes.astype(np.float32), found.labels, found.scores.astype(np.float32)
+        )
         image, origin, tracked = views.image, views.origin, None
         if self.tracker and track:
             size = image.shape[1], image.shape[0]

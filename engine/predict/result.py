@@ -92,9 +92,8 @@ class Result:
         return self.found
 
     def __iter__(self) -> Iterator[Row]:
-        boxes, labels, scores = (column.tolist() for column in self.found)
-        tracks = self.tracks or [None] * len(self)
-        return map(Row, self.names, scores, map(tuple, boxes), labels, tracks)
+        found, tracks = self.found.map(np.ndarray.tolist), self.tracks or [None] * len(self)
+        return map(Row, self.names, found.scores, map(tuple, found.boxes), found.labels, tracks)
 
     def __getitem__(self, index: Any) -> Self:
         """The result with only some detections: by a mask, an index, a slice or a list of rows."""
@@ -126,7 +125,9 @@ class Result:
         usual_box = float(np.median(boxes[:, 2:] - boxes[:, :2])) if len(self) else side
         picture = draw_objs(
             Image.fromarray(self.image),
-            *self.found,
+            boxes,
+            self.found.labels,
+            self.found.scores,
             dict(zip(self.found.labels.tolist(), self.names, strict=True)),
             box_thresh=0,
             line_thickness=line_thickness or min(line, max(2, round(usual_box / 30))),

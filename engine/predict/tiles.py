@@ -22,7 +22,7 @@ def merge_views(
     views: Sequence[Detections], windows: np.ndarray, iou: float, agnostic: bool = False
 ) -> Detections:
     """`views[i]` is what was found in `windows[i]`, in the photo's pixels. Window 0 is whole."""
-    found = Detections(*Detections.join(views))
+    found = Detections.join(views)
     owners = np.repeat(np.arange(len(views)), [len(view.labels) for view in views])
     classes = [found.labels == label for label in np.unique(found.labels)]
     merged = [_OneClass(found.take(rows), owners[rows], windows).objects() for rows in classes]

@@ -10,6 +10,7 @@ so a track that starts near where another was lost takes over its id.
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -147,7 +148,7 @@ class Tracker:
         evidence = (found.scores - conf) / np.maximum(np.subtract(1, conf), 1e-6)
         is_strong = found.scores > conf
         rows = np.flatnonzero(found.scores > np.multiply(WEAK, conf))
-        found = found._replace(boxes=found.boxes / np.tile(scale, 2))
+        found = replace(found, boxes=found.boxes / np.tile(scale, 2))
         time = self._time + self._step if time is None else time
         for track in self._tracks:
             track.motion.predict(max(0, time - self._time))

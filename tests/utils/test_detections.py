@@ -1,4 +1,4 @@
-import pickle
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,13 +8,11 @@ BOXES = np.array([[0, 0, 10, 10], [1, 0, 11, 10], [0, 1, 10, 11], [20, 20, 30, 3
 FOUND = Detections(BOXES, np.array([1, 1, 2, 1]), np.array([0.6, 0.9, 0.7, 0.1]))
 
 
-def test_images_follow_their_rows_and_stay_out_of_unpacking():
-    found = FOUND._replace(images=np.array([5, 6, 7, 8]))
-    found = pickle.loads(pickle.dumps(found))._replace(scores=-found.scores)
+def test_images_follow_their_rows():
+    found = replace(FOUND, images=np.array([5, 6, 7, 8]))
     joined = Detections.join([found.take([3]), FOUND.take([]), found.take(found.labels == 2)])
-    _, labels, scores = joined
-    assert joined.images.tolist() == [8, 7]
-    assert (labels.tolist(), scores.tolist()) == ([1, 2], [-0.1, -0.7])
+    assert joined.images.tolist() == [8, 7] and Detections.join([FOUND, FOUND]).images is None
+    assert (joined.labels.tolist(), joined.scores.tolist()) == ([1, 2], [0.1, 0.7])
 
 
 def test_nothing_joined_is_empty():
@@ -34,7 +32,6 @@ def test_nms_keeps_a_box_of_another_class_unless_agnostic():
     assert nms(FOUND, 0.85).scores.tolist() == [0.9, 0.7, 0.6, 0.1]
 
 
-def test_the_length_is_the_number_of_detections_which_still_unpack_in_three():
+def test_the_length_is_the_number_of_detections():
     found = candidates(BOXES, np.array([[0.3, 0.4], [0.2, 0.1], [0.9, 0], [0, 0]]), 0.05, True)
-    _, labels, _ = found
-    assert (len(found), labels.tolist()) == (5, [1, 2, 1, 2, 1])
+    assert (len(found), found.labels.tolist()) == (5, [1, 2, 1, 2, 1])

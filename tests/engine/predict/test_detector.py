@@ -1,5 +1,6 @@
 import io
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -220,7 +221,7 @@ def test_a_number_that_is_a_name_stays_that_name(capsys):
 def test_merging_keeps_faint_detections_for_scoring():
     boxes, windows = np.array([[0.0, 0, 50, 50], [60, 60, 90, 90]]), np.array([[0, 0, 99, 99]] * 2)
     first = Detections(boxes, np.array([1, 1]), np.array([0.8, 0.002]))
-    merged = merge_views([first, first._replace(scores=np.array([0.004, 0.003]))], windows, 0.5)
+    merged = merge_views([first, replace(first, scores=np.array([0.004, 0.003]))], windows, 0.5)
     assert merged.scores.tolist() == pytest.approx([(0.8 + 0.004) / 2, 0.003])
     np.testing.assert_allclose(merged.boxes, boxes)
 

@@ -49,7 +49,7 @@ def test_indexing_gives_a_result(result, index, rows):
 
 
 def test_numpy_gives_arrays(result):
-    boxes, labels, _ = result.numpy()
+    boxes, labels = result.numpy().boxes, result.numpy().labels
     assert isinstance(boxes, np.ndarray) and boxes.shape == (3, 4) and labels.tolist() == [1, 2, 1]
     with pytest.raises(IndexError):
         result[3]
