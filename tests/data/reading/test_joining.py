@@ -17,8 +17,8 @@ def yolo_set(root, classes, *names):
 def known(*data, **keys):
     images = read_split(data, "all", load_recipe(changes=keys))
     return {
-        name: [each for each, is_known in zip(images.classes, row) if is_known]
-        for name, row in zip(images.ids.tolist(), images.known)
+        name: [each for each, is_known in zip(images.classes, row, strict=True) if is_known]
+        for name, row in zip(images.ids.tolist(), images.known, strict=True)
     }
 
 
