@@ -117,7 +117,7 @@ def _confusions(detections: Detections, images: Annotations) -> Any:
     if np.count_nonzero(totals) > MATRIX_CLASSES:
         text += f" Only the {MATRIX_CLASSES} largest classes."
     counts = matrix[np.ix_(shown, shown)].tolist()
-    return page.section("Confusion matrix", text, page.heat_table("", names, counts))
+    return page.section("Confusion matrix", text, page.heat_table(names, counts))
 
 
 def _worst_images(
