@@ -21,6 +21,7 @@ def task_aligned(
 
     Of the cells that it covers, each object takes the `top_k` with the best score^0.5 × IoU^6.
     With `soft` targets, a cell counts by its share of the object's best, in place of 1.
+    An object with the label C + 1 is of any class, and its target has none.
     """
     _, rows, cols, depth = output.shape
     boxes, labels = _with_less_padding(boxes, labels)
@@ -32,7 +33,7 @@ def task_aligned(
     centres = (predicted[..., :2] + corners[:, None]) / grid
     found = cxcywh_to_xyxy(torch.cat([centres, predicted[..., 2:4] ** 2], dim=-1))
     overlap = iou(found[:, None], boxes[:, :, None, None]).amax(-1)  # [n, N, cells]
-    classes = F.pad(output.flatten(1, 2)[..., 5 * num_boxes :], (1, 0)).mT  # [n, 1 + C, cells]
+    classes = F.pad(output.flatten(1, 2)[..., 5 * num_boxes :], (1, 1), value=1).mT  # by label
     score = classes.take_along_dim(labels[..., None], 1) * predicted[:, None, ..., 4].amax(-1)
 
     covered = _covered(boxes * grid.repeat(2), corners) & (labels > 0)[..., None]
@@ -61,6 +62,20 @@ def task_aligned(
     one_hot = (labels.gather(1, owner)[..., None] == ids) * present[..., None]
     entries = torch.cat([box.repeat(1, 1, num_boxes), one_hot], dim=-1) * occupied[..., None]
     return entries.view_as(output), weights.view(-1, rows, cols)
+
+
+def ignored_cells(boxes: Tensor, is_ignored: Tensor, grid: tuple[int, int]) -> Tensor:
+    """[n, rows, cols] bool: the cells under those `boxes` [n, N, 4] where `is_ignored` [n, N]."""
+
+    def spans(low: Tensor, high: Tensor, cells: int) -> Tensor:
+        """[n, N, cells]: the box holds the cell's middle, or the cell holds its centre."""
+        low, high = low[..., None] * cells, high[..., None] * cells
+        cell = torch.arange(cells, device=boxes.device)
+        return (low <= cell + 0.5) & (cell + 0.5 <= high) | (((low + high) / 2).floor() == cell)
+
+    x1, y1, x2, y2 = boxes.unbind(-1)
+    down, across = spans(y1, y2, grid[0]) & is_ignored[..., None], spans(x1, x2, grid[1])
+    return down.mT.float() @ across.float() > 0
 
 
 def _with_less_padding(boxes: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:

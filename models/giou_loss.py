@@ -34,6 +34,14 @@ class GIoULoss(GridLoss):
             "class": -(true_classes * class_logits.log_softmax(-1)).sum(-1),
         }
 
+    def empty_weights(self, output: Tensor, known: Tensor) -> Tensor:
+        """The known classes' share of each cell's score: the rest may be an unlabelled object.
+
+        It has no gradient, or a cell could escape its penalty by naming an unknown class.
+        """
+        _, _, classes = self.split(output.detach())
+        return (classes * known).sum(-1) / classes.sum(-1)
+
 
 class DistanceLoss(GIoULoss):
     """The same, for boxes that are given as distances to their sides."""

@@ -42,6 +42,13 @@ class GridLoss(nn.Module):
         """Further terms of `train`, as for distillation, each summed over the batch."""
         return {}
 
+    def empty_weights(self, output: Tensor, known: Tensor) -> Tensor:
+        """How much each cell counts if it is empty, [n, rows, cols]: in the paper, all in full.
+
+        `output` is activated, and `known` [n, rows, cols, C] marks the classes labelled there.
+        """
+        return torch.ones_like(output[..., 0])
+
     def split(self, grid: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Boxes [n, rows, cols, B, 4], confidences [..., B] and classes [..., C]."""
         boxes = grid[..., : 5 * self.num_boxes].float().unflatten(-1, (self.num_boxes, 5))

@@ -18,5 +18,8 @@ class LossWrapper(GridLoss):
     def cells(self, output: Tensor, target: Tensor) -> dict[str, Tensor]:
         return self.loss.cells(output, target)
 
+    def empty_weights(self, output: Tensor, known: Tensor) -> Tensor:
+        return self.loss.empty_weights(output, known)
+
     def auxiliary(self, features: Any, batch: Any) -> dict[str, Tensor]:
         return self.loss.auxiliary(features, batch)

@@ -23,6 +23,26 @@ class BoxTransform:
         return BoxTransform, (self.source,)  # a spawned worker loads the file for itself
 
     def __call__(
+        self,
+        image: np.ndarray,
+        boxes: np.ndarray,
+        labels: np.ndarray,
+        ignored: np.ndarray,
+        seed: int,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The new image, boxes and labels; those of the `ignored` objects come back negative."""
+        result, moved, kept = self._call(image.copy(), boxes[~ignored], labels[~ignored], seed)
+        size = np.tile(result.shape[1::-1], 2)
+        if ignored.any():  # a call of their own, as the transform may drop or relabel any box
+            again, regions, own = self._call(image.copy(), boxes[ignored], labels[ignored], seed)
+            if not np.array_equal(again, result):  # it follows the boxes: they may be anywhere
+                regions, own = size[None] * [0, 0, 1, 1], labels[ignored][:1]
+            moved, kept = np.vstack([moved, regions]), np.append(kept, -own)
+        # A box at the edge has probably been cut. Reaching past the edge marks it as such.
+        reach = 0.01 * np.tile(moved[:, 2:] - moved[:, :2], 2) * [-1, -1, 1, 1]
+        return result, moved + reach * (moved == size * [0, 0, 1, 1]), kept
+
+    def _call(
         self, image: np.ndarray, boxes: np.ndarray, labels: np.ndarray, seed: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         random.seed(seed)

@@ -43,6 +43,7 @@ class AugmentParams(NamedTuple):
     matrix: Tensor  # [n·L, 3, 3] mosaic → output
     inverse: Tensor  # [n·L, 3, 3]
     is_mosaic: Tensor  # [n·L] bool: all four sources show, not the first alone
+    classless: Tensor  # [n·L] bool: flipped, where a flip may change an object's class
     colour: Tensor  # [n·L, 5] hue shift; saturation, exposure, brightness and contrast factors
     blend: Tensor  # [n] the second layer's share
     hole: Tensor  # [n, 4] the cutout, in 0..1
@@ -69,7 +70,8 @@ def is_mixed(rng: BatchRng, probability: float) -> np.ndarray:
 def draw_params(options: AugmentOptions, rng: BatchRng, view: View) -> AugmentParams:
     layers = 2 if options.mixup else 1
     is_mosaic = draw_mosaics(rng, layers, view.mosaic)
-    matrix = _matrix(options, rng, view, is_mosaic).reshape(-1, 3, 3)
+    flipped = rng.uniform("flip", layers, 2) < [options.flip, options.flip_vertical]
+    matrix = _matrix(options, rng, view, is_mosaic, flipped).reshape(-1, 3, 3)
 
     gains = [options.saturation, options.exposure, options.brightness, options.contrast]
     colour = rng.within(1, "colour", layers, 5) * [options.hue, *gains]
@@ -88,6 +90,7 @@ def draw_params(options: AugmentOptions, rng: BatchRng, view: View) -> AugmentPa
         tensor(matrix),
         tensor(np.linalg.inv(matrix)),
         torch.from_numpy(is_mosaic.ravel()),
+        torch.from_numpy(flipped.any(-1).ravel() & (not options.flip_classes)),
         tensor(colour.reshape(-1, 5)),
         tensor(blend),
         tensor(hole),
@@ -96,7 +99,7 @@ def draw_params(options: AugmentOptions, rng: BatchRng, view: View) -> AugmentPa
 
 
 def _matrix(
-    options: AugmentOptions, rng: BatchRng, view: View, is_mosaic: np.ndarray
+    options: AugmentOptions, rng: BatchRng, view: View, is_mosaic: np.ndarray, flipped: np.ndarray
 ) -> np.ndarray:
     """[n, L, 3, 3], as a product of simple steps that reads from the bottom up."""
     layers = is_mosaic.shape[1]
@@ -120,7 +123,6 @@ def _matrix(
     middle = 1 + within(view.off_centre, "middle", 2)  # near where four sources meet
     middle = np.where(is_mosaic[..., None], middle, 0.5)
     zoom = np.exp(within(options.scale, "scale") + within(options.aspect, "aspect") * [0.5, -0.5])
-    flipped = rng.uniform("flip", layers, 2) < [options.flip, options.flip_vertical]
     angle = np.radians(within(options.rotate, "rotate"))
     turn = np.concatenate([np.cos(angle), -np.sin(angle), np.sin(angle), np.cos(angle)], axis=-1)
     return (

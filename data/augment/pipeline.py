@@ -5,7 +5,7 @@ An image is made from one source image or from four, which lie in a 2×2 mosaic.
 count in sources, so a lone one spans 0..1 and four span 0..2. Output coordinates span 0..1.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,23 +18,32 @@ from utils.boxes import area, intersection, sides
 
 OUTSIDE = -9.0  # a place far off the mosaic
 EPS = 1e-8
+WHOLE = 0.999  # a box that keeps this share of itself has only been rounded, and not cut
 
 
 class Sources(NamedTuple):
     """Resized images with their objects. In training, `...` is [n, L layers, k sources]."""
 
     images: Tensor  # [..., S, S, 3] uint8, or cached features [..., h, w, C]
-    boxes: Tensor  # [..., N, 4] in 0..1
-    labels: Tensor  # [..., N], padded with 0
+    boxes: Tensor  # [..., N, 4] in 0..1; whole, so a tile's or a crop's may reach past its window
+    labels: Tensor  # [..., N], as a batch's
     windows: Tensor  # [..., 4] where the image lies in its source; all 0 if it could not be read
+    known: Tensor  # [..., C] bool: the classes that are labelled in the image
 
 
-class Augmented(NamedTuple):
-    """The images that the network sees, with the objects that are left in them."""
+class Batch(NamedTuple):
+    """What one step learns from."""
 
     images: Tensor  # [n, 3, H, W] in 0..1
-    boxes: Tensor  # [n, L·k·N, 4] in 0..1, in random order
-    labels: Tensor  # [n, L·k·N], 0 for padding and for dropped boxes
+    boxes: Tensor  # [n, N, 4] in 0..1
+    labels: Tensor  # [n, N]: 0 is padding, and −k is an ignored region that holds class k
+    features: Tensor | None = None  # [n, C, H/16, W/16], cached, of a context or a teacher
+    known: Tensor | None = None  # [n, rows, cols, C] bool: the classes labelled there; None is all
+    classless: Tensor | None = None  # [n, N] bool: the objects whose class is not to be taught
+
+    def split(self, parts: int) -> list["Batch"]:
+        pieces: list[Any] = [[None] * parts if t is None else t.tensor_split(parts) for t in self]
+        return list(map(Batch, *pieces))
 
 
 def augment(
@@ -42,35 +51,55 @@ def augment(
     params: AugmentParams,
     options: AugmentOptions,
     shape: tuple[int, int],
+    stride: int,
     reduction: int = 1,
-) -> Augmented:
-    """`shape` is the output's height and width; cached features are `reduction` times smaller."""
+) -> Batch:
+    """`shape` is the output's height and width; cached features are `reduction` times smaller.
+
+    The boxes come in random order. One that is cut too much to learn from is an ignored region.
+    """
     n, layers, k = sources.labels.shape[:3]
-    images, boxes, labels, windows = (part.flatten(0, 1) for part in sources)
+    images, whole, labels, windows, known = (part.flatten(0, 1) for part in sources)
     are_pixels = images.dtype == torch.uint8
 
     offsets = mosaic_offsets(windows, params.is_mosaic)
     map_shape = shape[0] // reduction, shape[1] // reduction
     images = warp_images(images, offsets, params.inverse, params.is_mosaic, map_shape)
-    boxes = warp_boxes(boxes, offsets, params.matrix)
-    shown = params.is_mosaic[:, None] | (torch.arange(k, device=labels.device) == 0)
-    labels = labels * shown[..., None]
     if are_pixels:
         images = _recolour(images, params.colour, options)
-
-    boxes, labels = boxes.reshape(n, -1, 4), labels.reshape(n, layers, -1)
+    known = _known_by_cell(known, params, (shape[0] // stride, shape[1] // stride))
+    shown = params.is_mosaic[:, None] | (torch.arange(k, device=labels.device) == 0)
+    labels = (labels * shown[..., None]).view(n, layers, -1)
+    classless = params.classless.view(n, layers, 1).expand_as(labels).flatten(1)
     if layers == 2:
+        is_mixed = params.blend > 0
         images = torch.lerp(images[0::2], images[1::2], params.blend[:, None, None, None])
-        labels = torch.stack([labels[:, 0], labels[:, 1] * (params.blend > 0)[:, None]], dim=1)
+        labels = torch.stack([labels[:, 0], labels[:, 1] * is_mixed[:, None]], dim=1)
+        known = known[0::2] & (known[1::2] | ~is_mixed[:, None, None, None])
     if options.cutout:
         images = images.masked_fill(
             _inside(params.hole, map_shape), GREY / 255 if are_pixels else 0
         )
 
-    visible, share = _visible_part(boxes, params.hole[:, None])
-    labels = labels.flatten(1) * _worth_keeping(visible, share, options, shape)
+    boxes = intersection(whole, windows[:, :, None]).clamp(0, 1)
+    share = (area(boxes) / area(whole).clamp(min=1e-12)).view(n, -1)
+    boxes, whole = (warp_boxes(b, offsets, params.matrix).view(n, -1, 4) for b in (boxes, whole))
+    boxes, left = _visible_part(boxes, params.hole[:, None])
+    share, labels = share * left, labels.flatten(1)
+    is_kept = (share >= WHOLE * options.min_visible) & ~_is_sliver(boxes, whole, options, shape)
+    labels = torch.where(is_kept, labels, -labels.abs()) * (share > 0)
+
     order = _shuffled(labels, params.shuffle, layers * k)
-    return Augmented(images, visible.take_along_dim(order[..., None], 1), labels.gather(1, order))
+    boxes, labels = boxes.take_along_dim(order[..., None], 1), labels.gather(1, order)
+    return Batch(images, boxes, labels, known=known, classless=classless.gather(1, order))
+
+
+def _known_by_cell(known: Tensor, params: AugmentParams, grid: tuple[int, int]) -> Tensor:
+    """Each source's classes [n, k, C] → those of the source under each cell, [n, rows, cols, C]."""
+    # If a flip may turn one class into another, one unknown class may pass for any.
+    known = known & (known.all(-1, keepdim=True) | ~params.classless[:, None, None])
+    source = _quarters(_origins(params.inverse, grid)) * params.is_mosaic[:, None]
+    return known.gather(1, source[..., None].expand(-1, -1, known.shape[2])).unflatten(1, grid)
 
 
 def _recolour(images: Tensor, amounts: Tensor, options: AugmentOptions) -> Tensor:
@@ -106,14 +135,15 @@ def _visible_part(boxes: Tensor, hole: Tensor) -> tuple[Tensor, Tensor]:
     return torch.cat([low, high], dim=-1), share
 
 
-def _worth_keeping(
-    boxes: Tensor, share: Tensor, options: AugmentOptions, shape: tuple[int, int]
+def _is_sliver(
+    boxes: Tensor, whole: Tensor, options: AugmentOptions, shape: tuple[int, int]
 ) -> Tensor:
-    width, height = sides(boxes).unbind(-1)
+    """Whether a cut has left a box too narrow. One that was labelled so narrow is no sliver."""
+    width, height = sides(torch.stack([boxes, whole])).unbind(-1)
     width, height = width * shape[1], height * shape[0]
-    short, long = width.minimum(height), width.maximum(height)
-    large_enough = (short > 0) & (short >= options.min_size)
-    return (share >= options.min_visible) & large_enough & (long <= short * options.max_aspect)
+    (short, uncut), (long, _) = width.minimum(height), width.maximum(height)
+    is_narrow = (short < options.min_size) | (long > short * options.max_aspect)
+    return is_narrow & (short < WHOLE * uncut)
 
 
 def _shuffled(labels: Tensor, seeds: Tensor, sources: int) -> Tensor:
@@ -134,16 +164,26 @@ def warp_images(
     [n] is false. `offsets` [n, k, 2] is from `mosaic_offsets`.
     """
     n, k = sources.shape[:2]
-    ys, xs = ((torch.arange(length, device=sources.device) + 0.5) / length for length in shape)
-    columns = inverse[:, :, None, None]  # [n, 3, 1, 1, 3]
-    x, y, w = ((columns[..., 0] * xs + columns[..., 2]) + columns[..., 1] * ys[:, None]).unbind(1)
-    points = torch.stack([x / w, y / w], dim=-1)  # [n, H, W, 2]: where each pixel comes from
+    points = _origins(inverse, shape)
     if k == 4:
-        source = ((points[..., 0] >= 1) + 2 * (points[..., 1] >= 1)).flatten(1)
+        source = _quarters(points)
         points = points - offsets.gather(1, source[..., None].expand(-1, -1, 2)).view_as(points)
         hidden = (source > 0) & ~is_mosaic[:, None]
         points = points.masked_fill(hidden.view(n, *shape, 1), OUTSIDE)
     return (_sample_pixels if sources.dtype == torch.uint8 else _sample_features)(sources, points)
+
+
+def _origins(inverse: Tensor, shape: tuple[int, int]) -> Tensor:
+    """[n, H, W, 2]: where in the mosaic each pixel or cell of the output comes from."""
+    ys, xs = ((torch.arange(length, device=inverse.device) + 0.5) / length for length in shape)
+    columns = inverse[:, :, None, None]  # [n, 3, 1, 1, 3]
+    x, y, w = ((columns[..., 0] * xs + columns[..., 2]) + columns[..., 1] * ys[:, None]).unbind(1)
+    return torch.stack([x / w, y / w], dim=-1)
+
+
+def _quarters(points: Tensor) -> Tensor:
+    """[n, H, W, 2] → [n, H·W] which of a mosaic's four sources each point lies in."""
+    return ((points[..., 0] >= 1) + 2 * (points[..., 1] >= 1)).flatten(1)
 
 
 def mosaic_offsets(windows: Tensor, is_mosaic: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from data.augment.params import BatchRng
-from data.augment.pipeline import Sources
+from data.augment.pipeline import WHOLE, Sources
 from data.loading.image_cache import ImageCache, send
 from utils.boxes import area, intersection
 
@@ -23,9 +23,14 @@ class CopyPaste:
 
     def __call__(self, sources: Sources, rows: np.ndarray, rng: BatchRng) -> Sources:
         mates = (np.arange(len(rows)) ^ 1).clip(max=len(rows) - 1)  # an odd one out has itself
-        boxes, labels = map(torch.from_numpy, self.cache.labels_of(rows))
+        whole, labels, windows, known = self.cache.labels_for(rows)
+        boxes = intersection(whole, windows[:, None])
         drawn = torch.from_numpy(rng.uniform("copy-paste", labels.shape[1]) < self.probability)
-        pasted = _harmless(boxes[mates], drawn & (labels[mates] > 0), boxes, labels > 0)
+        fits = area(intersection(boxes[mates], windows[:, None])) >= WHOLE * area(whole[mates])
+        # A mate's pixels could bring along an unlabelled object of a class that is labelled here.
+        is_safe = (known[mates] | ~known).all(1, keepdim=True)
+        wanted = drawn & fits & is_safe & (labels[mates] > 0)
+        pasted = _harmless(boxes[mates], wanted, boxes, labels > 0)
 
         objects = self.cache.objects_of(rows[mates])
         outlines = np.unpackbits(self._masks[objects], axis=-1)
@@ -43,7 +48,7 @@ class CopyPaste:
             torch.cat([sources.boxes, new_boxes], 3),
             torch.cat([sources.labels, new_labels], 3),
         )
-        return Sources(images, boxes, labels, sources.windows)
+        return sources._replace(images=images, boxes=boxes, labels=labels)
 
 
 def _harmless(new: Tensor, wanted: Tensor, old: Tensor, present: Tensor) -> Tensor:

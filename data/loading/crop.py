@@ -10,7 +10,7 @@ from data.augment.params import BatchRng
 from data.augment.pipeline import Sources
 from data.loading.image_cache import send
 from data.resize import Resize
-from utils.boxes import area
+from utils.boxes import intersection
 
 ROOM = 1.2  # what is cut out is this much larger than the crop, for zooming out and shifting
 ON_OBJECTS = 0.5  # the share of crops that are put near an object, as a photo may be mostly empty
@@ -22,28 +22,25 @@ class Crop:
     It cuts in whole units, so that the same part can be cut from a map of features.
     """
 
-    def __init__(self, resize: Resize, output: int, min_visible: float) -> None:
+    def __init__(self, resize: Resize, output: int) -> None:
         self.unit = resize.multiple // 2 or resize.stride
-        self.whole, self.output, self.min_visible = resize.size, output, min_visible
+        self.whole, self.output = resize.size, output
         self.size = min(resize.size, math.ceil(ROOM * output / self.unit) * self.unit)
 
     def __call__(self, sources: Sources, rows: np.ndarray, rng: BatchRng) -> Sources:
         shape, share = sources.labels.shape[:3], self.size / self.whole
-        images, boxes, labels, windows = (part.flatten(0, 2) for part in sources)
-        drawn = rng.uniform("crop", shape[1], 4, 4)[:, :, : shape[2]].reshape(-1, 4)
-        centres = _centres(
-            boxes, labels, windows, share, send(torch.tensor(drawn).float(), images.device)
-        )
+        images, boxes, labels, windows, known = (part.flatten(0, 2) for part in sources)
+        numbers = rng.uniform("crop", shape[1], 4, 4)[:, :, : shape[2]].reshape(-1, 4)
+        drawn = send(torch.tensor(numbers).float(), images.device)
+        centres = _centres(intersection(boxes, windows[:, None]), labels, windows, share, drawn)
         # Inside the photo, or else around it.
         low, high = windows[:, :2], windows[:, 2:] - share
         corners = (centres - share / 2).clamp(low.minimum(high), low.maximum(high))
         units = (corners.clamp(0, 1 - share) * (self.whole // self.unit)).round().long()
 
         corners = (units * (self.unit / self.whole)).repeat(1, 2)
-        moved = (boxes - corners[:, None]) / share
-        boxes = moved.clamp(0, 1)
-        labels = labels * (area(boxes) >= self.min_visible * area(moved))
-        parts = self._cut(images, units), boxes, labels, ((windows - corners) / share).clamp(0, 1)
+        boxes, windows = (boxes - corners[:, None]) / share, (windows - corners) / share
+        parts = self._cut(images, units), boxes, labels, windows.clamp(0, 1), known
         return Sources(*(part.unflatten(0, shape) for part in parts))
 
     def _cut(self, maps: Tensor, units: Tensor) -> Tensor:

@@ -21,7 +21,9 @@ from data.annotations import Problem
 from data.augment.box_transform import BoxTransform
 from data.augment.pipeline import Sources
 from data.dataset import My_Dataset
+from data.loading.tiled import TiledDataset
 from data.resize import GREY
+from utils.boxes import intersection
 from utils.files import cache_folder, shown
 from utils.memory import cores, free_memory, processes_here
 from utils.messages import InputError, progress, say
@@ -60,9 +62,10 @@ class ImageCache:
         self._checked = False  # every readable image has been decoded once
 
         # One extra object at the end is what padding points to.
-        boxes = dataset.resize.to_input(annotations.boxes, annotations.sizes[annotations.owners])
+        boxes = dataset.whole_boxes if isinstance(dataset, TiledDataset) else annotations.boxes
+        boxes = dataset.resize.to_input(boxes, annotations.sizes[annotations.owners])
         self._boxes = np.vstack([boxes, np.zeros(4)]).astype(np.float32)
-        self._labels = np.append(annotations.labels * ~annotations.difficult, 0)
+        self._labels = np.append(annotations.labels * np.where(annotations.difficult, -1, 1), 0)
         self._windows = (dataset.resize.window(annotations.sizes, size) / size).astype(np.float32)
         self.most_objects = int(np.diff(annotations.offsets).max(initial=1))
 
@@ -115,10 +118,16 @@ class ImageCache:
         objects = offsets[rows][..., None] + np.arange(self.most_objects)
         return np.where(objects < offsets[rows + 1][..., None], objects, -1)
 
+    def labels_for(self, rows: np.ndarray) -> list[Tensor]:
+        """All of these images' `Sources` but the pixels, on the host."""
+        objects, known = self.objects_of(rows), self.dataset.annotations.known[rows]
+        parts = self._boxes[objects], self._labels[objects], self._windows[rows], known
+        return [torch.from_numpy(part) for part in parts]
+
     def labels_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Boxes [..., N, 4] in 0..1 of the input, and labels [..., N], 0 for the difficult too."""
-        objects = self.objects_of(rows)
-        return self._boxes[objects], self._labels[objects]
+        """Boxes [..., N, 4] in 0..1 of the input, and labels [..., N], as a batch's."""
+        boxes, labels, windows, _ = self.labels_for(rows)
+        return intersection(boxes, windows[..., None, :]).numpy(), labels.numpy()
 
     def _entries(
         self, images: Iterable[tuple[int, np.ndarray]]
@@ -169,8 +178,7 @@ class ImageCache:
             torch.index_select(cache, 0, index, out=images)
         else:
             images = cache.index_select(0, index)
-        parts = (*self.labels_of(rows), self._windows[rows])
-        return Sources(images.unflatten(0, rows.shape), *map(torch.from_numpy, parts))
+        return Sources(images.unflatten(0, rows.shape), *self.labels_for(rows))
 
     def _allocate(self) -> Tensor | None:
         if self.place == "none" or not self.bytes:
@@ -250,6 +258,9 @@ class _Decoder(Dataset[Sources | InputError]):
     def __init__(self, dataset: My_Dataset, transform: BoxTransform | None, checked: bool) -> None:
         self.dataset, self.transform, self.checked = dataset, transform, checked
         self.warned: set[str] = set()
+        self.boxes = dataset.annotations.boxes
+        if isinstance(dataset, TiledDataset):
+            self.boxes = dataset.whole_boxes
         self.most_objects = int(np.diff(dataset.annotations.offsets).max(initial=1))
 
     def __getitem__(self, request: Request) -> Sources | InputError:
@@ -267,6 +278,7 @@ class _Decoder(Dataset[Sources | InputError]):
             np.stack([np.pad(b, ((0, most - len(b)), (0, 0))) for b in boxes]).astype(np.float32),
             np.stack([np.pad(own, (0, most - len(own))) for own in labels]),
             np.stack(windows).astype(np.float32),
+            self.dataset.annotations.known[request.rows.ravel()],
         )
         return Sources(*(torch.from_numpy(part).unflatten(0, request.rows.shape) for part in parts))
 
@@ -288,11 +300,10 @@ class _Decoder(Dataset[Sources | InputError]):
                 np.zeros(4),
             )
         if self.transform:
-            image, boxes, labels = self.transform(
-                image, boxes[~difficult], labels[~difficult], seed
-            )
+            image, boxes, labels = self.transform(image, boxes, labels, difficult, seed)
         else:
-            labels = labels * ~difficult
+            boxes = self.boxes[slice(*self.dataset.annotations.offsets[row : row + 2])]
+            labels = np.where(difficult, -labels, labels)
         size = np.array(image.shape[1::-1])
         window = resize.window(size, resize.size) / resize.size
         return resize.apply(image), resize.to_input(boxes, size), labels, window

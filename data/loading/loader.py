@@ -2,31 +2,18 @@
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from configs.schema import Recipe
 from data.annotations import Annotations
 from data.augment.params import AugmentParams, BatchRng, View, draw_mosaics, draw_params, is_mixed
-from data.augment.pipeline import Sources, augment
+from data.augment.pipeline import Batch, Sources, augment
 from data.loading.crop import Crop
 from data.loading.image_cache import ImageCache, Request, send
 from data.resize import Resize
-
-
-class Batch(NamedTuple):
-    """What one step learns from."""
-
-    images: Tensor  # [n, 3, H, W] in 0..1
-    boxes: Tensor  # [n, N, 4] in 0..1
-    labels: Tensor  # [n, N], padded with 0
-    features: Tensor | None = None  # [n, C, H/16, W/16], cached, of a context or a teacher
-
-    def split(self, parts: int) -> list["Batch"]:
-        return list(map(Batch, *(t.tensor_split(parts) for t in self if t is not None)))
 
 
 class TrainLoader:
@@ -139,8 +126,8 @@ class TrainLoader:
         return AugmentParams(*(send(part, self.cache.device) for part in drawn))
 
     def _prepare(self, sources: Sources, params: AugmentParams, shape: tuple[int, int]) -> Batch:
-        images, boxes, labels = augment(sources, params, self.recipe, shape, self.reduction)
-        return Batch(images.contiguous(memory_format=torch.channels_last), boxes, labels)
+        batch = augment(sources, params, self.recipe, shape, self.resize.stride, self.reduction)
+        return batch._replace(images=batch.images.contiguous(memory_format=torch.channels_last))
 
 
 def epoch_order(

@@ -11,10 +11,10 @@ from torch import Tensor
 from configs.schema import Recipe
 from data.annotations import Annotations
 from data.augment.box_transform import BoxTransform
+from data.augment.pipeline import Batch
 from data.dataset import My_Dataset
 from data.grid import decode, encode
 from data.loading.image_cache import ImageCache
-from data.loading.loader import Batch
 from data.loading.tiled import TiledDataset
 from data.loading.variants import new_loader
 from data.reading.crowding import lost_in_cells
@@ -37,7 +37,7 @@ def to_picture(image: Tensor) -> Image.Image:
 def draw_labels(
     picture: Image.Image, boxes: Tensor, labels: Tensor, classes: Sequence[str]
 ) -> Image.Image:
-    """Boxes in 0..1. Those with label 0 are padding."""
+    """Boxes in 0..1. Padding and ignored regions, whose labels are 0 or less, are left out."""
     pixels = boxes.cpu() * torch.tensor(picture.size).repeat(2)
     real, names = labels.cpu() > 0, dict(enumerate(classes, 1))
     return draw_objs(picture, pixels[real], labels.cpu()[real], None, names, 0, 2, font_size=13)

@@ -11,7 +11,11 @@ from utils.messages import InputError, say
 
 
 class TiledDataset(My_Dataset):
-    """Each photo, then its tiles as `Detector` cuts them. Row i is `windows[i]` of `photos[i]`."""
+    """Each photo, then its tiles as `Detector` cuts them. Row i is `windows[i]` of `photos[i]`.
+
+    An object with under `min_visible` of its area in a tile is difficult there. `whole_boxes` are
+    the tiles' boxes before they were cut.
+    """
 
     def __init__(self, source: My_Dataset, tile: int, min_visible: float) -> None:
         windows, photos = [], source.annotations
@@ -32,9 +36,9 @@ class TiledDataset(My_Dataset):
         moved = tiles.boxes - np.tile(self.windows[tiles.owners, :2], 2)
         inside = moved.clip(0, np.tile(sizes[tiles.owners], 2))
         areas = [(boxes[:, 2:] - boxes[:, :2]).prod(axis=1) for boxes in (inside, moved)]
-        visible = (areas[0] > 0) & (areas[0] >= min_visible * areas[1])
-        masks = np.where((areas[0] < areas[1])[:, None], 255, tiles.masks)  # they fit whole boxes
-        tiles = replace(tiles, sizes=sizes, boxes=inside, masks=masks).keep_objects(visible)
+        difficult = tiles.difficult | (areas[0] < min_visible * areas[1])
+        tiles = replace(tiles, sizes=sizes, boxes=inside, difficult=difficult)
+        tiles, self.whole_boxes = tiles.keep_objects(areas[0] > 0), moved[areas[0] > 0]
         super().__init__(
             tiles, None, "", source.image_size, grid=source.grid, num_boxes=source.num_boxes
         )

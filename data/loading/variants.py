@@ -7,11 +7,11 @@ import numpy as np
 
 from configs.schema import Recipe
 from data.augment.params import BatchRng, View
-from data.augment.pipeline import Sources, augment
+from data.augment.pipeline import Batch, Sources, augment
 from data.loading.copy_paste import CopyPaste
 from data.loading.crop import Crop
 from data.loading.image_cache import ImageCache
-from data.loading.loader import Batch, TrainLoader
+from data.loading.loader import TrainLoader
 from data.loading.quad import quad
 
 
@@ -25,7 +25,7 @@ def new_loader(
 ) -> TrainLoader:
     """`stitch` says whether Stitcher wants the next batch stitched."""
     before = [CopyPaste(cache, recipe.copy_paste)] if recipe.copy_paste else []
-    crop = Crop(cache.dataset.resize, recipe.crop, recipe.min_visible) if recipe.crop else None
+    crop = Crop(cache.dataset.resize, recipe.crop) if recipe.crop else None
     arguments = cache, recipe, share, before, [quad] if recipe.quad else [], compile, crop
     if features:
         return FeatureLoader(features, *arguments)
@@ -47,7 +47,7 @@ class FeatureLoader(TrainLoader):
             maps = change(maps, batch[self.own], rng)
         view = self._view(batch, rng, step)
         params = self._params(rng, view)
-        warped = augment(maps, params, self.recipe, view.shape, reduction=16).images
+        warped = augment(maps, params, self.recipe, view.shape, 16, reduction=16).images
         return self.prepare(sources, params, view.shape)._replace(features=warped)
 
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from configs.schema import Recipe, choose
+from data.augment.pipeline import Batch
 from data.grid import encode
-from data.loading.loader import Batch
-from models.assignment import task_aligned
+from models.assignment import ignored_cells, task_aligned
 from models.giou_loss import DistanceLoss, GIoULoss
 from models.heads.output import ACTIVATIONS
 from models.loss import GridLoss, YoloLoss
@@ -19,13 +19,14 @@ from utils.messages import InputError, say
 
 # (activated output, boxes [n, N, 4], labels [n, N], B)
 #   → the target to learn, and a weight [n, rows, cols] for each cell's loss
+# The label C + 1 is an object of any class. Its target has a box, but no class.
 Assignment = Callable[[Tensor, Tensor, Tensor, int], tuple[Tensor, Tensor]]
 
 
 def centre(output: Tensor, boxes: Tensor, labels: Tensor, num_boxes: int) -> tuple[Tensor, Tensor]:
     """The paper's: the cell that holds the object's centre."""
     n, rows, cols, depth = output.shape
-    target = encode(boxes, labels, (rows, cols), num_boxes, depth - 5 * num_boxes)
+    target = encode(boxes, labels, (rows, cols), num_boxes, depth - 5 * num_boxes + 1)[..., :-1]
     return target, target.new_ones(n, rows, cols)
 
 
@@ -50,12 +51,31 @@ class Criterion(nn.Module):
         loss = self.loss
         with torch.no_grad():
             output = ACTIVATIONS[loss.activation].apply(raw.float(), loss.num_boxes)
-            target, weights = self.assign(output, batch.boxes, batch.labels, loss.num_boxes)
+            target, weights = self._targets(output, batch)
         terms = {name: (term * weights).sum() for name, term in loss.cells(raw, target).items()}
         terms |= loss.auxiliary(features, batch)
         if set(terms) != set(loss.names):
             raise InputError(f"loss: it gave {[*terms]}, but `names` is {loss.names}")
         return torch.stack([terms[name] for name in loss.names])
+
+    def _targets(self, output: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The assignment's target and weights, less what the labels can't tell."""
+        _, rows, cols, _ = output.shape
+        _, _, classes = self.loss.split(output)
+        labels = batch.labels.clamp(min=0)
+        if batch.classless is not None:
+            labels = labels.masked_fill(batch.classless & (labels > 0), classes.shape[-1] + 1)
+        target, weights = self.assign(output, batch.boxes, labels, self.loss.num_boxes)
+
+        # An object without a class gets the network's own answer, which leaves nothing to learn.
+        present, true_classes = target[..., 4:5], target[..., 5 * self.loss.num_boxes :]
+        true_classes += classes * (present - true_classes.sum(-1, keepdim=True))
+
+        known = ~ignored_cells(batch.boxes, batch.labels < 0, (rows, cols))[..., None]
+        if batch.known is not None:
+            known = known & batch.known
+        empty = self.loss.empty_weights(output, known)
+        return target, torch.where(present[..., 0] > 0, weights, empty)
 
 
 def new_loss(recipe: Recipe, given: Any = None) -> GridLoss:

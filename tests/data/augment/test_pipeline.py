@@ -45,7 +45,12 @@ def painted_sources(random, layers, k):
         images[i, layer, piece, y1:y2, x1:x2, c] = 255
         boxes[i, layer, piece, c] = torch.tensor([x1, y1, x2, y2]) / SIZE
         labels[i, layer, piece, c] = c + 1
-    return Sources(images, boxes, labels, torch.tensor([0, 0, 1, 1.0]).expand(IMAGES, layers, k, 4))
+    return sources_of(images, boxes, labels)
+
+
+def sources_of(images, boxes, labels):
+    windows = torch.tensor([0, 0, 1, 1.0]).expand(*labels.shape[:3], 4)
+    return Sources(images, boxes, labels, windows, torch.ones(*labels.shape[:3], 3).bool())
 
 
 def extent(mask):
@@ -56,7 +61,7 @@ def extent(mask):
 def augmented(sources, **keys):
     options, shape = load_recipe(changes=STILL | keys), (SIZE, SIZE)
     params = draw_params(options, BatchRng(0, 0, 0, IMAGES), View(shape, SIZE, options.mosaic))
-    return params, *augment(sources, params, options, shape)
+    return params, *augment(sources, params, options, shape, 8)[:3]
 
 
 @pytest.mark.parametrize("keys", COMBINATIONS, ids="+".join)
@@ -89,6 +94,8 @@ def test_a_box_is_dropped_once_under_a_quarter_of_its_paint_is_left():
     left = ((images * 255 - GREY) / (255 - GREY)).sum((2, 3)) / before  # [n, 3]
     kept = (labels[..., None] == torch.arange(1, 4)).any(1)
     assert left[kept].min() > 0.22 and 0.1 < left[~kept].max() < 0.28
+    ignored = (labels[..., None] == -torch.arange(1, 4)).any(1)
+    assert ignored[~kept & (left > 0.02)].all() and left[~kept & ~ignored].numel()
 
 
 def centre_x(paint):
@@ -121,25 +128,32 @@ def test_each_key_moves_the_paint_as_far_as_it_says(keys, measure, low, high):
 
 
 @pytest.mark.parametrize(
-    ("keys", "kept"), [({}, [1, 2, 3]), ({"min_size": 5}, [1, 3]), ({"max_aspect": 9}, [1, 2])]
+    ("box", "keys", "label"),
+    [
+        ([0, 0, 1, 1], {}, 1),  # labelled so small
+        ([0, 0, 90, 3], {"max_aspect": 9}, 1),  # labelled so thin
+        ([-30, 0, 60, 3], {"max_aspect": 9}, 1),  # cut, but no thinner for it
+        ([0, -3, 60, 3], {"max_aspect": 19}, -1),
+        ([0, -3, 60, 3], {"max_aspect": 21}, 1),
+        ([0, -3, 60, 3], {"min_size": 4}, -1),
+        ([0, -9, 60, -3], {}, 0),
+    ],
 )
-def test_boxes_too_small_or_too_thin_are_dropped(keys, kept):
+def test_only_a_cut_makes_a_box_too_small_or_too_thin(box, keys, label):
     options = load_recipe(changes=STILL | keys)
-    boxes = torch.tensor([[0, 0, 50, 50], [0, 0, 4, 4], [0, 0, 60, 6]]).view(1, 1, 1, 3, 4) / SIZE
     pixels = torch.zeros(1, 1, 1, SIZE, SIZE, 3, dtype=torch.uint8)
-    sources = Sources(pixels, boxes, torch.tensor([[[[1, 2, 3]]]]), torch.zeros(1, 1, 1, 4))
+    sources = sources_of(pixels, torch.tensor([[[[box]]]]) / SIZE, torch.tensor([[[[1]]]]))
     params = draw_params(options, BatchRng(0, 0, 0, 1), View((SIZE, SIZE), SIZE))
-    labels = augment(sources, params, options, (SIZE, SIZE)).labels
-    assert sorted(labels[labels > 0].tolist()) == kept
+    assert augment(sources, params, options, (SIZE, SIZE), 8).labels.item() == label
 
 
 def test_objects_are_shuffled_fairly():
     options, n = load_recipe(changes=STILL), 600
     boxes = torch.tensor([0, 0, 1, 1.0]).expand(n, 1, 1, 3, 4)
     pixels = torch.zeros(n, 1, 1, 8, 8, 3, dtype=torch.uint8)
-    sources = Sources(pixels, boxes, torch.tensor([1, 2, 3]).expand(n, 1, 1, 3), boxes[..., 0, :])
+    sources = sources_of(pixels, boxes, torch.tensor([1, 2, 3]).expand(n, 1, 1, 3))
     params = draw_params(options, BatchRng(0, 0, 0, n), View((8, 8), 8))
-    assert augment(sources, params, options, (8, 8)).labels[:, -1].bincount()[1:].min() > 160
+    assert augment(sources, params, options, (8, 8), 8).labels[:, -1].bincount()[1:].min() > 160
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float16], ids=["pixels", "features"])
@@ -154,7 +168,9 @@ def test_warps_agree_with_opencv_to_2_of_255(dtype, k):
         images=pixels.reshape(1, 1, k, SIZE, SIZE, 3).repeat(IMAGES, 1, 1, 1, 1, 1)
     )
     params = draw_params(options, BatchRng(0, 0, 0, IMAGES), View(shape, SIZE, mosaic=k == 4))
-    images = augment(sources, params, options, shape).images * (255 if dtype == torch.uint8 else 1)
+    images = augment(sources, params, options, shape, 8).images * (
+        255 if dtype == torch.uint8 else 1
+    )
 
     def to_unit(width, height):  # OpenCV's pixel centres are whole numbers
         return np.array([[1 / width, 0, 0.5 / width], [0, 1 / height, 0.5 / height], [0, 0, 1]])

@@ -62,7 +62,8 @@ def test_tiles_hold_the_part_of_each_object_that_shows():
     photos = My_Dataset(painted((128, 64), red=[[40, 10, 68, 30]]))
     tiles = TiledDataset(photos, 64, min_visible=0.25)
     boxes = [tiles[row][2]["boxes"].tolist() for row in range(len(tiles))]
-    assert boxes == [[[40, 10, 68, 30]], [[40, 10, 64, 30]], [[8, 10, 36, 30]], []]
+    assert boxes == [[[40, 10, 68, 30]], [[40, 10, 64, 30]], [[8, 10, 36, 30]], [[0, 10, 4, 30]]]
+    assert tiles.annotations.difficult.tolist() == [False, False, False, True]  # a seventh of it
     assert (tiles.read_image(2)[..., 0] > 0).nonzero()[1].min() == 8
 
 

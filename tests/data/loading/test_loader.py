@@ -151,11 +151,12 @@ def test_a_batch_depends_only_on_its_place(images):
     assert not torch.equal(next(batches(images, **EVERYTHING).epoch(4)).images, whole[0].images)
 
 
-def test_padding_cuts_no_boxes_and_difficult_objects_are_left_out():
+def test_padding_cuts_no_boxes_and_difficult_objects_are_ignored():
     crowd = [("dog", [x, 10, x + 5, 20]) for x in range(90)]
     root = voc_set(a=voc_xml(*crowd), b=voc_xml(voc_object(*DOG, "<difficult>1</difficult>")))
     batch = next(batches(read(root), scale=0, shift=0, aspect=0).epoch(0))
     assert sorted((batch.labels > 0).sum(1).tolist()) == [0, 0, 90, 90]
+    assert (batch.labels < 0).sum() == 2
 
 
 def test_an_albumentations_pipeline_in_spawned_workers(images, monkeypatch):
