@@ -69,7 +69,7 @@ def decode(grid: Tensor, num_boxes: int = 2) -> Detections:
     A batch [n, rows, cols, 5·B + C] gives boxes [n, N, 4], labels and scores [n, N], padded with 0.
     """
     if grid.ndim == 3:
-        return Detections(*(part[0] for part in decode(grid[None], num_boxes)))
+        return decode(grid[None], num_boxes).map(lambda column: column[0])
     boxes, confidence, classes = _unpack(grid, num_boxes, squared=False)
     confidence, best = confidence.max(dim=2)  # [n, cells]
     probability, labels = classes.max(dim=2)
@@ -97,9 +97,7 @@ def decode_output(
         nms(candidates(*image, conf, every_class=True), iou)
         for image in zip(boxes.cpu().numpy(), scores.cpu().numpy(), strict=True)
     )
-    return [
-        Detections(*(torch.from_numpy(part).to(output.device) for part in one)) for one in found
-    ]
+    return [one.map(lambda column: torch.from_numpy(column).to(output.device)) for one in found]
 
 
 def score_boxes(output: Tensor, num_boxes: int = 2) -> tuple[Tensor, Tensor]:

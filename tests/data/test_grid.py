@@ -76,9 +76,9 @@ def test_an_output_by_hand():
     output[0, 3, 3, :10] = torch.tensor([0.5, 0.5, 0.6, 0.4, 0.9, 0.5, 0.5, 0.6, 0.41, 0.8])
     output[0, 3, 3, 10:12] = torch.tensor([0.6, 0.4])
     output[0, 0, 0, [2, 3, 4, 10]] = torch.tensor([0.5, 0.5, -1, -1])  # −1 × −1 is no detection
-    ((boxes, labels, scores),) = decode_output(output)
-    torch.testing.assert_close(boxes, torch.tensor([[0.32, 0.42, 0.68, 0.58]] * 2))
-    assert (labels.tolist(), scores.tolist()) == ([1, 2], pytest.approx([0.54, 0.36]))
+    (found,) = decode_output(output)
+    torch.testing.assert_close(found.boxes, torch.tensor([[0.32, 0.42, 0.68, 0.58]] * 2))
+    assert found.labels.tolist() == [1, 2] and found.scores.tolist() == pytest.approx([0.54, 0.36])
 
 
 @pytest.mark.parametrize(("grid", "num_boxes", "classes"), SHAPES[:3])
