@@ -73,6 +73,11 @@ def gather(data: list[PathLike], options: LabelOptions) -> DatasetWriter:
             say(f"note: left out {count(source.unlisted, 'file')} in no split of {source.path}")
     images = join(parts)
     announce(images.problems)
+    if not images.known.all():
+        say(
+            "note: the sets label different classes, which no format can say; in the new set, "
+            "a class that was not labelled in a photo counts as absent from it"
+        )
 
     unsized = (images.sizes == 1).all(axis=1) & ~images.readable
     if unsized.all():

@@ -11,9 +11,9 @@ import numpy as np
 
 from data.annotations import Annotations, Problem
 from data.classes import CLASS_FILE, class_key, joined
+from data.formats.common.collect import Collector
 from data.formats.common.files import PEEK, Files, stem
-from data.formats.common.match_images import Index, find_images, written_stem
-from data.formats.common.records import RawLabels, Record, folder_of, number, reading, split_of_file
+from data.formats.common.records import NO_CLASS, NO_IMAGE, RawLabels, Record, number, reading
 from data.formats.common.shapes import CORNER_AND_SIZE, rectangle
 from data.formats.common.writing import DatasetWriter, write_json
 from utils.messages import InputError
@@ -23,38 +23,40 @@ CVAT_LICENCES = [{"name": "", "id": 0, "url": ""}]
 
 
 def find(files: Files, root: str) -> list[str]:
-    """`root` if its JSON files are one dataset's splits, then every file that is not among them."""
-    paths = _label_files(files, root)
-    splits = _splits(paths, root)
-    return [root][: len(splits)] + [path for path in paths if path not in splits.values()]
+    return [root] if _label_files(files, root) else []
 
 
 def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -> RawLabels:
-    root = folder_of(path)
-    splits = _splits(_label_files(files, root), root) if root == path else {"": path}
-    images = find_images(files, root)
-    raw = RawLabels(convention=CORNER_AND_SIZE)
+    collector = Collector(files, path, _label_files(files, path) or [path])
+    # CVAT, and `convert`, name the file of any other split `instances_<split>.json`.
+    homes = {os.path.dirname(file) for file, split in collector.splits.items() if split}
     lists: list[list[str]] = []
     parents: set[str] = set()
-    for split, file in splits.items():
+    for file, split in collector.splits.items():
+        if not split and os.path.dirname(file) in homes and stem(file).startswith("instances_"):
+            collector.splits[file] = stem(file).removeprefix("instances_")
         with reading(file, TITLE):
             content = files.json(file)
-            lists.append(_read_file(content, file, split, images, raw))
+            if collector.skips(file, (e.get("score") for e in content.get("annotations") or [])):
+                continue
+            lists.append(_read_file(content, file, collector))
             for category in content["categories"]:
                 if (parent := category.get("supercategory")) != category["name"]:
                     parents.add(class_key(str(parent)))
 
+    raw = collector.finish()
+    raw.convention = CORNER_AND_SIZE
     # Roboflow adds a parent of all categories, which is no class.
     used = {class_key(name) for name in {n for record in raw.records for n in record.names}}
     raw.classes = [name for name in joined(lists) if class_key(name) not in parents - used]
-    raw.add_unlabelled(images.paths)
     return raw
 
 
 def _label_files(files: Files, root: str) -> list[str]:
     paths = [path for path in files.below(root, ".json") if _is_coco(files, path)]
-    # COCO's own download has captions and keypoints beside the boxes.
-    return [p for p in paths if not re.match("captions_|person_keypoints_", stem(p))] or paths
+    # COCO's own download has the labels of other tasks beside the boxes.
+    others = "(captions|person_keypoints|panoptic|stuff)_"
+    return [path for path in paths if not re.match(others, stem(path))] or paths
 
 
 def _is_coco(files: Files, path: str) -> bool:
@@ -71,44 +73,27 @@ def _is_coco(files: Files, path: str) -> bool:
     return bool(re.search(r"coco$|^instances|^(train|val|valid|test)$", stem(path)))
 
 
-def _splits(paths: list[str], root: str) -> dict[str, str]:
-    splits: dict[str, str] = {}
-    for path in paths:
-        if split := split_of_file(path, root):
-            splits.setdefault(split, path)
-    # CVAT, and `convert`, name the file of any other split `instances_<split>.json`.
-    for path in paths if splits else []:
-        beside = os.path.dirname(path) in map(os.path.dirname, splits.values())
-        if beside and stem(path).startswith("instances_") and not split_of_file(path, root):
-            splits[stem(path).removeprefix("instances_")] = path
-    return splits
-
-
-def _read_file(content: Any, path: str, split: str, images: Index, raw: RawLabels) -> list[str]:
-    """Add its images to `raw`. Returns its category names, in the order of their ids."""
+def _read_file(content: Any, path: str, collector: Collector) -> list[str]:
+    """Collect its images. Returns its category names, in the order of their ids."""
+    raw = collector.raw
     ordered = sorted(content["categories"], key=lambda category: number(category["id"]))
     categories = {_id(category["id"]): str(category["name"]) for category in ordered}
     for category in ordered:
         if category["name"] is None or not str(category["name"]).strip():
             message = f"category {category['id']} has no name, so it is {str(category['name'])!r}"
             raw.problems.append(Problem(path, message))
-    near = os.path.join(os.path.dirname(path), split) if split else os.path.dirname(path)
-    # `instances_val2017.json` describes the folder `val2017`.
-    hint = stem(path).rpartition("_")[2]
     info = content.get("info")
     by_label_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
     by_cvat = content.get("licenses") == CVAT_LICENCES
 
     records: dict[str, Record] = {}
     for image in content["images"]:
-        written = str(image["file_name"])
-        size = number(image.get("width")), number(image.get("height"))
-        record = Record(written_stem(written), path, size=size, upright=by_label_studio)
-        record.pair(images.by_name(f"{hint}/{written}", near))
+        record = collector.record(path, str(image["file_name"]))
+        record.size = number(image.get("width")), number(image.get("height"))
+        record.upright = by_label_studio
         if _id(image["id"]) in records:
             raise InputError(f"{path}: two images have the id {image['id']!r}")
         records[_id(image["id"])] = record
-        raw.add(record, split)
 
     for entry in content.get("annotations") or []:
         owner, name = records.get(_id(entry["image_id"])), categories.get(_id(entry["category_id"]))
@@ -116,6 +101,7 @@ def _read_file(content: Any, path: str, split: str, images: Index, raw: RawLabel
             key = "image_id" if owner is None else "category_id"
             message = f"annotation {entry.get('id')} has the unknown {key} {entry[key]!r}; dropped"
             raw.problems.append(Problem(path, message))
+            raw.left_out[name or "", NO_CLASS if owner else NO_IMAGE] += 1
         else:
             _read_object(entry, name, owner, by_cvat)
     return list(categories.values())

@@ -9,8 +9,10 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from data.classes import joined
 from data.formats import coco, crops, tfrecord, voc, yolo
+from data.formats.common.claims import settle_claims
+from data.formats.common.collect import OnlyPredictions
 from data.formats.common.files import Files
-from data.formats.common.records import RawLabels, sample
+from data.formats.common.records import NO_IMAGE, RawLabels, folder_of, sample
 from data.formats.common.writing import DatasetWriter
 from data.formats.read_only import (
     box_lists,
@@ -119,7 +121,12 @@ def read_places(
 ) -> tuple[RawLabels, Place, list[Place]]:
     """Read the first place. Returns its labels, it, and the places that were not used."""
     first, *others = places
-    raw = READERS[first.format].read(files, first.path, names, wanted)
+    try:
+        raw = _read(files, first, names, wanted)
+    except OnlyPredictions:
+        if not others:
+            raise
+        return read_places(files, others, names, wanted)
     toggled = [place for place in places if place.format in TOGGLED and place.path == first.path]
     for other in toggled[1:] if first in toggled else []:
         if adopted := _adopt(raw, files, other, names):
@@ -130,12 +137,18 @@ def read_places(
     return raw, first, others
 
 
+def _read(files: Files, place: Place, names: Sequence[str], wanted: Sequence[str]) -> RawLabels:
+    raw = READERS[place.format].read(files, place.path, names, wanted)
+    settle_claims(raw, folder_of(place.path))
+    return raw
+
+
 def _adopt(raw: RawLabels, files: Files, other: Place, names: Sequence[str]) -> int:
     """Give images without labels those that they have in another format, and count them."""
     bare = {r.image_file: row for row, r in enumerate(raw.records) if not r.label_file}
     bare.pop("", None)
     try:
-        more = READERS[other.format].read(files, other.path, names, ()) if bare else RawLabels()
+        more = _read(files, other, names, ()) if bare else RawLabels()
     except InputError:  # then the images are reported as unlabelled
         return 0
     records = {r.image_file: r for r in more.records if r.label_file and r.image_file in bare}
@@ -144,8 +157,12 @@ def _adopt(raw: RawLabels, files: Files, other: Place, names: Sequence[str]) -> 
     own = {name for record in raw.records for name in record.names}
     if not found or (all(map(str.isdecimal, found)) and not all(map(str.isdecimal, own))):
         return 0
-    for image, record in records.items():
-        raw.records[bare[image]] = record
+    for record in more.records:
+        if record.image_file in records:
+            raw.records[bare[record.image_file]] = record
+        else:
+            raw.count_out(record, "in a second format" if record.image_file else NO_IMAGE)
+    raw.left_out += more.left_out
     raw.classes = joined([raw.classes or [], more.classes or []])
     return len(records)
 

@@ -50,6 +50,7 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
             if span[1]:
                 record.image_file, record.span = file, span
             else:
+                record.written = written or record.id
                 record.pair(images.by_name(written, os.path.dirname(file)))
             seen.update(zip(labels, record.names, strict=False))
             raw.add(record, split)

@@ -15,15 +15,22 @@ from data.classes import CLASS_FILE
 from data.formats.common.files import Files, read_xml, stem
 from data.formats.common.match_images import (
     Index,
-    closeness,
     find_images,
     listed_pairs,
     written_stem,
 )
-from data.formats.common.records import RawLabels, Record, number, sample, split_name
+from data.formats.common.records import (
+    NO_CLASS,
+    NO_SPLIT,
+    RawLabels,
+    Record,
+    number,
+    sample,
+    split_name,
+)
 from data.formats.common.shapes import Polygon, centred, rectangle
 from data.formats.common.writing import DatasetWriter, decimal, write_json, write_lines
-from utils.messages import InputError, count, progress
+from utils.messages import InputError, progress
 
 TITLE = "VOC XML"
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -72,7 +79,10 @@ def read(files: Files, root: str, names: Sequence[str], wanted: Sequence[str]) -
             for split, path in lists.items()
         }
         paths = list(dict.fromkeys(path for split in listed.values() for path in split))
-        raw.unlisted = len(set(labels.paths).difference(paths))
+        unlisted = sorted(set(labels.paths).difference(paths))
+        raw.unlisted = len(unlisted)
+        for record in _read_all(files, unlisted, set(unlisted), Index([])).values():
+            raw.count_out(record, NO_SPLIT)
         records = _read_all(files, paths, set(labels.paths), images)
         rows = {path: row for row, path in enumerate(records)}
         raw.records = list(records.values())
@@ -98,28 +108,12 @@ def _read_all(
     files: Files, paths: Sequence[str], labels: set[str], images: Index
 ) -> dict[str, Record]:
     records = {}
-    claims: dict[str, list[Record]] = {}
     for path in progress(paths, "reading labels"):
         if path not in labels:
             records[path] = Record(stem(path), image_file=path)
         elif record := _read_one(files, path, images):
             records[path] = record
-            if record.image_file:
-                claims.setdefault(record.image_file, []).append(record)
-
-    for image, rivals in claims.items():
-        if len(rivals) > 1:  # a copied label still names the image it was made for
-            owner = max(rivals, key=lambda record: _claim(record, image))
-            for record in rivals:
-                if record is not owner:
-                    record.image_file = ""
-                    record.report(f"its image {image} belongs to {owner.label_file}; left out")
     return records
-
-
-def _claim(record: Record, image: str) -> tuple[bool, tuple[int, ...]]:
-    folders = os.path.dirname(record.label_file), os.path.dirname(image)
-    return record.id == stem(image), closeness(*folders)
 
 
 def _read_one(files: Files, path: str, images: Index) -> Record | None:
@@ -137,8 +131,8 @@ def _read_one(files: Files, path: str, images: Index) -> Record | None:
     objects = _named_objects(annotation)
     for entry in objects:
         _read_object(entry, record)
-    if nameless := len(annotation["object"]) - len(objects):
-        record.report(f"has {count(nameless, 'object')} with no plain <name>; dropped")
+    for _ in annotation["object"][len(objects) :]:
+        record.drop("", NO_CLASS, "has an object with no plain <name>")
 
     if images.paths:
         near, filename = os.path.dirname(path), _child(annotation, "filename", str)

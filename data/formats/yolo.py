@@ -12,12 +12,11 @@ from data.classes import joined
 from data.formats.common.files import Files, stem
 from data.formats.common.match_images import (
     Index,
-    as_uploaded,
     find_images,
     listed_pairs,
     written_stem,
 )
-from data.formats.common.records import RawLabels, Record, number, sample, split_of_folder
+from data.formats.common.records import NO_SPLIT, RawLabels, Record, number, sample, split_of_folder
 from data.formats.common.shapes import CENTRE_AND_SIZE, NO_BOX, centred
 from data.formats.common.text_files import NAME_FILES, Names, class_of, is_label, read_names
 from data.formats.common.writing import DatasetWriter, decimal, write_lines
@@ -64,23 +63,24 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
 
     entries = {image: None for images in layout.splits.values() for image in images}
     labels = {image: layout.labels.get(image) or _label_in_place(files, image) for image in entries}
-    claimed = set(labels.values())
-    uploads: dict[str, list[str]] = {}
-    for text in texts.paths:
-        uploads.setdefault(as_uploaded(stem(text)), []).append(text)
-    for image in [image for image, label in labels.items() if not label]:
-        name = written_stem(image)
-        found = texts.by_stem(name, os.path.dirname(image)) or uploads.get(name, [])
-        if len(found) == 1 and found[0] not in claimed:
-            labels[image] = found[0]
-            claimed.add(found[0])
+    records = {image: [_pair(files, image, label, layout)] for image, label in labels.items()}
+    _report_shared_labels([own[0] for own in records.values()])
+    images = Index({*layout.images.paths, *entries})
+    for text in sorted(set(texts.paths).difference(labels.values())):  # kept in any other folder
+        found = sorted(images.by_stem(stem(text), os.path.dirname(text)))
+        if bare := [image for image in found if labels.get(image) == ""]:
+            record = Record(stem(bare[0]), text, relative=True)
+            record.pair([image for image in found if files.is_file(image)])
+            for image in bare:
+                records[image] = [other for other in records[image] if other.label_file]
+            records[bare[0]].append(record)
 
-    records = {image: _pair(files, image, label, layout) for image, label in labels.items()}
-    _report_shared_labels(list(records.values()))
-    rows = {image: row for row, image in enumerate(records)}
-    raw.records = list(records.values())
-    raw.splits = {s: [rows[i] for i in images] for s, images in layout.splits.items() if s}
-    _add_orphans(files, raw, layout, texts)
+    rows = {}
+    for image, own in records.items():
+        rows[image] = range(len(raw.records), len(raw.records) + len(own))
+        raw.records += own
+    raw.splits = {s: [r for i in own for r in rows[i]] for s, own in layout.splits.items() if s}
+    _add_orphans(files, raw, layout, texts, known)
     if layout.by_folder:
         raw.settle_folders()
 
@@ -150,7 +150,7 @@ def _report_shared_labels(records: list[Record]) -> None:
                 record.pair(images)
 
 
-def _add_orphans(files: Files, raw: RawLabels, layout: Layout, texts: Index) -> None:
+def _add_orphans(files: Files, raw: RawLabels, layout: Layout, texts: Index, names: Names) -> None:
     """Labels that no image claimed. Where lists choose the images, these are only counted."""
     claimed = {record.label_file for record in raw.records}
     splits = {
@@ -161,11 +161,13 @@ def _add_orphans(files: Files, raw: RawLabels, layout: Layout, texts: Index) -> 
     for path in texts.paths:
         folder = os.path.dirname(path)
         if path not in claimed and _starts_with_row(files, path):
+            record = Record(stem(path), path, relative=True)
             if layout.listed or (layout.described and splits and folder not in splits):
                 raw.unlisted += 1
+                _read_rows(files, record, names, layout.keypoint_values)
+                raw.count_out(record, NO_SPLIT)
             else:
-                split = splits.get(folder) or split_of_folder(folder, layout.root)
-                raw.add(Record(stem(path), path, relative=True), split)
+                raw.add(record, splits.get(folder) or split_of_folder(folder, layout.root))
 
 
 def _read_rows(files: Files, record: Record, names: Names, keypoint_values: int) -> None:
@@ -174,15 +176,14 @@ def _read_rows(files: Files, record: Record, names: Names, keypoint_values: int)
     except InputError as error:
         record.fail(error)
         return
-    rows: dict[tuple[str, tuple[float, ...]], None] = {}  # a repeated row counts once
-    for line_number, line in lines:
+    for line_number, line in (row for row in lines if not row[1].startswith("#")):
         try:
-            if not line.startswith("#"):
-                rows[_parse_row(line, names, keypoint_values)] = None
+            name, values = _parse_row(line, names, keypoint_values)
         except ValueError as error:
-            record.report(f"line {line_number}: {error}", fatal=True)
-            break
-    for name, values in rows:
+            record.drop("", "unreadable")
+            if not any(problem.fatal for problem in record.problems):
+                record.report(f"line {line_number}: {error}", fatal=True)
+            continue
         if not all(map(math.isfinite, values)):
             record.add(NO_BOX, name)
         elif len(values) == 4:

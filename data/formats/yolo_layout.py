@@ -12,7 +12,13 @@ import yaml
 from data.annotations import Problem
 from data.classes import in_id_order
 from data.formats.common.files import Files, stem
-from data.formats.common.match_images import Index, find_images, is_image, listed_pairs
+from data.formats.common.match_images import (
+    Index,
+    find_images,
+    is_image,
+    listed_pairs,
+    written_folder,
+)
 from data.formats.common.records import SPLIT, number, split_name, split_of_folder
 from data.formats.common.text_files import (
     MAX_UNNAMED,
@@ -222,7 +228,10 @@ def _images(files: Files, place: str, layout: Layout) -> list[str]:
     for line_number, line in [(n, image) for n, image, _ in pairs] or files.lines(place):
         found = _resolve(files, line, bases) if is_image(line) else ""
         if not found and len(named := layout.images.by_name(line, bases[0])) == 1:
-            found = named[0]
+            # A photo that is missing from a folder of photos has only a namesake elsewhere.
+            folder = written_folder(line) and _resolve(files, written_folder(line), bases)
+            others = folder and any(map(is_image, files.listing(folder).files))
+            found = "" if others and os.path.dirname(named[0]) != folder else named[0]
         if not found and not is_image(line):
             raise InputError(f"{place}: line {line_number}: should be the path of an image")
         image = found or os.path.normpath(os.path.join(bases[0], line))

@@ -1,7 +1,6 @@
 """From a reader's records to `Annotations`: the checks that are the same for every format."""
 
 import math
-import os
 from collections.abc import Sequence
 from itertools import chain
 
@@ -10,18 +9,20 @@ import numpy as np
 from data.annotations import MASK_SIDE, TEXT, Annotations, Problem, offsets_of, printable
 from data.classes import classes_for, distinct, joined, labels_in
 from data.formats.common.files import Files
-from data.formats.common.records import RawLabels, Record
+from data.formats.common.records import DOUBLED, NO_IMAGE, RawLabels, Record
 from data.formats.common.shapes import TO_CORNERS, mask_in, points_of
 from data.reading.sizes import measure, reconcile
 from utils.images import Header, read_header
 from utils.messages import InputError, count, progress
 
+SAME_BOX = 0.9  # the IoU from which two boxes of one class are one object, labelled twice
+
 
 def validate(raw: RawLabels, files: Files, masks: bool = False) -> Annotations:
     """Put every box in its upright image's pixels, clip it, and drop it if nothing is left.
 
-    What is wrong with a record is added to its `problems`. Polygons are drawn only for `masks`,
-    as that takes longer than all the rest.
+    What is wrong with a record is added to its `problems`, and each box that is not handed on to
+    `raw.left_out`. Polygons are drawn only for `masks`, as that takes longer than all the rest.
     """
     records = raw.records
     headers = [header_of(record, files) for record in progress(records, "measuring images")]
@@ -60,26 +61,55 @@ def validate(raw: RawLabels, files: Files, masks: bool = False) -> Annotations:
 
     owners, finite = annotations.owners, np.isfinite(written).all(axis=1)
     keep = finite & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
-    for index in np.flatnonzero(~keep):
+    homeless = ~annotations.has_image[owners] & annotations.has_image.any()
+    raw.left_out.update((names[index], NO_IMAGE) for index in np.flatnonzero(homeless))
+    doubled = doubles(annotations, keep & ~annotations.difficult)  # those are not scored
+    keep &= ~doubled & ~homeless
+    for index in np.flatnonzero(~keep & ~homeless):
+        reason, fault = (DOUBLED, "is labelled twice") if doubled[index] else _fault(written[index])
         corners = ", ".join(f"{value:g}" for value in written[index])
-        box = f"the {names[index].strip()} at ({corners}) {_fault(written[index])}; dropped"
-        records[owners[index]].report_image(box)
-        raw.left_out[names[index], "no area" if finite[index] else "unreadable"] += 1
+        fault = f"the {names[index].strip()} at ({corners}) {fault}"
+        records[owners[index]].drop(names[index], reason, fault)
+    raw.left_out.update(chain.from_iterable(record.dropped for record in records))
 
     # A pixel, as VOC counts from 1; and fractions may have as few as two decimals.
     rounding = np.maximum(1, relative * limits.max(axis=1) / 100) + 1e-6
     past = overshoot(pixels, limits)
     clipped = keep & (past > rounding)
     _report_clipped(records, owners[clipped], past[clipped])
-    for file, own in _by_label_file(records, owners, finite):
+    for file, own in _by_label_file(records, owners, finite & ~homeless):
         if not relative[own].any() and are_fractions(pixels[own]):
             message = "its boxes look like fractions of the image, but this format holds pixels"
             raw.problems.append(Problem(file, message, fatal=True))
         elif cause := why_outside(pixels[own], limits[own], rounding[own], raw.convention):
-            raw.problems.append(Problem(file, cause))
+            raw.problems.append(Problem(file, *cause))
     if masks:
         _draw_masks(records, annotations, keep)
     return annotations.keep_objects(keep)
+
+
+def doubles(annotations: Annotations, valid: np.ndarray) -> np.ndarray:
+    """[M] those of the `valid` boxes that repeat another of their image and class.
+
+    In the order of their top left corners, a box need only be compared with those just before it.
+    """
+    kinds = annotations.owners * (len(annotations.classes) + 1) + annotations.labels
+    starts = annotations.boxes[:, :2].sum(axis=1)
+    order = np.lexsort((starts, kinds))
+    order = order[valid[order]]
+    kinds, starts, boxes = kinds[order], starts[order], annotations.boxes[order]
+    sides = boxes[:, 2:] - boxes[:, :2]
+    areas, reach = sides.prod(axis=1), sides.sum(axis=1) * (1 / SAME_BOX - 1)
+    doubled, a, step = np.zeros(len(valid), dtype=bool), np.arange(len(order)), 1
+    while len(a := a[a >= step]):
+        a = a[(kinds[a] == kinds[a - step]) & (starts[a] - starts[a - step] <= reach[a])]
+        b = a - step
+        overlap = np.minimum(boxes[a, 2:], boxes[b, 2:]) - np.maximum(boxes[a, :2], boxes[b, :2])
+        shared = overlap.clip(0).prod(axis=1)
+        same = shared >= SAME_BOX * (areas[a] + areas[b] - shared)
+        doubled[order[a[same]]] = True
+        a, step = a[~same], step + 1
+    return doubled
 
 
 def _report_clipped(records: Sequence[Record], owners: np.ndarray, past: np.ndarray) -> None:
@@ -96,10 +126,7 @@ def _by_label_file(
 ) -> list[tuple[str, np.ndarray]]:
     """The `chosen` objects of each file. Files of one image are taken together, by their folder."""
     groups: dict[str, int] = {}
-    files = (
-        r.label_file.rpartition(os.sep)[0] if r.has_own_file else r.label_file for r in records
-    )
-    numbers = np.array([groups.setdefault(file, len(groups)) for file in files], dtype=np.int64)
+    numbers = np.array([groups.setdefault(r.source, len(groups)) for r in records], dtype=np.int64)
     objects = np.flatnonzero(chosen)
     objects = objects[np.argsort(numbers[owners[objects]], kind="stable")]
     present, starts = np.unique(numbers[owners[objects]], return_index=True)
@@ -117,13 +144,17 @@ def _draw_masks(records: Sequence[Record], annotations: Annotations, keep: np.nd
                 annotations.masks[index] = mask_in(annotations.boxes[index], in_pixels)
 
 
-def _fault(box: Sequence[float] | np.ndarray) -> str:
+def _fault(box: np.ndarray) -> tuple[str, str]:
+    """The reason for leaving it out, and the words for its report."""
     x1, y1, x2, y2 = box
     if not all(map(math.isfinite, box)):
-        return "has a coordinate that is missing or not a number (decimals need a point)"
-    if x2 < x1 or y2 < y1:
-        return "has a maximum below its minimum"
-    return "has no area" if x1 == x2 or y1 == y2 else "lies outside the image"
+        return (
+            "unreadable",
+            "has a coordinate that is missing or not a number (decimals need a point)",
+        )
+    if x2 <= x1 or y2 <= y1:
+        return "no area", "has a maximum below its minimum" if x2 < x1 or y2 < y1 else "has no area"
+    return "outside the image", "lies outside the image"
 
 
 def overshoot(boxes: np.ndarray, limits: np.ndarray) -> np.ndarray:
@@ -136,18 +167,25 @@ def are_fractions(boxes: np.ndarray) -> bool:
     return bool((abs(boxes) <= 1.5).all() and (boxes % 1).any())
 
 
-def why_outside(boxes: np.ndarray, limits: np.ndarray, rounding: np.ndarray, own: str) -> str:
-    """The likely cause if many of `boxes`, read by the convention `own`, leave their images."""
+def why_outside(
+    boxes: np.ndarray, limits: np.ndarray, rounding: np.ndarray, own: str
+) -> tuple[str, bool] | None:
+    """The likely cause if many of `boxes` leave their images, and whether that is beyond doubt.
+
+    `own` is the convention that they were read by.
+    """
     outside = overshoot(boxes, limits) > rounding
     fault = f"{outside.sum():,} of {count(len(boxes), 'box')} reach past the border"
     numbers = boxes @ np.linalg.inv(TO_CORNERS[own])
     for convention, matrix in TO_CORNERS.items() if outside.mean() > 0.2 else ():
         other = numbers @ matrix
-        if (overshoot(other, limits) <= rounding).all() and (other[:, 2:] > other[:, :2]).all():
-            return f"{fault}; all would fit as {convention}, but this format holds {own}"
+        fits = (overshoot(other, limits) <= rounding) & (other[:, 2:] > other[:, :2]).all(axis=1)
+        if fits.mean() > 0.95:
+            cause = f"they would fit as {convention}, but this format holds {own}; convert them"
+            return f"{fault}; {cause}", bool(outside.mean() > 0.5 or outside.sum() >= 10)
     if outside.mean() > 0.5:
-        return f"{fault}; were they drawn on photos of another size or orientation?"
-    return ""
+        return f"{fault}; were they drawn on photos of another size or orientation?", False
+    return None
 
 
 def header_of(record: Record, files: Files) -> Header | None:

@@ -15,7 +15,7 @@ from utils.files import decode_text, read_json, read_text
 from utils.messages import InputError
 
 MAX_LABEL_BYTES = 16 * 2**20
-MAX_DEPTH = 6
+LINK_DEPTH = 6  # deeper than this, a folder that several links lead to is read only once
 # Archive debris, and VOC's masks, which have the names of its photos.
 SKIPPED = {"__MACOSX", "__pycache__", "SegmentationClass", "SegmentationObject"}
 
@@ -133,17 +133,20 @@ class Files:
             return {os.path.splitext(root)[1].lower(): [root]}
         by_suffix: dict[str, list[str]] = {}
         queue: deque[tuple[str, tuple[str, ...]]] = deque([(root, ())])
+        seen: set[str] = set()
         while queue:
             folder, above = queue.popleft()
             real = os.path.realpath(folder)  # to notice a link that leads back up
             names, folders = self.listing(folder)
-            if real in above or (above and _is_our_output(folder)):
+            if real in (seen if len(above) > LINK_DEPTH else above) or (
+                above and _is_our_output(folder)
+            ):
                 continue
+            seen.add(real)
             prefix = os.path.join(folder, "")
             for name in names:
                 by_suffix.setdefault(name[name.rfind(".") :].lower(), []).append(prefix + name)
-            if len(above) < MAX_DEPTH:
-                queue.extend((prefix + name, (*above, real)) for name in folders)
+            queue.extend((prefix + name, (*above, real)) for name in folders)
         return by_suffix
 
 

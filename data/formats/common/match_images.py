@@ -1,10 +1,11 @@
 """Which image a label belongs to."""
 
 import os
+import posixpath
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from urllib.parse import unquote
 
 from data.formats.common.files import Files, stem
@@ -23,21 +24,29 @@ class Index:
         for path in self.paths:
             self._by_stem.setdefault(_fold(stem(path)), []).append(path)
 
+    @cached_property
+    def _by_upload(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for path in self.paths:
+            found.setdefault(_upload_key(stem(path)), []).append(path)
+        return found
+
     def by_stem(self, name: str, near: str, written: str = "") -> list[str]:
         """The best files whose stem is `name`: several if they can't be told apart.
 
         `near` is the label's folder, and `written` the image's path as the label gives it.
         """
-        found = self._by_stem.get(_fold(name)) or self._by_stem.get(_fold(as_uploaded(name)), [])
+        found = self._by_stem.get(_fold(name), [])
+        if not found and as_uploaded(name) != name:
+            found = self._by_upload.get(_upload_key(as_uploaded(name)), [])
         if len(found) < 2:
             return found
-        parts = _parts(written)
         ranks = [
             (
-                _shared(parts[-2::-1], _parts(path)[-2::-1]),
+                folder_match(written_folder(written), os.path.dirname(path)),
                 stem(path) == name,
                 closeness(near, os.path.dirname(path)),
-                _fold(os.path.basename(path)) == _fold(parts[-1]),
+                _fold(os.path.basename(path)) == _fold(_parts(written)[-1]),
             )
             for path in found
         ]
@@ -75,6 +84,10 @@ def written_stem(written: str) -> str:
     return stem(name) if is_image(name) else name
 
 
+def written_folder(written: str) -> str:
+    return posixpath.dirname(posixpath.normpath(written.replace("\\", "/")))
+
+
 def as_uploaded(name: str) -> str:
     """The name that a photo had before Label Studio put 8 hex digits in front of it."""
     return unquote(match[1]) if (match := UPLOAD_PREFIX.fullmatch(name)) else name
@@ -89,6 +102,17 @@ def closeness(label_folder: str, image_folder: str) -> tuple[int, int, int]:
     """Ranks `a/train/images` above `a/val/images`, and `images/train` above `images/val`."""
     a, b = _parts(label_folder), _parts(image_folder)
     return _shared(a, b), len(set(a) & set(b)), -abs(len(a) - len(b))
+
+
+@lru_cache(maxsize=4096)
+def folder_match(written: str, folder: str) -> int:
+    """How many names the two folders have in common at their ends."""
+    return _shared(_parts(_fold(written))[::-1], _parts(_fold(folder))[::-1])
+
+
+def _upload_key(name: str) -> str:
+    """Label Studio stores `IMG 2 (1)` as `IMG_2_1`."""
+    return re.sub(r"[^-\w.]", "", _fold(name).strip().replace(" ", "_"))
 
 
 def _parts(path: str) -> list[str]:

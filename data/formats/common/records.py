@@ -3,19 +3,23 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from data.annotations import Problem
-from data.formats.common.files import Files, stem
-from data.formats.common.match_images import IMAGE_FOLDER, find_images, written_stem
+from data.formats.common.files import stem
+from data.formats.common.match_images import IMAGE_FOLDER
 from data.formats.common.shapes import CORNERS, Box, Polygon, envelope
 from utils.images import ImageFile
-from utils.messages import InputError, count, first_line, progress
+from utils.messages import InputError, count, first_line
 
 SPLIT = re.compile(r"(trainval|train|val|test)(?:ing|id|idation)?[-_]?(?:set|data)?\d*")
+# The reasons for leaving a box out that more than one file gives.
+DOUBLED, NO_IMAGE, NO_CLASS = "doubled", "no image", "no class"
+NO_SPLIT, NOT_A_BOX = "in no split", "not a box"
 
 
 @dataclass(slots=True)
@@ -25,6 +29,7 @@ class Record:
     id: str
     label_file: str = ""  # empty for an image that has no labels
     image_file: str = ""
+    written: str = ""  # the image's path, where a file of many images gives one
     span: tuple[int, int] = (0, 0)
     size: tuple[float, float] | None = None  # as the labels state it; None if they never do
     relative: bool = False  # the boxes are in 0..1, not pixels
@@ -34,6 +39,8 @@ class Record:
     difficult: list[bool] = field(default_factory=list)
     outlines: dict[int, Sequence[Any]] = field(default_factory=dict)  # object → its polygons
     problems: list[Problem] = field(default_factory=list)
+    dropped: list[tuple[str, str]] = field(default_factory=list)  # class and reason of each box
+    reason: str = ""  # why the whole record is left out
 
     @property
     def image(self) -> ImageFile:
@@ -42,7 +49,16 @@ class Record:
     @property
     def has_own_file(self) -> bool:
         """False if its label file describes other images too."""
-        return not self.label_file or stem(self.label_file) == self.id
+        return (
+            not self.label_file
+            or stem(self.label_file) == self.id
+            or not (self.written or self.span[1])
+        )
+
+    @property
+    def source(self) -> str:
+        """Its label file, or the folder of the files that have one image each."""
+        return self.label_file.rpartition(os.sep)[0] if self.has_own_file else self.label_file
 
     def add(self, box: Box, name: str, difficult: bool = False) -> None:
         self.boxes.append(box)
@@ -54,19 +70,34 @@ class Record:
         if name is not None and str(name).strip():
             self.add(box, str(name), difficult)
         else:
-            self.report_image("a box has no class; dropped")
+            self.drop("", NO_CLASS, "a box has no class")
 
     def add_shape(self, polygons: Sequence[Polygon], name: str, difficult: bool = False) -> None:
         """An object that has no plain box gets its envelope."""
         self.outlines[len(self.boxes)] = polygons
         self.add(envelope([value for polygon in polygons for value in polygon]), name, difficult)
 
+    def drop(self, name: str, reason: str, fault: str = "") -> None:
+        """Count one object that is not added, and report its `fault`."""
+        self.dropped.append((name, reason))
+        if fault:
+            self.report_image(f"{fault}; dropped")
+
+    def leave_out(self, reason: str, fault: str = "") -> None:
+        """Mark it for `RawLabels.remove_left_out`. With no `fault`, it is only counted."""
+        self.reason, self.image_file = reason, ""
+        if fault:
+            self.report_image(f"{fault}; left out")
+        else:
+            self.problems.clear()
+
     def report(self, message: str, fatal: bool = False) -> None:
         self.problems.append(Problem(self.label_file or self.image_file, message, fatal))
 
     def report_image(self, message: str) -> None:
         """A file that describes many images needs the image named too."""
-        self.report(message if self.has_own_file else f"{self.id}: {message}")
+        name = self.id if self.image_file else self.written or self.id
+        self.report(message if self.has_own_file else f"{name}: {message}")
 
     def fail(self, error: InputError) -> None:
         self.report(error.reason, fatal=True)
@@ -98,6 +129,21 @@ class RawLabels:
         if split:
             self.splits.setdefault(split, []).append(len(self.records))
         self.records.append(record)
+
+    def count_out(self, record: Record, reason: str) -> None:
+        self.left_out.update([*record.dropped, *((name, reason) for name in record.names)])
+
+    def remove_left_out(self) -> None:
+        """Only their counts and problems stay. A fault in a file that is not used stops nothing."""
+        rows: dict[int, int] = {}
+        for row, record in enumerate(self.records):
+            if record.reason:
+                self.count_out(record, record.reason)
+                self.problems += [problem._replace(fatal=False) for problem in record.problems]
+            else:
+                rows[row] = len(rows)
+        self.records = [self.records[row] for row in rows]
+        self.splits = {s: [rows[r] for r in own if r in rows] for s, own in self.splits.items()}
 
     def add_by_folder(self, records: Iterable[Record], images: Sequence[str], root: str) -> None:
         """For a label file per image: each record, and each image left over, by its folder."""
@@ -160,6 +206,7 @@ def split_name(name: str) -> str:
     return match[1] if match else name
 
 
+@lru_cache(maxsize=4096)
 def split_of_folder(folder: str, root: str) -> str | None:
     """The split that a folder between `root` and `folder` is named for."""
     parts = folder[len(root) :].split(os.sep) if folder.startswith(root) else []
@@ -197,87 +244,7 @@ def reading(path: str, title: str) -> Iterator[None]:
         yield
     except KeyError as error:
         raise InputError(f"is not {title}: an entry lacks {error}", path) from error
-    except (TypeError, AttributeError, IndexError) as error:
+    except InputError:
+        raise
+    except (TypeError, ValueError, AttributeError, IndexError, RecursionError) as error:
         raise InputError(f"is not {title}: {first_line(error)}", path) from error
-
-
-def read_each(
-    files: Files, path: str, labels: Sequence[str], fill: Callable[[Record], str]
-) -> RawLabels:
-    """A label file for each image. `fill` reads one, and returns the image name in it, if any."""
-    root = folder_of(path)
-    images, records = find_images(files, root), []
-    for label in progress(labels, "reading labels"):
-        record, written, near = Record(stem(label), label), "", os.path.dirname(label)
-        try:
-            written = fill(record)
-        except InputError as error:
-            record.fail(error)
-        record.pair(images.by_stem(record.id, near, written) or images.by_name(written, near))
-        records.append(record)
-    raw = RawLabels()
-    raw.add_by_folder(records, images.paths if root == path else [], root)
-    return raw
-
-
-class Collector:
-    """For label files that name their images: one record for each image of each split."""
-
-    def __init__(self, files: Files, path: str, labels: Sequence[str]) -> None:
-        self.root = folder_of(path)
-        self.is_folder = self.root == path
-        self.images = find_images(files, self.root)
-        self.raw = RawLabels()
-        self._splits = {label: self._split_of(label) for label in labels}
-        # Splits first, so that a file of all the images together only adds those that they lack.
-        self.labels = sorted(labels, key=lambda label: not self._splits[label])
-        self._by_folder = all(
-            split == split_of_folder(os.path.dirname(label), self.root)
-            for label, split in self._splits.items()
-        )
-        self._records: dict[tuple[str, str, str | None], Record] = {}
-        self._firsts: dict[str, dict[str | None, Record]] = {}  # image → split → its record
-
-    def record(self, label: str, written: str, split: str | None = None) -> Record:
-        """The record of the image that `label` calls `written`."""
-        key = label, written, split
-        self._by_folder &= not split
-        if key not in self._records:
-            self._records[key] = self._new(label, written, split or self._splits[label])
-        return self._records[key]
-
-    def finish(self) -> RawLabels:
-        raw = self.raw
-        if self._by_folder:
-            raw.settle_folders()
-        if raw.splits and not {"train", "trainval"} & set(raw.splits):  # as voc2007 to voc2007test
-            placed = {row for rows in raw.splits.values() for row in rows}
-            if rest := [row for row in range(len(raw.records)) if row not in placed]:
-                raw.splits["train"] = rest
-        raw.add_unlabelled(self.images.paths)
-        return raw
-
-    def _split_of(self, label: str) -> str | None:
-        if not self.is_folder:
-            return None
-        if self.images.by_stem(stem(label), self.root):  # `train1.json` beside `train1.jpg`
-            return split_of_folder(os.path.dirname(label), self.root)
-        return split_of_file(label, self.root)
-
-    def _new(self, label: str, written: str, split: str | None) -> Record:
-        record = Record(written_stem(written), label)
-        found = self.images.by_name(written, os.path.join(os.path.dirname(label), split or ""))
-        own = [path for path in found if split_of_folder(os.path.dirname(path), self.root) == split]
-        record.pair(own or found)
-        if self.is_folder and not split:
-            split = split_of_folder(os.path.dirname(record.image_file), self.root)
-        firsts = self._firsts.setdefault(record.image_file or written, {})
-        first = firsts.get(split) if split else next(iter(firsts.values()), None)
-        if first is None:
-            firsts[split] = record
-            self.raw.add(record, split)
-        elif first.label_file == label:  # one image under two spellings
-            return first
-        elif self._splits[label] == self._splits[first.label_file]:
-            first.report_image(f"is labelled in {label} too; those labels are left out")
-        return record

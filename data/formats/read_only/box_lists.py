@@ -4,8 +4,9 @@ import os
 import re
 from collections.abc import Sequence
 
+from data.formats.common.collect import Collector
 from data.formats.common.files import Files
-from data.formats.common.records import Collector, RawLabels, Record, folder_of, number, sample
+from data.formats.common.records import RawLabels, Record, folder_of, number, sample
 from data.formats.common.text_files import Names, class_of, find_names
 from utils.images import SUFFIXES
 from utils.messages import InputError
@@ -31,7 +32,7 @@ def read_lists(files: Files, path: str, splits: dict[str, str | None], known: Na
             try:
                 if not (parts := LINE.fullmatch(line)):
                     raise ValueError("should start with the path of an image")
-                _read_boxes(parts[2] or "", collector.record(label, parts[1], splits[label]), known)
+                _read_boxes(parts[2] or "", collector.row(label, parts[1], splits[label]), known)
             except ValueError as error:
                 raise InputError(f"{label}: line {line_number}: {error}") from error
     raw = collector.finish()

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from itertools import islice
 
+from data.formats.common.collect import Collector
 from data.formats.common.files import Files
-from data.formats.common.records import Collector, RawLabels, number, reading, sample
+from data.formats.common.records import RawLabels, number, reading, sample
 from data.formats.common.shapes import CENTRE_AND_SIZE, centred
 
 TITLE = "CreateML JSON"

@@ -2,16 +2,21 @@
 
 import re
 from collections.abc import Sequence
+from difflib import get_close_matches
+from functools import lru_cache
 from typing import NamedTuple
 
+from data.formats.common.collect import Collector
 from data.formats.common.files import Files, stem
-from data.formats.common.records import SPLIT, Collector, RawLabels, Record, number, split_name
-from data.formats.common.shapes import CORNER_AND_SIZE
+from data.formats.common.records import SPLIT, RawLabels, Record, number, split_name
+from data.formats.common.shapes import CORNER_AND_SIZE, envelope
 from utils.messages import InputError
 
 TITLE = "CSV"
+SPLITS = ("train", "val", "test", "trainval", "validation")
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
-BOXES = (CORNERS, ("x", "y", "w", "h"), ("bbox",))  # the last holds `[x, y, w, h]`
+FOUR_CORNERS = (*CORNERS, "x3", "y3", "x4", "y4")
+BOXES = (FOUR_CORNERS, CORNERS, ("x", "y", "w", "h"), ("bbox",))  # the last holds `[x, y, w, h]`
 SPLIT_HEADING = re.compile(
     r".*split.*|(sub|data|image)?set(name|type)?|partition|phase|stage|usage"
 )
@@ -32,6 +37,8 @@ HEADINGS = {
     "ymin": ("ymin", "y1"),
     "xmax": ("xmax", "x2"),
     "ymax": ("ymax", "y2"),
+    **{key: (key,) for key in FOUR_CORNERS[4:]},
+    "score": ("score", "scores", "conf", "confidence", "probability"),
     "x": ("bboxx",),
     "y": ("bboxy",),
     "w": ("bboxwidth", "bboxw"),
@@ -65,26 +72,43 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
         )
     collector = Collector(files, path, list(headers))
     shown_as = _descriptions(files, collector.root)
+    unsplit = []
     for label in collector.labels:
         header = headers[label]
         columns = _columns(header, label)
         is_open_images = {"imageid", "labelname"} <= set(header.headings)
         table = [row for row in files.table(label, header.delimiter) if row[0] > header.line_number]
         columns |= _split_column(header, [cells for _, cells in table])
-        if header.box != CORNERS:
+        rows = [{k: "".join(cells[i : i + 1]) for k, i in columns.items()} for _, cells in table]
+        first = header.box[0]
+        rows = [
+            row if _plain(row[first]) not in HEADINGS[first] else {} for row in rows
+        ]  # joined files
+        if collector.skips(label, (row.get("score") for row in rows if row.get(first))):
+            continue
+        splits = _splits_by_image(rows)
+        if "xmin" not in header.box:
             collector.raw.convention = CORNER_AND_SIZE
         if "class" not in columns:
             collector.raw.notes.append(
                 f"{stem(label)} has no column `class`, so it has one: object"
             )
-        for line_number, cells in table:
-            row = {key: cells[i] if i < len(cells) else "" for key, i in columns.items()}
-            if _plain(row[header.box[0]]) in HEADINGS[header.box[0]]:  # of files that were joined
+        for (line_number, cells), row in zip(table, rows, strict=True):
+            if not row:
                 continue
             if not row["image"] or any(cells[len(header.headings) :]):
                 fault = "has more cells than the header" if row["image"] else "names no image"
                 raise InputError(f"{label}: line {line_number}: {fault}")
-            record = collector.record(label, row["image"], _split(row.get("split", "")))
+            cell = row.get("split", "")
+            split, meant = _split(cell)
+            record = collector.row(label, row["image"], split or splits.get(row["image"]))
+            if "split" in row and not split:
+                fault = (
+                    f"has the split {cell!r}; the nearest is {meant!r}" if cell else "has no split"
+                )
+                unsplit.append(
+                    (record, f"line {line_number} {fault}", cell and row["image"] not in splits)
+                )
             record.relative = is_open_images
             if row.get("class") in shown_as:
                 row["class"] = shown_as[row["class"]]
@@ -92,7 +116,12 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
                 _read_row(row, record, header)
             except ValueError as error:
                 raise InputError(f"{label}: line {line_number}: {error}") from error
-    return collector.finish()
+    raw = collector.finish()
+    placed = {id(raw.records[row]) for own in raw.splits.values() for row in own}
+    for record, fault, is_misspelt in unsplit:
+        if (is_misspelt or id(record) not in placed) and not record.reason:
+            record.leave_out("unknown split", fault)
+    return raw
 
 
 def _plain(heading: str) -> str:
@@ -115,7 +144,7 @@ def _columns(header: Header, path: str) -> dict[str, int]:
     for key, usual in HEADINGS.items():
         if found := [header.headings.index(name) for name in usual if name in header.headings]:
             columns[key] = found[0]
-        elif key == "image" or (key == "class" and header.box == CORNERS):
+        elif key == "image" or (key == "class" and "xmin" in header.box):
             raise InputError(f"{path}: has no column for the {key}; head it `{usual[1]}`")
     return columns
 
@@ -129,8 +158,17 @@ def _split_column(header: Header, rows: list[list[str]]) -> dict[str, int]:
     return {}
 
 
-def _split(cell: str) -> str:
-    return "val" if cell.lower() in ("dev", "eval", "validate") else split_name(cell.lower())
+@lru_cache
+def _split(cell: str) -> tuple[str | None, str]:
+    """The split that a cell names; or None if it is blank or misspelt, and the one it resembles."""
+    name = "val" if cell.lower() in ("dev", "eval", "validate") else split_name(cell.lower())
+    meant = "" if name in SPLITS else "".join(get_close_matches(name, SPLITS, 1))
+    return name if name and not meant else None, split_name(meant)
+
+
+def _splits_by_image(rows: list[dict[str, str]]) -> dict[str, str]:
+    """A row without a split takes that of its image's other rows."""
+    return {row["image"]: split for row in rows if (split := _split(row.get("split", ""))[0])}
 
 
 def _read_row(row: dict[str, str], record: Record, header: Header) -> None:
@@ -145,11 +183,13 @@ def _read_row(row: dict[str, str], record: Record, header: Header) -> None:
     if len(cells) == 1:
         cells = re.findall(r"[^][(),\s]+", cells[0])
     if row.get("class") or any(cells):  # else it is a background image
-        if len(cells) != 4:
+        if len(cells) != max(4, len(header.box)):
             raise ValueError("`bbox` should be one box: [x, y, width, height]")
-        x1, y1, x2, y2 = map(value, cells)
-        if header.box != CORNERS:
+        x1, y1, x2, y2, *more = map(value, cells)
+        if "xmin" not in header.box:
             x2, y2 = x1 + x2, y1 + y2
+        elif more:
+            x1, y1, x2, y2 = envelope([x1, y1, x2, y2, *more])
         difficult = row.get("difficult", "").lower() in ("1", "1.0", "true")
         record.add_named((x1, y1, x2, y2), row.get("class", "object"), difficult)
 

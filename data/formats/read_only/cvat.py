@@ -4,10 +4,19 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from data.formats.common.collect import Collector
 from data.formats.common.files import Files, read_xml
-from data.formats.common.records import Collector, RawLabels, Record, number, sample, split_name
+from data.formats.common.records import (
+    NO_CLASS,
+    NOT_A_BOX,
+    RawLabels,
+    Record,
+    number,
+    sample,
+    split_name,
+)
 from data.formats.common.shapes import Box, Polygon, centred, ellipse, rectangle
-from utils.messages import InputError, count
+from utils.messages import InputError
 
 TITLE = "CVAT XML"
 NO_OBJECTS = ("tag", "points")
@@ -19,7 +28,7 @@ def find(files: Files, root: str) -> list[str]:
 
 def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -> RawLabels:
     labels = [p for p in files.below(path, ".xml") if _is_label(files, p)]
-    collector, classes, left_out = Collector(files, path, labels), [], 0
+    collector, classes = Collector(files, path, labels), []
     for label in collector.labels:
         root: Any = read_xml(files, label)
         if root.find("track") is not None:
@@ -33,15 +42,9 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
             record = collector.record(label, image.get("name", ""), split)
             record.size = number(image.get("width")), number(image.get("height"))
             for shape in image.iterchildren("*"):
-                if shape.tag in NO_OBJECTS:
-                    left_out += 1
-                else:
-                    _read_shape(shape, record)
-    raw = collector.finish()
-    raw.classes = classes
-    if left_out:
-        raw.notes.append(f"left out {count(left_out, 'tag')} or points, which have no box")
-    return raw
+                _read_shape(shape, record)
+    collector.raw.classes = classes
+    return collector.finish()
 
 
 def _is_label(files: Files, path: str) -> bool:
@@ -51,8 +54,10 @@ def _is_label(files: Files, path: str) -> bool:
 def _read_shape(shape: Any, record: Record) -> None:
     flag = shape.findtext("attribute[@name='difficult']", "")
     name, difficult = shape.get("label", "").strip(), flag.strip().lower() in ("true", "1")
-    if not name:
-        record.report(f"line {shape.sourceline}: a {shape.tag} has no label; dropped")
+    if shape.tag in NO_OBJECTS:
+        record.drop(name, NOT_A_BOX)
+    elif not name:
+        record.drop("", NO_CLASS, f"line {shape.sourceline}: a {shape.tag} has no label")
     elif shape.tag == "box" and not number(shape.get("rotation", 0)):
         record.add(_corners(shape), name, difficult)
     else:

@@ -1,16 +1,18 @@
 """Label Studio's own JSON: a list of tasks, whose shapes are in per cent of the upright photo."""
 
 import os
+import re
 from collections.abc import Sequence
 from itertools import islice
 from typing import Any
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, unquote
 
 import numpy as np
 
+from data.formats.common.collect import Collector
 from data.formats.common.files import Files, stem
 from data.formats.common.match_images import Index, is_image
-from data.formats.common.records import Collector, RawLabels, Record, number, reading, sample
+from data.formats.common.records import NOT_A_BOX, RawLabels, Record, number, reading, sample
 from data.formats.common.shapes import CORNER_AND_SIZE, rectangle
 from utils.messages import InputError
 
@@ -33,7 +35,11 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
                     record.id, record.relative = stem(record.image_file) or record.id, True
                     # Of several people's work: the one marked as the truth, or else the last.
                     chosen = max(reversed(done), key=lambda a: bool(a.get("ground_truth")))
-                    _read_regions(chosen["result"], record)
+                    for annotation in done:
+                        own = record if annotation is chosen else Record("")
+                        _read_regions(annotation["result"], own)
+                        if own is not record:
+                            collector.raw.count_out(own, "superseded")
     collector.raw.convention = CORNER_AND_SIZE
     return collector.finish()
 
@@ -53,8 +59,8 @@ def _is_label(files: Files, path: str) -> bool:
 
 def _file_name(data: dict[str, Any]) -> str:
     """From an upload's path, `/data/local-files/?d=…` or a cloud's address, under any key."""
-    addresses = [urlsplit(value) for value in data.values() if isinstance(value, str)]
-    paths = [parse_qs(each.query).get("d", [unquote(each.path)])[0] for each in addresses]
+    addresses = [re.split("[?#]", f"{value}?") for value in data.values() if isinstance(value, str)]
+    paths = [parse_qs(query).get("d", [unquote(path)])[0] for path, query, *_ in addresses]
     return max(paths, key=is_image, default="")
 
 
@@ -70,7 +76,7 @@ def _read_regions(results: list[dict[str, Any]], record: Record) -> None:
         elif {"x", "y", "width", "height"} <= region.keys():
             _read_rectangle(region, name, record)
         elif name:
-            record.report_image(f"a {name} is neither a rectangle nor a polygon; dropped")
+            record.drop(str(name), NOT_A_BOX, f"a {name} is neither a rectangle nor a polygon")
 
 
 def _read_rectangle(region: dict[str, Any], name: object, record: Record) -> None:

@@ -4,11 +4,19 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from data.formats.common.collect import read_each
 from data.formats.common.files import Files, stem
 from data.formats.common.match_images import find_images
-from data.formats.common.records import RawLabels, Record, number, read_each, reading, sample
+from data.formats.common.records import (
+    NO_CLASS,
+    NOT_A_BOX,
+    RawLabels,
+    Record,
+    number,
+    reading,
+    sample,
+)
 from data.formats.common.shapes import Polygon, centred, ellipse, envelope, rectangle
-from utils.messages import count
 
 TITLE = "LabelMe JSON"
 KEYPOINTS = ("point", "points")
@@ -19,25 +27,17 @@ def find(files: Files, root: str) -> list[str]:
 
 
 def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -> RawLabels:
-    keypoints = 0
-
     def fill(record: Record) -> str:
-        nonlocal keypoints
         content = files.json(record.label_file)
         with reading(record.label_file, TITLE):
             record.size = number(content.get("imageWidth")), number(content.get("imageHeight"))
-            shapes = [s for s in content["shapes"] if s.get("shape_type") not in KEYPOINTS]
-            keypoints += len(content["shapes"]) - len(shapes)
-            _read_shapes(shapes, record)
+            _read_shapes(content["shapes"], record)
         return str(content.get("imagePath"))
 
     images = find_images(files, path)  # a damaged label is known by its image, and is named
     labels = [p for p in files.below(path, ".json") if not files.peek(p, 4).startswith("[")]
     labels = [p for p in labels if images.by_stem(stem(p), path) or _is_label(files, p)]
-    raw = read_each(files, path, labels, fill)
-    if keypoints:
-        raw.notes.append(f"left out {count(keypoints, 'point')}, since a point has no box")
-    return raw
+    return read_each(files, path, labels, fill)
 
 
 def _is_label(files: Files, path: str) -> bool:
@@ -51,13 +51,15 @@ def _read_shapes(shapes: list[dict[str, Any]], record: Record) -> None:
     for index, shape in enumerate(shapes):
         name, group = str(shape["label"] or "").strip(), shape.get("group_id")
         is_part = group is not None and shape.get("shape_type") in ("polygon", None)
-        if name:
+        if shape.get("shape_type") in KEYPOINTS:
+            record.drop(name, NOT_A_BOX)
+        elif name:
             key = name, f"group {group}" if is_part else f"shape {index}"
             objects.setdefault(key, []).append(_polygon(shape))
             if shape.get("difficult") or (shape.get("flags") or {}).get("difficult"):
                 difficult.add(key)
         else:
-            record.report(f"shape {index + 1} has no label; dropped")
+            record.drop("", NO_CLASS, f"shape {index + 1} has no label")
     for key, polygons in objects.items():
         record.add_shape(polygons, key[0], key in difficult)
 

@@ -4,9 +4,10 @@ import math
 import re
 from collections.abc import Sequence
 
+from data.formats.common.collect import read_each
 from data.formats.common.files import Files, stem
 from data.formats.common.match_images import find_images, is_image
-from data.formats.common.records import RawLabels, Record, number, read_each, sample
+from data.formats.common.records import RawLabels, Record, number, sample
 from data.formats.common.text_files import is_label
 from utils.messages import InputError
 

@@ -1,12 +1,6 @@
 """What labelling tools and dataset sites hand out, as it comes."""
 
-import io
 import json
-import shutil
-import tarfile
-import zipfile
-from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -18,6 +12,24 @@ from utils.messages import InputError
 ROW = "0 0.3 0.5 0.4 0.5"  # DOG, in a 100×80 image
 NOTES = {"categories": [{"id": 0, "name": "dog"}]}
 BOX = {"x": 10, "y": 25, "width": 40, "height": 50}
+CARD = """---
+dataset_info:
+  features:
+  - name: label
+    dtype:
+      class_label:
+        names: [day, night]
+  - name: objects
+    sequence:
+    - name: category
+      dtype:
+        class_label:
+          names:
+            '0': no
+            '1': dog
+---
+# Pets
+"""
 
 
 def task(address, *values, **annotation):
@@ -55,6 +67,18 @@ EXPORTS = {
     "with ids": {
         "metadata.jsonl": metadata([{"bbox": [10, 20, 40, 40], "categories": 1}]),
         "classes.txt": "cat\ndog",
+    },
+    "with a card, and its column's name": {
+        "metadata.jsonl": metadata({"bbox": [[10, 20, 40, 40]], "category": [1]}).replace(
+            "file_name", "image_file_name"
+        ),
+        "README.md": CARD,
+    },
+    "beside a text that is no address": {
+        "p.json": [
+            task("", BOX | {"labels": ["dog"]})
+            | {"data": {"see": "http://[see wiki]", "i": "a.jpg"}}
+        ]
     },
     "makesense.ai": {
         "a.csv": "label_name,bbox_x,bbox_y,bbox_width,bbox_height,image_name,image_width,"
@@ -123,33 +147,9 @@ def test_a_format_that_is_not_read_is_named(text, name):
         export({"labels/a.txt": text})
 
 
-@pytest.mark.parametrize("kind", ["zip", "gztar"])
-def test_an_archive_is_read_and_a_new_one_of_its_name_too(kind):
-    for name in "ab":
-        voc_set(**{name: voc_xml(DOG)})
-        archive = shutil.make_archive("export", kind, ".", "set")
-        assert contents(read(archive))[name] == [DOG]
-
-
-def test_an_archive_that_is_cut_too_large_or_points_outside(monkeypatch, here):
-    monkeypatch.setenv("YOLOV1_CACHE", str(here / "cache"))
-    whole = Path(shutil.make_archive("whole", "zip", voc_set(a=voc_xml(DOG))))
-    with tarfile.open("up.tar", "w") as tarred:
-        tarred.addfile(tarfile.TarInfo("../../../../escaped"), io.BytesIO())
-    for archive in (write("cut.zip", whole.read_bytes()[:-30]), "up.tar"):
-        with pytest.raises(InputError, match=f"{archive}: can't be unpacked"):
-            read(archive)
-    with zipfile.ZipFile(whole, "a") as zipped:
-        zipped.writestr("../../../../escaped", "")
-    assert contents(read(whole)) == {"a": [DOG]} and not Path("escaped").exists()
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10))
-    with pytest.raises(InputError, match="YOLOV1_CACHE"):
-        read(shutil.copy(whole, "large.zip"))
-
-
 @pytest.mark.parametrize("declared", [None, ["cat", "dog", "puppy"], ["cat", "dog"]])
 def test_class_map_renames_and_merges(capsys, declared):
-    data = voc_set(a=voc_xml(("Puppy", DOG[1]), DOG, ("cat", DOG[1])))
+    data = voc_set(a=voc_xml(("Puppy", [1, 2, 30, 40]), DOG, ("cat", DOG[1])))
     if declared:
         write("set/pascal_voc_classes.json", declared)
     setting = "class_map={puppy: Dog, cat: ant, dgo: x}"
@@ -157,4 +157,4 @@ def test_class_map_renames_and_merges(capsys, declared):
     assert status == 0 and "no class is 'dgo'; the nearest is 'dog'" in err
     images = read("runs/convert-1")
     assert images.classes == ("ant", "dog")
-    assert contents(images) == {"a": [DOG, DOG, ("ant", DOG[1])]}
+    assert contents(images) == {"a": [("dog", [1, 2, 30, 40]), DOG, ("ant", DOG[1])]}

@@ -104,6 +104,10 @@ SAME_PART = {
         "\ufeffMy boxes;;\n\nFile name;Label;X min;Y min;X max;Y max\n"
         "a.jpg; part;100,000;40;140;80\n;;",
     ),
+    "four corners": (
+        "x.csv",
+        "filename,label,x1,y1,x2,y2,x3,y3,x4,y4\na.jpg,part,100,40,140,42,139,80,101,78",
+    ),
     "Open Images": (
         "x.csv",
         'ImageID,Source,LabelName,XMin,XMax,YMin,YMax,IsGroupOf\na,,/m/01,0.5,"0,7",.4,.8,0',
@@ -175,6 +179,12 @@ def test_a_class_that_is_all_difficult_is_reported(path, content):
         ("a.json", labelme({"label": "part"}), "lacks 'points'"),
         ("x.json", [{"image": "a.jpg", "annotations": [{"label": "part"}]}], "lacks 'coordinates'"),
         ("x.xml", cvat(BOX)[:-9], "not valid XML"),
+        (
+            "metadata.jsonl",
+            '{"file_name": "a.jpg", "objects": {"bbox": [[100, 40, 140, 80]], "label": [0]}}',
+            "would fit as two corners",
+        ),
+        pytest.param("metadata.jsonl", '{"bbox": ' + "[" * 10**5, "recursion", id="nested"),
     ],
 )
 def test_what_is_ambiguous_or_damaged_is_named(path, content, message):
@@ -183,11 +193,12 @@ def test_what_is_ambiguous_or_damaged_is_named(path, content, message):
 
 
 def test_csv_files_are_splits_and_one_of_all_the_images_adds_nothing():
-    a, b, c = (f"{name}.jpg,200,100,part,100,40,140,80\n" for name in "abc")
+    a, b = (f"{name}.jpg,200,100,part,100,40,140,80\n" for name in "ab")
+    background = "c.jpg,200,100,,,,,"
     files = {
-        "train_labels.csv": a + "c.jpg,200,100,,,,,",
+        "train_labels.csv": a + background,
         "test_labels.csv": b,
-        "all.csv": a + b + c,
+        "all.csv": a + b + background,
     }
     dataset({path: TENSORFLOW + rows for path, rows in files.items()}, ["a.jpg", "b.jpg", "c.jpg"])
     assert contents(read(split="trainval")) == {"a": [PART], "c": []}

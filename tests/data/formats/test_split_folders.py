@@ -1,12 +1,13 @@
 """Which folders and columns are splits."""
 
+import os
 from pathlib import Path
 
 import pytest
 
 from configs.recipes import load_recipe
 from data.reading.labels import open_sources
-from tests.helpers import DOG, photo, voc_xml, write
+from tests.helpers import DOG, photo, problems, read, voc_xml, write
 
 HEADER = "filename,class,xmin,ymin,xmax,ymax"
 
@@ -59,3 +60,36 @@ def test_a_column(data, heading, cells, expected):
         rows.append(f"{name}.jpg,dog,10,20,50,60,{cell}")
     write("set/boxes.csv", "\n".join(rows))
     assert splits_of(data) == expected
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected", "problem"),
+    [
+        (
+            "a:train b:tarin c:val",
+            {"train": "a", "val": "c"},
+            "b.jpg: line 3 has the split 'tarin'; the nearest is 'train'",
+        ),
+        ("a:train b: c:val", {"train": "a", "val": "c"}, "b.jpg: line 3 has no split"),
+        ("a: a:train a:trian c:val", {"train": "a", "val": "c"}, ""),
+        ("a: b: c:test", {"train": "ab", "test": "c"}, ""),
+        ("a:train b:night", {"train": "a", "night": "b"}, ""),
+    ],
+)
+def test_a_cell_that_is_blank_or_misspelt(rows, expected, problem):
+    lines = [f"{HEADER},split"]
+    for n, (name, cell) in enumerate(row.split(":") for row in rows.split()):
+        photo(f"set/{name}.jpg")
+        lines.append(f"{name}.jpg,dog,{10 * n},20,50,60,{cell}")
+    write("set/boxes.csv", "\n".join(lines))
+    assert splits_of() == expected
+    assert problems(read()) == (problem and f"set/boxes.csv: {problem}; left out")
+    assert len(read().boxes) == len(rows.split()) - bool(problem)
+
+
+def test_labels_at_any_depth_and_links_that_loop():
+    deep = Path("set", *"123456789")
+    photo(deep / "a.jpg"), write(deep / "a.xml", voc_xml(DOG))
+    if os.name != "nt":
+        (deep / "up").symlink_to(Path("set").absolute())
+    assert splits_of() == {"": "a"}

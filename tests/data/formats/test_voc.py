@@ -76,7 +76,9 @@ def test_a_wrong_size_gives_way_to_the_images(size):
 
 def test_spellings_of_one_class():
     names = ["Café", unicodedata.normalize("NFD", "café "), "traffic light", "Ant"]
-    images = read(voc_set(a=voc_xml(*((name, DOG[1]) for name in names))))
+    images = read(
+        voc_set(a=voc_xml(*((name, [n, n, n + 5, n + 5]) for n, name in enumerate(names))))
+    )
     assert images.classes == ("Ant", "café", "traffic light")
     assert images.labels.tolist() == [2, 2, 3, 1]
 
