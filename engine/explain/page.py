@@ -31,8 +31,8 @@ SCRIPTS = (
     "detections",
     "main",
 )
-PHOTO_SIDES = 960, 1280  # pixels: as many as the network's input has, within these
-EXACT_CELLS = 2000  # a finer grid has its other cells rounded
+PHOTO_SIDES = 960, 1280  # the embedded photo is as large as the network's input, within these
+EXACT_CELLS = 2000  # in a finer grid, all but this many of the best cells are rounded
 
 
 class PageWriter:
@@ -49,7 +49,7 @@ class PageWriter:
         page = Template(read_text(STATIC / "page.html")).substitute(
             style=read_text(STATIC / "page.css"),
             script="\n".join(read_text(STATIC / f"{name}.js") for name in SCRIPTS),
-            data=json.dumps(self._data(result)).replace("<", r"\u003c"),  # no name ends a <script>
+            data=json.dumps(self._data(result)).replace("<", r"\u003c"),  # or a name could end it
         )
         write_whole(path, page)
 
@@ -59,7 +59,8 @@ class PageWriter:
         names, recipe = detector.classes, detector.description.trained_by or {}
         size = np.array(result.image.shape[1::-1])
         no_loss = why_no_loss(detector.description)
-        lowest, stored = thinned(grid, len(names), result.conf) if no_loss else (0, grid)
+        least = min([result.conf, *detector.class_conf.values()])
+        lowest, stored = thinned(grid, len(names), least) if no_loss else (0, grid)
         return {
             "name": percent_encode(Path(source).name),
             "weights": percent_encode(detector.path.name),
@@ -71,19 +72,56 @@ class PageWriter:
             "classes": names,
             "colours": [bytes(colour_of(k)).hex() for k in range(1, len(names) + 1)],
             "conf": result.conf,
+            "classConf": dict(detector.class_conf),
             "lowestConf": lowest,
             "iou": detector.iou,
             "agnostic": detector.agnostic_nms,
             "wanted": detector.wanted,
-            "printed": [
-                {"box": box, "label": label, "score": score}
-                for box, label, score in zip(*(part.tolist() for part in result.found), strict=True)
-            ],
+            "whyDiffers": why_differs(detector, size),
+            "printed": [{"box": row.box, "label": row.label, "score": row.score} for row in result],
             "truths": self.labels.of(source) if self.labels else [],
             "noLoss": no_loss,
+            "cellMeaning": cell_meaning(detector.description),
             "lambdaCoord": recipe.get("lambda_coord", 5),
             "lambdaNoobj": recipe.get("lambda_noobj", 0.5),
         }
+
+
+def cell_meaning(description: Description) -> str:
+    """How this model's cells differ from the paper's, if they do."""
+    differences = []
+    if description.assignment not in (None, "centre"):
+        differences.append(
+            "In the paper, only the cell that holds an object's centre reports it. This model "
+            "taught several cells on each object to report it, and NMS keeps one of their boxes."
+        )
+    if description.settings.get("activation") not in (None, "linear", "sigmoid"):
+        differences.append(
+            "A cell predicts the distances from its middle to the box's four sides, which are "
+            "shown here converted to the paper's x, y, √w and √h."
+        )
+    if differences:
+        differences.append(
+            "So a box's centre can be outside its cell: an x of 1.9 is 1.9 cells to the right of "
+            "the cell's left edge."
+        )
+    if description.settings.get("calibration"):
+        differences.append(
+            "The confidence is calibrated, so that a score is the chance that its box is right."
+        )
+    return " ".join(differences)
+
+
+def why_differs(detector: Detector, size: np.ndarray) -> str:
+    """What `predict.py` does that the page does not repeat."""
+    if detector.flip or (detector.tile and size.max() > detector.tile):
+        return (
+            "It merges several views of the photo, from tiles or --flip, and this page follows "
+            "only the first, which is the whole photo."
+        )
+    if detector.agnostic_nms and detector.class_conf:
+        return "With --agnostic-nms, a box under its class's threshold can still remove another."
+    return ""
 
 
 def why_no_loss(description: Description) -> str | None:
@@ -113,7 +151,7 @@ def thinned(grid: np.ndarray, num_classes: int, conf: float) -> tuple[float, np.
 
 
 def packed(grid: np.ndarray) -> str:
-    """float32 as four planes of bytes, a channel at a time, which deflates far better."""
+    """The grid compressed, in base64. Grouped by byte and by channel, it compresses far better."""
     values = np.ascontiguousarray(grid.transpose(2, 0, 1), "<f4")
     planes = values.view(np.uint8).reshape(-1, 4).T
     return base64.b64encode(zlib.compress(planes.tobytes())).decode()

@@ -1,4 +1,4 @@
-// The arithmetic of data/grid.py, models/loss.py and NMS once more; tests hold the two equal.
+// The arithmetic of data/grid.py, models/loss.py and NMS once more; tests check that they agree.
 // A grid is { rows, cols, numBoxes, depth, values }, and a cell is row · cols + col.
 // A box is [x1, y1, x2, y2] in 0..1 of the network's input. Labels count from 1.
 
@@ -101,14 +101,15 @@ function asClass(found, label) {
 }
 
 /** The threshold, then NMS. `Detector` does this; `decode_output` does it with `everyClass`. */
-function detect(boxes, { conf, maxIou, everyClass, agnostic, wanted }) {
-  const passes = (found) => found.score > float32(conf);
+function detect(boxes, { conf, classConf = {}, maxIou, everyClass, agnostic, wanted }) {
+  const lowest = float32(Math.min(conf, ...Object.values(classConf)));
   const labelsOf = (found) => (everyClass ? found.classes.map((_, k) => k + 1) : [found.label]);
-  const candidates = boxes
-    .filter(passes)
+  const passed = boxes
+    .filter((found) => found.score > lowest)
     .flatMap((found) => labelsOf(found).map((label) => asClass(found, label)))
-    .filter((found) => passes(found) && (!wanted || wanted.includes(found.label)))
+    .filter((found) => found.score > float32(classConf[found.label] ?? conf))
     .sort((a, b) => b.score - a.score);
+  const candidates = passed.filter((found) => !wanted || wanted.includes(found.label));
 
   const rivals = {}; // the boxes kept so far, by class
   for (const found of candidates) {
@@ -117,5 +118,5 @@ function detect(boxes, { conf, maxIou, everyClass, agnostic, wanted }) {
     found.removedBy = better.find((other) => iou(other.box, found.box) > maxIou);
     (found.removedBy ? found.removedBy.removed : better).push(found);
   }
-  return { candidates, kept: candidates.filter((found) => !found.removedBy) };
+  return { passed, candidates, kept: candidates.filter((found) => !found.removedBy) };
 }

@@ -20,7 +20,8 @@ const detectionsPart = {
     const rows = done.slice(0, LISTED).map((i) => keptRow(kept[i], i + 1));
     fill("kept", rows, more(done.length - LISTED));
 
-    const misses = grid.ranked.filter((found) => found.score <= float32(state.conf));
+    const isMiss = ({ label, score }) => isWanted(label) && score <= float32(thresholdOf(label));
+    const misses = grid.ranked.filter(isMiss);
     fill("misses", items(misses.slice(0, 3), describe));
     const fate = (box) => phrase`${slotChip(box.slot)} ${classAndScore(box)} ${fateOf(box)}`;
     fill("fates-title", `The boxes of ${cellName(shownCell())}`);
@@ -58,7 +59,8 @@ const detectionsPart = {
 function outcome() {
   const key = String([state.conf, state.maxIou, state.everyClass]);
   if (outcome.key !== key) {
-    const result = detect(grid.boxes, { ...state, agnostic: data.agnostic, wanted: data.wanted });
+    const { agnostic, wanted, classConf } = data;
+    const result = detect(grid.boxes, { ...state, agnostic, wanted, classConf });
     result.detections = result.kept.filter(isOnPhoto);
     Object.assign(outcome, { key, result });
   }
@@ -93,7 +95,7 @@ function drawByScore(boxes) {
 
 /** How many boxes each stage leaves. Pointing at a stage draws them. */
 function funnel() {
-  const { candidates, detections } = outcome();
+  const { passed, candidates, detections } = outcome();
   const classes = state.everyClass ? ` × ${count(data.classes.length, "class", "classes")}` : "";
   const stage = (boxes, noun, text) => {
     const title = make("span.number", `${whole(boxes.length)} ${noun}`);
@@ -101,15 +103,17 @@ function funnel() {
   };
   return [
     stage(grid.boxes, `boxes${classes}`, "Every box of every cell"),
-    stage(candidates, "over the threshold", "Those whose confidence × class is high enough"),
+    stage(passed, "over the threshold", "Those whose confidence × class is high enough"),
+    data.wanted && stage(candidates, "in --classes", "Those whose class --classes keeps"),
     stage(detections, "after NMS", "Those that overlap no better detection too much"),
   ];
 }
 
 function storyOf(step) {
   const { candidates, kept } = outcome();
-  if (!kept.length) return "No box is over the threshold, so NMS has nothing to do.";
-  if (step === 0) return "The white boxes are over the threshold. NMS takes them by falling score.";
+  const passes = `over the threshold${data.wanted ? " and in --classes" : ""}`;
+  if (!kept.length) return `No box is ${passes}, so NMS has nothing to do.`;
+  if (step === 0) return `The white boxes are ${passes}. NMS takes them by falling score.`;
   if (step > kept.length) {
     return `The result: NMS kept ${kept.length} and removed ${candidates.length - kept.length}.`;
   }
@@ -149,6 +153,5 @@ function comparedWithPrinted(detections) {
   if (printed.length === detections.length && printed.every(isOurs)) {
     return phrase`This is what predict.py gave: ${shown}.`;
   }
-  return phrase`${bad("predict.py's result differs:")} ${shown}. With --tile or --flip it merges
-    several views of the photo, and this page follows only the first, which is the whole photo.`;
+  return phrase`${bad("predict.py's result differs:")} ${shown}. ${data.whyDiffers}`;
 }

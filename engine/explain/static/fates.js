@@ -26,6 +26,14 @@ function iouNumber(a, colourA, b, colourB) {
   });
 }
 
+/** The loss takes a box whole, and detecting clips it to the input, so it can have two IoUs. */
+function twoIous({ slot, box, uncut }, truth) {
+  const [unclipped, clipped] = [uncut, box].map((own) => fixed(iou(own, truth.box)));
+  if (data.noLoss || unclipped === clipped) return null;
+  return make("p.quiet", `Box ${slot + 1} reaches past the input's edge. The loss takes it whole,
+    for an IoU of ${unclipped}; a detection is clipped to the input, for ${clipped}.`);
+}
+
 const removalIou = ({ box, removedBy }) => iouNumber(box, RED, removedBy.box, GREEN);
 const classAndScore = (found) => phrase`${classChip(found.label)} ${scoreNumber(found)}`;
 const notDetected = (reason) => phrase`${bad("Not detected:")} ${reason}.`;
@@ -39,10 +47,11 @@ function describe(found) {
 function fateOf({ cell, slot, box, label, score, classes }) {
   const { candidates, kept } = outcome();
   const found = candidates.find((c) => c.cell === cell && c.slot === slot && c.label === label);
-  const [threshold, best] = [`the threshold, ${short(state.conf)}`, argmax(classes) + 1];
+  const whose = label in data.classConf ? `the threshold of ${className(label)}` : "the threshold";
+  const [threshold, best] = [`${whose}, ${short(thresholdOf(label))}`, argmax(classes) + 1];
   if (!area(box)) return notDetected("no part of it is inside the input");
-  if (score <= float32(state.conf)) return notDetected(`its score is not over ${threshold}`);
-  if (data.wanted?.includes(label) === false) return notDetected("--classes leaves its class out");
+  if (!isWanted(label)) return notDetected("--classes leaves its class out");
+  if (score <= float32(thresholdOf(label))) return notDetected(`its score is not over ${threshold}`);
   if (!found) return notDetected(`a box gets only its best class, here ${className(best)}`);
   if (found.removedBy) {
     const step = kept.indexOf(found.removedBy) + 1;
@@ -63,7 +72,7 @@ function verdictOn(truth) {
     nearBoxes.set(truth.box, near.length ? near : [bestOf(grid.boxes, fit)]);
   }
   const near = nearBoxes.get(truth.box).map((found) => asClass(found, truth.label));
-  // As in scoring, a box answers only for the object of its class that it fits best.
+  // As in scoring, a box can match only the object of its class that it fits best.
   const peers = state.truths.filter(({ label }) => label === truth.label);
   const fits = (found) =>
     fit(found) >= MATCH && peers.every(({ box }) => iou(box, found.box) <= fit(found));
@@ -79,5 +88,5 @@ function verdictOn(truth) {
   });
   return phrase`${name} ${truth.difficult && "(difficult)"} Its best box is ${describe(best)},
     IoU\xa0${iouNumber(best.box, WHITE, truth.box, GREEN)}.
-    ${make("div", found ? fateOf(found) : notDetected(fault))}`;
+    ${make("div", found ? fateOf(found) : notDetected(fault))}${twoIous(best, truth)}`;
 }

@@ -4,14 +4,14 @@ const TERMS = ["xy", "wh", "object", "no_object", "class"]; // as in YoloLoss.na
 
 const lossPart = {
   help: `Drag on the photo to draw a true box. Drag its centre dot to move it, or a corner to
-    resize it. Keys: Shift with an arrow moves it, and Delete removes it.`,
+    resize it. Shift with an arrow moves it too, and Delete removes it. Click a cell to see its loss.`,
 
   render() {
     const target = encode(grid, state.truths.filter((truth) => !truth.difficult));
     const cells = range(grid.rows * grid.cols).map((at) => cellLoss(grid, target, at, state));
     const cell = shownCell();
     byId("no-truths").hidden = state.truths.length > 0;
-    fill("truths", state.truths.map((truth) => truthRow(truth, target)));
+    listTruths(target);
     fill("target-title", `The target of ${cellName(cell)}`);
     fill("target", targetOf(cell, target, cells[cell]));
     showTerms(cell, cells, workings(cell, target, cells[cell]));
@@ -26,7 +26,7 @@ const lossPart = {
   },
 };
 
-/** What `encode` wrote into a cell, beside the output, and which box answers for it. */
+/** What `encode` wrote into a cell, beside the output, and which box is responsible. */
 function targetOf(cell, target, { ious, responsible }) {
   const [truth, encoded, own] = [target.owners.get(cell), split(target, cell), boxesOf(cell)];
   const zero = () => number(0, "No object's centre is in this cell, so its whole target is 0.");
@@ -50,6 +50,7 @@ function targetOf(cell, target, { ious, responsible }) {
   return [
     make("p", slotChip(responsible), ` is responsible for “${truthName(truth)}”: ${reason}.`),
     table(header, [...rows, ["IoU", "", ...own.map(overlap)]]),
+    own.map((found) => twoIous(found, truth)),
     make("p.quiet", "The classes: output → target"),
     classBars(split(grid, cell).classes, explain, encoded.classes.map((value) => ` → ${value}`)),
   ];

@@ -9,7 +9,6 @@ const each = (selector, action) => document.querySelectorAll(selector).forEach(a
 function update(changes) {
   if (changes.part && changes.part !== state.part) scrollTo(0, 0);
   Object.assign(state, "cell" in changes && { pointed: null }, changes);
-  const focused = document.activeElement.id; // a list that is made anew would lose the focus
   each("[data-part]", (tab) => {
     tab.ariaPressed = tab.dataset.part === state.part;
     byId(tab.dataset.part).hidden = tab.dataset.part !== state.part;
@@ -22,7 +21,6 @@ function update(changes) {
   canvas.classList.toggle("editing", isEditing());
   byId("zoom").hidden = state.part === "loss" || Math.max(grid.rows, grid.cols) <= 14;
   PARTS[state.part]?.render();
-  if (focused) byId(focused)?.focus({ preventScroll: true });
   showHint(null);
 }
 
@@ -58,12 +56,17 @@ function listenToPointer() {
     canvas.setPointerCapture(event.pointerId);
   };
   canvas.onpointermove = (event) => {
+    // While a true box's loss is on show, only a click leaves it.
+    const isHeld = isEditing() && state.chosen && cellOf(state.chosen) === state.cell;
     if (drag) drag(pointOf(event));
-    else if (event.pointerType === "mouse" && cellAt(event) !== state.pointed) {
+    else if (event.pointerType === "mouse" && !isHeld && cellAt(event) !== state.pointed) {
       update({ pointed: cellAt(event) });
     }
   };
-  canvas.onpointerup = canvas.onpointercancel = () => (drag = null);
+  canvas.onpointerup = canvas.onpointercancel = () => {
+    if (drag && state.pointed === null) revealChosen(); // a plain click leaves a cell pointed at
+    drag = null;
+  };
   canvas.onpointerleave = (event) => event.pointerType === "mouse" && update({ pointed: null });
 }
 
@@ -87,7 +90,10 @@ function listenToControls() {
   });
   byId("row").onchange = byId("col").onchange = () =>
     goToCell(byId("row").value, byId("col").value);
-  byId("add").onclick = () => choose(addTruth());
+  byId("add").onclick = () => {
+    choose(addTruth());
+    revealChosen();
+  };
   byId("step").oninput = (event) => goToStep(Number(event.target.value));
   byId("back").onclick = () => goToStep(currentStep() - 1);
   byId("next").onclick = () => goToStep((currentStep() + 1) % (outcome().kept.length + 2));
@@ -125,6 +131,9 @@ function introduce() {
   document.body.style.setProperty("--aspect", extent[0] / extent[1]);
   byId("with-loss").hidden = Boolean(data.noLoss);
   byId("without-loss").hidden = !data.noLoss;
+  byId("meaning").hidden = !data.cellMeaning;
+  const own = Object.entries(data.classConf).map(([k, conf]) => `${className(k)} ${short(conf)}`);
+  fill("class-conf", own.length > 0 && `These keep their own from --conf: ${own.join(", ")}.`);
   byId("rounded").hidden = !data.lowestConf;
   byId("conf").min = Math.ceil(data.lowestConf * 1000) / 1000;
   each("[data-state^=lambda]", (input) => {

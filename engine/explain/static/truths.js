@@ -25,7 +25,7 @@ function stretchTruth(truth, a, b) {
   const low = [0, 1].map((i) => clamp(Math.min(a[i], b[i]), photoBox[i], photoBox[i + 2] - LEAST));
   const high = [0, 1].map((i) => clamp(Math.max(a[i], b[i]), low[i] + LEAST, photoBox[i + 2]));
   truth.box = [...low, ...high];
-  choose(truth);
+  return truth;
 }
 
 /** Moves it by `shift` from `box`, as far as the photo's edge. */
@@ -45,12 +45,15 @@ function grab(start) {
   if (!grip || distance(grip.point) > GRIP) {
     let drawn; // only once the drag is too long to be a tap
     return (point) => {
-      if (drawn || distance(point) > GRIP / 2) stretchTruth((drawn ??= addTruth()), start, point);
+      if (!drawn && distance(point) <= GRIP / 2) return;
+      stretchTruth((drawn ??= addTruth()), start, point);
+      drawn.label = boxesOf(cellOf(drawn))[0].label; // the likeliest class at its centre
+      choose(drawn);
     };
   }
   const [{ truth, opposite }, { box }] = [grip, grip.truth];
   choose(truth);
-  if (opposite) return (point) => stretchTruth(truth, opposite, point);
+  if (opposite) return (point) => choose(stretchTruth(truth, opposite, point));
   return ([x, y]) => moveTruth(truth, [x - start[0], y - start[1]], box);
 }
 
@@ -66,21 +69,36 @@ function drawTruths(target) {
   if (state.chosen) for (const point of cornersOf(state.chosen.box)) drawDot(point, WHITE, 5);
 }
 
-function truthRow(truth, target) {
-  const index = state.truths.indexOf(truth);
-  const onchange = (event) => choose(Object.assign(truth, { label: Number(event.target.value) }));
-  const menu = make("select", { id: `class-${index}`, ariaLabel: "class", onchange });
-  menu.append(...data.classes.map((name, k) => new Option(name, k + 1)));
-  menu.value = truth.label;
-  const row = make(truth === state.chosen ? "li.chosen" : "li", `${index + 1}.`, menu);
-  row.append(link(cellName(cellOf(truth)), () => choose(truth)));
-  row.append(make("button", { onclick: () => removeTruth(truth) }, "Delete"));
-
-  const owner = target.owners.get(cellOf(truth));
-  if (truth.difficult) row.append(make("small", "Marked difficult, so it is not in the target."));
-  else if (owner !== truth) {
-    row.append(make("small.bad", `Lost: a cell holds one object, and the later one,
-      “${truthName(owner)}”, takes it. Training shuffles their order.`));
-  }
-  return row;
+/** A row for each true box. Rows are kept, since a new menu would forget what was typed in it. */
+function listTruths(target) {
+  const list = byId("truths");
+  while (list.children.length > state.truths.length) list.lastChild.remove();
+  state.truths.forEach((truth, index) => {
+    const row = list.children[index] ?? list.appendChild(truthRow(index));
+    const [menu, place, , note] = row.children;
+    const owner = target.owners.get(cellOf(truth));
+    row.className = truth === state.chosen ? "chosen" : "";
+    if (Number(menu.value) !== truth.label) menu.value = truth.label;
+    place.textContent = cellName(cellOf(truth));
+    note.hidden = owner === truth;
+    note.className = truth.difficult ? "" : "bad";
+    note.textContent = note.hidden ? "" : whyUnused(truth, owner);
+  });
 }
+
+function whyUnused(truth, owner) {
+  if (truth.difficult) return "Marked difficult, so it is not in the target.";
+  return `Lost: a cell holds one object, and the later one, “${truthName(owner)}”, takes it.
+    Training shuffles their order.`;
+}
+
+function truthRow(index) {
+  const truth = () => state.truths[index];
+  const onchange = (event) => choose(Object.assign(truth(), { label: Number(event.target.value) }));
+  const options = data.classes.map((name, k) => new Option(name, k + 1));
+  const menu = make("select", { id: `class-${index}`, ariaLabel: "class", onchange }, options);
+  const remove = make("button", { onclick: () => removeTruth(truth()) }, "Delete");
+  return make("li", `${index + 1}.`, menu, link("", () => choose(truth())), remove, make("small"));
+}
+
+const revealChosen = () => document.querySelector("#truths .chosen")?.scrollIntoView({ block: "nearest" });

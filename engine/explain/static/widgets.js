@@ -19,7 +19,7 @@ const state = {
   ...AS_RUN,
   part: "cell",
   cell: 0,
-  pointed: null, // the cell under the mouse, which is shown until the mouse leaves
+  pointed: null, // the cell under the mouse, which is shown in place of `cell`
   hint: null, // { text, draw } of the number under the mouse
   classMap: false,
   zoom: 1,
@@ -30,6 +30,8 @@ const state = {
   step: Infinity, // of NMS: 0 is before it, n keeps the nth box, and any more is its result
 };
 const shownCell = () => state.pointed ?? state.cell;
+const thresholdOf = (label) => data.classConf[label] ?? state.conf;
+const isWanted = (label) => !data.wanted || data.wanted.includes(label);
 
 const [GREEN, RED, WHITE, YELLOW] = ["#4ade80", "#ff6b6b", "#ffffff", "#fde047"];
 const slotColour = (slot) => ["#ffa733", "#4cd2f5", "#e59bff", "#f9a8b8"][slot % 4];

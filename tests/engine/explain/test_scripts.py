@@ -91,7 +91,8 @@ def test_nms_of_every_class_equals_decode_output(calculate, rows, cols, num_boxe
         return [candidates.length, kept.map((found) => [...found.box, found.label, found.score])]"""
     for conf, iou in [(0, 0.05), (0.4, 0.5)]:
         candidates, kept = calculate(body, output, num_boxes, {"conf": conf, "maxIou": iou})
-        expected = torch.column_stack(tuple(decode_output(output[None], conf, iou, num_boxes)[0]))
+        (found,) = decode_output(output[None], conf, iou, num_boxes)
+        expected = torch.column_stack([found.boxes, found.labels, found.scores])
         assert np.ravel(kept) == pytest.approx(expected.flatten().numpy(), abs=1e-6)
         assert kept and (conf or candidates > len(kept))
 
@@ -154,6 +155,8 @@ def test_the_detections_are_the_detectors(visit, paper_weights, weights, flags):
     scores = numbers(page, "#kept > li > .number")
     assert scores == pytest.approx(result.found.scores[:30], abs=5.1e-4)
     assert page.evaluate("data.lowestConf > 0") == bool(weights)
+    page.click("[data-part=cell]")
+    assert ("outside its cell" in page.inner_text("#cell")[:900]) == bool(weights)
 
 
 def test_stepping_and_each_fate_on_a_grid_made_by_hand(visit, paper_weights):
@@ -191,6 +194,65 @@ def test_stepping_and_each_fate_on_a_grid_made_by_hand(visit, paper_weights):
     assert funnel() == ["98", "3", "3"]
     page.check("[data-state=everyClass]")
     assert funnel() == ["98", "20", "5", "5"]  # the cats score 0.45, 0.3 and 0.1
+
+
+def by_hand(weights, boxes, truths=(), **flags):
+    """A page whose grid has only these boxes, by row and column: size, confidence and label."""
+    data = voc_set(a=voc_xml(*truths))
+    detector, grid = Detector.load(weights, "cpu", **flags), torch.zeros(7, 7, 30)
+    for cell, (side, confidence, label) in boxes.items():
+        grid[cell][:5] = torch.tensor([0.5, 0.5, side**0.5, side**0.5, confidence])
+        grid[cell][9 + label] = 1
+    detector.backend.from_pixels = lambda _: grid[None]
+    PageWriter(detector, [data])(detector(data / "JPEGImages/a.jpg"), Path("page.html"))
+    return Path("page.html")
+
+
+def test_a_drawn_box_has_its_centres_class_and_keeps_its_result(visit, paper_weights):
+    """The cat's box is 0.5 wide about 13/14, so 9/28 of the photo's width is left of it."""
+    others = [("dog", [n, n, n + 9, n + 9]) for n in range(1, 12)]
+    page = visit(by_hand(paper_weights, {(2, 4): (0.1, 0.9, 5), (3, 6): (0.5, 0.8, 8)}, others))
+    page.set_viewport_size({"width": 1280, "height": 500})
+    page.click("[data-part=loss]")
+    drag(page, (19 / 28, 0.25), (0.999, 0.75))  # from the bottle's cell; the centre is in (3, 5)
+    assert text(page, "#target p").startswith("box 1 is responsible for “12. aeroplane”")
+    page.keyboard.press("Delete")
+    drag(page, (0.75, 0.25), (0.999, 0.75))
+    page.mouse.move(*place(page, 0.99, 0.9))
+    assert text(page, "#target p").startswith("box 1 is responsible for “12. cat”")
+    row = page.locator("#truths li:last-child").bounding_box()
+    assert (
+        page.evaluate(
+            "(at) => document.elementFromPoint(...at).closest('li')?.className",
+            [row["x"] + 5, row["y"] + 5],
+        )
+        == "chosen"
+    )
+
+    whole, clipped = map(float, re.findall(r"\d\.\d+", text(page, "#target p.quiet")))
+    assert (whole, clipped) == pytest.approx((0.25 / 0.5, 0.25 / (9 / 28)), abs=0.02)
+    assert numbers(page, "#target tr:last-child .number")[0] == whole
+    page.click("[data-part=detections]")
+    assert f"IoU {clipped:.3f}" in text(page, "#verdicts > :last-child")
+    assert "past the input's edge" in text(page, "#verdicts > :last-child")
+
+    page.click("[data-part=loss]")
+    page.locator("#class-0").press_sequentially("cat")
+    assert page.evaluate("state.truths[0].label") == 8
+
+
+def test_the_page_follows_thresholds_by_class_and_the_wanted_classes(visit, paper_weights):
+    person, dog, cat, bus = (0.1, 0.5, 15), (0.1, 0.15, 12), (0.1, 0.9, 8), (0.1, 0.2, 6)
+    boxes = {(1, 1): person, (1, 5): dog, (5, 1): cat, (5, 5): bus}
+    flags = {"conf": {"person": 0.6, "dog": 0.1}, "classes": ["person", "dog"]}
+    page = visit(by_hand(paper_weights, boxes, **flags))
+    page.click("[data-part=detections]")
+    assert text(page, "#printed") == "This is what predict.py gave: 1 detection."
+    stages = ["98 boxes", "2 over the threshold", "1 in --classes", "1 after NMS"]
+    assert page.locator("#funnel li").all_text_contents() == stages
+    assert text(page, "#misses").startswith("person 0.500") and "bus" not in text(page, "#misses")
+    page.mouse.move(*place(page, 1.5 / 7, 1.5 / 7))
+    assert "not over the threshold of person, 0.6" in text(page, "#hint")
 
 
 def test_on_a_dark_phone_a_finger_draws_and_names_stay_text(visit):
