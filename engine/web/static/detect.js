@@ -14,23 +14,34 @@ const GREY = 114; // the padding
 const WEAKEST = 0.01; // detections from here up to `conf` help in merging tiles
 const STRIP = 512; // rows that are read at once, since phones limit a canvas's area
 
+const UPLOAD = "Upload all the files of one export again.";
+const EMPTY_MODULE = Uint8Array.of(0, 0x61, 0x73, 0x6d, 1, 0, 0, 0); // compiling it shows that WebAssembly is allowed
+const POLICY = "script-src 'self' blob: 'wasm-unsafe-eval'; worker-src 'self' blob:";
+
 let runtime; // which all models share
 
 /** `url` is model.json's, by default beside this file. `onProgress` gets the model's bytes so far, and in all. */
 export async function load(url = new URL("model.json", import.meta.url), { onProgress } = {}) {
-  const response = await get(url);
-  const settings = await response.json();
+  const response = await get(url, { cache: "no-store" }); // it changes with each export
+  const settings = await response.json().catch(() => null);
+  checkSettings(settings, response.url);
   const beside = (name) => new URL(name, response.url);
-  const [ort, model] = await Promise.all([
-    (runtime ??= loadRuntime(beside(settings.runtime))),
-    download(beside(settings.model), (bytes) => onProgress?.(bytes, settings.bytes)),
-  ]);
-  const session = await ort.InferenceSession.create(model).catch((cause) => {
-    throw new Error(`${settings.model} is damaged, or too large for this device.`, { cause });
+  runtime ??= loadRuntime(beside(settings.runtime)).catch((error) => {
+    runtime = null; // the next `load` tries again
+    throw error;
   });
+  const [ort, model] = await Promise.all([runtime, loadModel(beside(settings.model), settings.bytes, onProgress)]);
+  const session = await ort.InferenceSession.create(model).catch((cause) => {
+    const fault = /no available backend/.test(cause.message) ? "ONNX Runtime could not start" : "The model could not be opened";
+    throw new Error(`${fault} on this device: ${cause.message ?? cause}`, { cause });
+  });
+  const classes = session.outputMetadata.find(({ name }) => name === "scores")?.shape.at(-1);
+  if (classes !== settings.classes.length) {
+    throw new Error(`model.json names ${settings.classes.length} classes, but the model has ${classes}. ${UPLOAD}`);
+  }
 
   /** The detections in the part `view` of a photo, in the photo's pixels. */
-  async function look(photo, view, conf, iou) {
+  async function look(photo, view, thresholds, iou) {
     const { scaled, canvas, corner } = place([view[2] - view[0], view[3] - view[1]], settings.input);
     const values = resize(photo, view, scaled, canvas, corner);
     const images = new ort.Tensor("float32", values, [1, 3, canvas[1], canvas[0]]);
@@ -40,69 +51,187 @@ export async function load(url = new URL("model.json", import.meta.url), { onPro
       const share = (value * canvas[i] - corner[i]) / scaled[i];
       return view[i] + clamp(share, 1) * (view[i + 2] - view[i]);
     };
-    return nms(candidates(boxes.data, scores.data, settings.classes, conf), iou)
+    return nms(candidates(boxes.data, scores.data, settings.classes, thresholds), iou)
       .map((found) => ({ ...found, box: found.box.map(toPhoto) }))
       .filter(({ box }) => area(box) > 0); // not wholly in the padding
   }
 
   /** `source` is a File or Blob, an <img>, <video> or <canvas>, ImageData or an ImageBitmap. Best first. */
-  async function detect(source, { conf = settings.conf, iou = settings.iou } = {}) {
-    const photo = await pixelsOf(source);
+  async function detect(source, { conf = settings.conf, iou = settings.iou, signal } = {}) {
+    const thresholds = thresholdsOf(conf, settings);
+    if (!isFraction(iou)) throw new RangeError(`iou must be a number from 0 to 1, not ${JSON.stringify(iou)}.`);
+    const bitmap = await bitmapOf(source);
+    const photo = rgbaOf(bitmap, "white"); // as in training
+    bitmap.close();
+    signal?.throwIfAborted();
     if (!settings.tile || Math.max(photo.width, photo.height) <= settings.tile) {
-      return look(photo, [0, 0, photo.width, photo.height], conf, iou);
+      return look(photo, [0, 0, photo.width, photo.height], thresholds, iou);
     }
     const { tileWindows, mergeViews } = await import("./tiles.js");
     const windows = tileWindows(photo.width, photo.height, settings.tile);
+    const weakest = thresholds.map(() => Math.min(WEAKEST, ...thresholds));
     const views = [];
-    for (const view of windows) views.push(await look(photo, view, Math.min(conf, WEAKEST), iou));
-    return nms(mergeViews(views, windows), iou).filter(({ score }) => score > conf);
+    for (const view of windows) {
+      if (signal) await new Promise((resolve) => setTimeout(resolve)); // lets the event that aborts it arrive
+      signal?.throwIfAborted();
+      views.push(await look(photo, view, weakest, iou));
+    }
+    return nms(mergeViews(views, windows), iou).filter(({ id, score }) => score > thresholds[id - 1]);
   }
 
   return { classes: settings.classes, conf: settings.conf, detect };
 }
 
+const isFraction = (value) => typeof value === "number" && value >= 0 && value <= 1;
+
+function checkSettings(settings, url) {
+  const { model, runtime, classes, input, conf, iou } = settings ?? {};
+  const isText = (value) => typeof value === "string";
+  const checks = { model: isText(model), runtime: isText(runtime), classes: Array.isArray(classes) };
+  Object.assign(checks, { input: input?.size > 0 && input?.stride > 0, conf: isFraction(conf), iou: isFraction(iou) });
+  const wrong = Object.keys(checks).find((key) => !checks[key]);
+  if (wrong) throw new Error(`${url} ${settings ? `has no valid "${wrong}"` : "is not valid JSON"}. Correct it, or export again.`);
+}
+
+/** Each class's threshold. As in Python, `conf` is a number, or by name or id: { person: 0.5, "*": 0.3 }. */
+function thresholdsOf(conf, { classes, conf: own }) {
+  const given = conf instanceof Map ? Object.fromEntries(conf) : typeof conf === "object" ? (conf ?? {}) : { "*": conf };
+  const thresholds = classes.map(() => given["*"] ?? own);
+  for (const [name, value] of Object.entries(given)) {
+    if (!isFraction(value)) throw new RangeError(`conf must be a number from 0 to 1, not ${JSON.stringify(value)}.`);
+    if (name === "*") continue;
+    const index = classes.includes(name) ? classes.indexOf(name) : Number(name) - 1;
+    if (!(index in classes)) throw new RangeError(`conf: the model knows no "${name}", only ${classes.join(", ")}.`);
+    thresholds[index] = value;
+  }
+  return thresholds;
+}
+
 async function get(url, options) {
   const response = await fetch(url, options).catch(() => null);
   if (response?.ok) return response;
-  throw new Error(`${url} could not be loaded${response ? ` (status ${response.status})` : ""}.`);
+  throw new Error(`${withoutQuery(url)} could not be loaded${response ? ` (status ${response.status})` : ""}.`);
 }
 
-async function download(url, onProgress) {
-  const reader = (await get(url)).body.getReader();
-  const chunks = [];
-  for (let bytes = 0, part; !(part = await reader.read()).done; ) {
-    chunks.push(part.value);
-    onProgress((bytes += part.value.length));
+const withoutQuery = (url) => String(url).split("?")[0];
+
+/** The model's bytes, if they have the hash in its address. A second try bypasses the browser's cache. */
+async function loadModel(url, total, onProgress) {
+  let fault;
+  for (const cache of ["default", "reload"]) {
+    const reader = (await get(url, { cache })).body.getReader();
+    const chunks = [];
+    let [bytes, isCut] = [0, false];
+    for (let part; (part = await reader.read().catch(() => void (isCut = true)))?.value; ) {
+      chunks.push(part.value);
+      bytes += part.value.length;
+      onProgress?.(bytes, total);
+    }
+    const model = await new Blob(chunks).arrayBuffer();
+    if (isCut) fault = `stopped after ${bytes} of ${total} bytes. Check the connection, and reload the page.`;
+    else if (await isExported(model, total, url.searchParams.get("sha256"))) return model;
+    else fault = `${bytes < total ? "is cut short, or " : ""}is not the file that model.json describes. ${UPLOAD}`;
   }
-  return new Blob(chunks).arrayBuffer();
+  throw new Error(`${withoutQuery(url)} ${fault}`);
+}
+
+/** An earlier release's model.json has no hash, and a page on http:// can't compute one. */
+async function isExported(model, length, sha256) {
+  if (!sha256 || !crypto.subtle) return model.byteLength === length;
+  const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", model));
+  return Array.from(digest, (byte) => byte.toString(16).padStart(2, "0")).join("") === sha256;
 }
 
 /** `import` takes no hash, so the script is fetched with one, and imported from memory. */
 async function loadRuntime(folder) {
   const files = Object.entries(RUNTIME).map(([name, integrity]) => get(new URL(name, folder), { integrity }));
   const [script, wasm] = await Promise.all(files).catch((cause) => {
-    runtime = null; // the next `load` tries again
-    const cure = `Check the connection, or point "runtime" in model.json at a copy of onnxruntime-web ${VERSION}'s dist/.`;
+    const cure = `Check the connection, and that a Content Security Policy's connect-src allows that address.
+      Or point "runtime" in model.json at a copy of onnxruntime-web ${VERSION}'s dist/.`;
     throw new Error(`ONNX Runtime could not be loaded from ${folder}, or is another version. ${cure}`, { cause });
   });
-  const ort = await import(URL.createObjectURL(new Blob([await script.text()], { type: "text/javascript" })));
-  ort.env.wasm.wasmBinary = await wasm.arrayBuffer();
-  return ort;
+  const binary = await wasm.arrayBuffer();
+  const address = URL.createObjectURL(new Blob([await script.text()], { type: "text/javascript" }));
+  try {
+    await WebAssembly.compile(EMPTY_MODULE);
+    const ort = await import(address);
+    ort.env.wasm.wasmBinary = binary;
+    return ort;
+  } catch (cause) {
+    const cure = `It needs WebAssembly, and a Content Security Policy must allow: ${POLICY}`;
+    throw new Error(`ONNX Runtime could not start. ${cure} (The browser says: ${cause.message})`, { cause });
+  }
 }
 
-/** Upright RGBA, read as in training: on white, and with no colour profile applied. */
-async function pixelsOf(source) {
-  const bitmap = await createImageBitmap(source, { colorSpaceConversion: "none" });
+/** An upright ImageBitmap, with no colour profile applied. It refuses what predict.py would read differently. */
+export async function bitmapOf(source) {
+  const header = source instanceof Blob ? await lettersOf(source.slice(0, 25)) : "";
+  const options = { colorSpaceConversion: "none" };
+  if (/^RIFF....WEBP/s.test(header)) {
+    const [plain, orientation] = await withoutExif(source);
+    return turned(await createImageBitmap(plain, options), orientation);
+  }
+  const bitmap = await createImageBitmap(source, options);
+  if (header.startsWith("\x89PNG") && header[24] === "\x10" && spread(rgbaOf(bitmap)) <= 64) {
+    throw new RangeError(`This 16-bit PNG uses under a quarter of its range. predict.py stretches such values, but a
+      browser reads only their top 8 bits. Stretch its contrast, and save it with 8 bits.`);
+  }
+  return bitmap;
+}
+
+const lettersOf = async (blob) => String.fromCharCode(...new Uint8Array(await blob.arrayBuffer()));
+
+/** The difference between the highest and the lowest value of the opaque pixels. */
+function spread({ data }) {
+  let [low, high] = [255, 0];
+  for (let i = 0; i < data.length; i++) {
+    if (i % 4 < 3 && data[i | 3] === 255) [low, high] = [Math.min(low, data[i]), Math.max(high, data[i])];
+  }
+  return high - low;
+}
+
+/** A WebP with its EXIF chunk renamed, and that chunk's orientation. Only some browsers would apply it. */
+async function withoutExif(webp) {
+  const file = new DataView(await webp.arrayBuffer());
+  for (let at = 12; at + 8 <= file.byteLength; at += 8 + 2 * Math.ceil(file.getUint32(at + 4, true) / 2)) {
+    if (file.getUint32(at) !== 0x45584946) continue; // "EXIF"
+    const plain = new Blob([webp.slice(0, at), "JUNK", webp.slice(at + 4)]);
+    try {
+      const tiff = at + (file.getUint32(at + 8) === 0x45786966 ? 14 : 8); // some writers put "Exif\0\0" first
+      const isLittle = file.getUint8(tiff) === 0x49;
+      const tags = tiff + file.getUint32(tiff + 4, isLittle);
+      for (let n = 0, tag = tags + 2; n < file.getUint16(tags, isLittle); n++, tag += 12) {
+        if (file.getUint16(tag, isLittle) === 0x0112) return [plain, file.getUint16(tag + 8, isLittle)];
+      }
+    } catch {} // damaged EXIF does not spoil the pixels
+    return [plain, 1];
+  }
+  return [webp, 1];
+}
+
+/** EXIF's orientations 5 to 8 swap the axes; then some mirror x, and some y. */
+function turned(bitmap, orientation) {
+  if (orientation < 2 || orientation > 8) return bitmap;
+  const [width, height] = orientation > 4 ? [bitmap.height, bitmap.width] : [bitmap.width, bitmap.height];
+  const [x, y] = [[2, 3, 6, 7], [3, 4, 7, 8]].map((mirrored) => (mirrored.includes(orientation) ? -1 : 1));
+  const context = new OffscreenCanvas(width, height).getContext("2d");
+  context.setTransform(...(orientation > 4 ? [0, y, x, 0] : [x, 0, 0, y]), x < 0 ? width : 0, y < 0 ? height : 0);
+  context.drawImage(bitmap, 0, 0);
+  return context.canvas.transferToImageBitmap();
+}
+
+/** A bitmap's RGBA, on the colour `behind`. */
+function rgbaOf(bitmap, behind = "transparent") {
   const { width, height } = bitmap;
   const data = new Uint8Array(4 * width * height);
   const context = new OffscreenCanvas(width, STRIP).getContext("2d", { willReadFrequently: true });
-  context.fillStyle = "white";
+  context.fillStyle = behind;
   for (let y = 0; y < height; y += STRIP) {
+    context.clearRect(0, 0, width, STRIP);
     context.fillRect(0, 0, width, STRIP);
     context.drawImage(bitmap, 0, -y);
     data.set(context.getImageData(0, 0, width, Math.min(STRIP, height - y)).data, 4 * width * y);
   }
-  bitmap.close();
   return { data, width, height };
 }
 
@@ -121,7 +250,7 @@ function place(sides, { size, stride, resize, enlarge, shortest, multiple }) {
   return { scaled, canvas, corner: canvas.map((side, i) => Math.floor((side - scaled[i]) / 2)) };
 }
 
-/** The input [3, height, width] in 0..1. It has OpenCV's pixels, since one level more or less can lose a box. */
+/** The input [3, height, width] in 0..1. It matches OpenCV exactly, as a difference of one level can lose a box. */
 function resize({ data, width }, view, scaled, canvas, corner) {
   const shrinksMuch = area(view) > 4 * scaled[0] * scaled[1]; // bilinear sampling would skip pixels
   const { taps, mix } = shrinksMuch ? BY_AREA : BILINEAR;
@@ -174,14 +303,14 @@ const BY_AREA = {
   },
 };
 
-/** Boxes [N, 4] and scores [N, classes] → each box with its best class, if that is over `conf`. */
-function candidates(boxes, scores, classes, conf) {
+/** Boxes [N, 4] and scores [N, classes] → each box with its best class, if that is over its threshold. */
+function candidates(boxes, scores, classes, thresholds) {
   const found = [];
   for (let n = 0; n < boxes.length / 4; n++) {
     const row = scores.subarray(n * classes.length, (n + 1) * classes.length);
     const score = row.reduce((a, b) => Math.max(a, b));
-    if (score > conf) {
-      const best = row.indexOf(score);
+    const best = row.indexOf(score);
+    if (score > thresholds[best]) {
       found.push({ label: classes[best], id: best + 1, score, box: [...boxes.subarray(4 * n, 4 * n + 4)] });
     }
   }

@@ -8,6 +8,8 @@ const CAMERA_FAULTS = {
   NotFoundError: "No camera was found. Choose a photo instead.",
   NotReadableError: "The camera could not be started. Another program may be using it.",
 };
+const NO_WORKER = `worker.js or detect.js could not be started. The host must serve them as JavaScript, and a
+  Content Security Policy must allow: worker-src 'self' blob:`;
 
 let worker;
 let result = null; // { found, seconds } of the picture on show, down to the slider's least score
@@ -43,8 +45,9 @@ function onLoading({ data: { error, classes, conf, bytes, total } }) {
   }
 }
 
-/** Stops the camera, and gives a function that says whether this turn still lasts. */
+/** Stops the camera and the worker's picture. Gives a function that says whether this turn still lasts. */
 function nextTurn() {
+  worker?.postMessage({});
   stream?.getTracks().forEach((track) => track.stop());
   setStream(null);
   showError("");
@@ -70,9 +73,10 @@ function detect(picture) {
 async function openPhoto(file) {
   if (!file || $("main").hidden) return;
   const lasts = nextTurn();
-  const picture = await createImageBitmap(file, { colorSpaceConversion: "none" }).catch(() => null);
+  const picture = await import("./detect.js").then(({ bitmapOf }) => bitmapOf(file)).catch((error) => error);
   if (!lasts()) return;
-  if (!picture) return showError(`${file.name} is not an image that this browser can read. Try a JPEG or PNG.`);
+  if (picture instanceof RangeError) return showError(`${file.name}: ${picture.message}`);
+  if (picture instanceof Error) return showError(`${file.name} is not an image that this browser can read. Try a JPEG or PNG.`);
   show(picture, null);
   const answer = await detect(picture);
   if (lasts()) show(picture, answer);
@@ -151,7 +155,7 @@ function start() {
   $("main").hidden = $("#loading").hidden = false;
   worker = new Worker("worker.js", { type: "module" });
   worker.onmessage = onLoading;
-  worker.onerror = () => giveUp("worker.js or detect.js could not be started. The host must serve them as JavaScript.");
+  worker.onerror = () => giveUp(NO_WORKER);
   slider.oninput = drawBoxes;
   $("#camera").onclick = toggleCamera;
   $("#choose").onclick = () => $("#file").click();

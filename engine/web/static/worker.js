@@ -8,11 +8,17 @@ loading.then(
   (error) => postMessage({ error: error.message }),
 );
 
+let current; // aborts the picture in hand
+
+// Each message cancels the one before it. One with no picture does only that.
 onmessage = async ({ data: { picture, conf }, ports: [reply] }) => {
+  current?.abort();
+  if (!picture) return;
+  const { signal } = (current = new AbortController());
   try {
     const detector = await loading;
     const start = performance.now();
-    const found = await detector.detect(picture, { conf });
+    const found = await detector.detect(picture, { conf, signal });
     reply.postMessage({ found, seconds: (performance.now() - start) / 1000 });
   } catch (error) {
     reply.postMessage({ error: error.message ?? String(error) });

@@ -4,6 +4,7 @@ import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
@@ -14,12 +15,12 @@ from tests.helpers import ROOT
 RUNTIME = ROOT / "tests/node_modules/onnxruntime-web/dist"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def site(tmp_path_factory):
     return yolov1.export("voc-tiny", tmp_path_factory.mktemp("web") / "site", web=True, size=320)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def photos(tmp_path_factory):
     folder, wide = tmp_path_factory.mktemp("photos"), Image.open(ROOT / "docs/photo.jpg")
     upright, exif = wide.crop((0, 0, 400, 300)), Image.Exif()
@@ -33,10 +34,15 @@ def photos(tmp_path_factory):
     clear = upright.convert("RGBA")
     clear.paste((0, 0, 0, 0), (0, 0, 400, 60))
     clear.save(folder / "clear.png")
+    upright.transpose(Image.Transpose.ROTATE_90).save(
+        folder / "turned.webp", exif=exif, lossless=True, method=0
+    )
+    grey = np.asarray(upright.convert("L"), np.uint16)
+    Image.fromarray(grey * 257).save(folder / "deep.png")
     return folder
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def served(site, photos, tmp_path_factory):
     """A copy of the site with the runtime beside it, as the manual says, and its address."""
     if not RUNTIME.is_dir():
@@ -51,6 +57,12 @@ def served(site, photos, tmp_path_factory):
 
     class Quiet(SimpleHTTPRequestHandler):
         extensions_map = {".js": "text/javascript"}  # noqa: RUF012
+
+        def end_headers(self):
+            self.send_header("Cache-Control", "max-age=3600")
+            if (policy := folder / "policy.txt").exists():
+                self.send_header("Content-Security-Policy", policy.read_text())
+            super().end_headers()
 
         def log_message(self, *_):
             pass

@@ -1,5 +1,6 @@
 """`export --web`, and the manual's snippet. Each must give the boxes of `Detector` in PyTorch."""
 
+import hashlib
 import json
 import re
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import ExifTags, Image, ImageOps
 
 import yolov1
 from engine.predict.detector import Detector
@@ -63,7 +65,7 @@ def test_the_folder_holds_its_settings_and_no_path(capsys, monkeypatch):
 
     monkeypatch.setattr(web, "LARGE", 1e6)
     err = command(capsys, *flags[:4], "--nms").err
-    assert "nms has no effect" in err and "train with --weights voc-tiny" in err
+    assert "nms has no effect" in err and "start training from voc-tiny" in err
     assert Path("web/index.html").is_file()
 
 
@@ -109,6 +111,75 @@ def test_detect_js_gives_detectors_boxes(tab, served, detector, photos):
         answers = tab.evaluate(script, [f"{number}.json", names, CONF])
         for name, found in zip(names, answers, strict=True):
             assert_same(found, ours(photos / name))
+
+
+def test_detect_js_follows_a_new_export_its_options_and_odd_photos(tab, served, detector, photos):
+    """The host lets the browser cache everything."""
+    folder, address = served
+    settings = json.loads((folder / "model.json").read_text())
+    model = (folder / "model.onnx").read_bytes()
+    assert settings["model"] == f"model.onnx?sha256={hashlib.sha256(model).hexdigest()}"
+    tab.goto(address + "photos/")
+    load = """() => import("../detect.js").then(({ load }) => load("../new.json"))
+        .then((detector) => (window.detector = detector).classes[0], (error) => error.message)"""
+    write(folder / "new.json", settings | {"classes": ["cat", "dog"]})
+    assert tab.evaluate(load).startswith("model.json names 2 classes, but the model has 20")
+    # As the first release wrote it, with no hash.
+    write(folder / "new.json", settings | {"model": "model.onnx", "classes": detector.classes})
+    assert tab.evaluate(load) == "aeroplane"
+
+    find = """async ([name, conf]) => detector.detect(await (await fetch(name)).blob(), { conf })
+        .catch((error) => error.message)"""
+    conf = {"person": 1, "*": CONF}
+    found = tab.evaluate(find, ["wide.jpg", conf])
+    assert_same(found, detector(photos / "wide.jpg", conf), prefix="")
+    assert len(found) < len(detector(photos / "wide.jpg"))
+    assert 'knows no "people"' in tab.evaluate(find, ["wide.jpg", {"people": 0.5}])
+    assert "from 0 to 1" in tab.evaluate(find, ["wide.jpg", "0.5"])
+    Image.fromarray(np.arange(4096, dtype=np.uint16).reshape(64, 64)).save(folder / "12-bit.png")
+    assert "16-bit PNG uses under a quarter" in tab.evaluate(find, ["../12-bit.png", CONF])
+
+    pixels = """async (name) => {
+        const { bitmapOf } = await import("../detect.js");
+        const bitmap = await bitmapOf(await (await fetch(name)).blob());
+        const context = new OffscreenCanvas(3, 3).getContext("2d");
+        context.drawImage(bitmap, 0, 0);
+        return [...context.getImageData(0, 0, bitmap.width, bitmap.height).data];
+    }"""
+    for orientation in range(1, 9):
+        exif, path = Image.Exif(), folder / f"{orientation}.webp"
+        exif[ExifTags.Base.Orientation] = orientation
+        Image.fromarray(np.uint8([[1, 2, 3], [4, 5, 6]])).save(path, exif=exif, lossless=True)
+        upright = ImageOps.exif_transpose(Image.open(path)).convert("RGBA")
+        assert bytes(tab.evaluate(pixels, f"../{path.name}")) == upright.tobytes()
+
+
+def test_another_photo_cancels_a_tiled_one_under_the_manuals_policy(tab, served, detector, photos):
+    folder, address = served
+    settings = json.loads((folder / "model.json").read_text())
+    tab.context.route("**/model.json", lambda route: route.fulfill(json=settings | {"tile": 400}))
+    Image.new("RGB", (20_200, 200)).save("long.jpg")  # 100 tiles
+    policy = re.search(r"Content-Security-Policy: (.*)", MANUAL)[1]
+    try:
+        write(folder / "policy.txt", policy.replace(" 'wasm-unsafe-eval'", ""))
+        tab.goto(address)
+        error = tab.wait_for_selector("#error").inner_text()
+        assert "could not start" in error and "'wasm-unsafe-eval'" in error
+        write(folder / "policy.txt", policy)
+        tab.goto(address)
+        tab.wait_for_selector("#loading", state="hidden")
+    finally:
+        (folder / "policy.txt").unlink()
+
+    # The worker's answer for the long photo says whether it was finished.
+    tab.evaluate("() => { const own = detect; detect = (p) => (window.answer = own(p)) }")
+    with tab.context.expect_event("requestfinished", lambda request: "tiles.js" in request.url):
+        tab.set_input_files("#file", "long.jpg")
+    first = tab.evaluate_handle("[answer]")
+    tab.set_input_files("#file", photos / "upright.jpg")
+    tab.wait_for_selector("#boxes div")
+    assert "abort" in first.evaluate("([answer]) => answer")["error"] and tab.is_hidden("#error")
+    assert_shown(tab, detector(photos / "upright.jpg", settings["conf"]))
 
 
 def test_the_page_draws_a_photos_and_the_cameras_boxes(tab, served, detector, photos):
@@ -158,7 +229,10 @@ def test_the_page_says_why_it_cannot_start(tab, served):
     altered = (folder / "ort.wasm.bundle.min.mjs").read_bytes() + b"//"
     for name, answer, message in [
         ("*.mjs", {"body": altered}, "ONNX Runtime could not be loaded"),
-        ("model.onnx", {"status": 404}, "model.onnx could not be loaded (status 404)"),
+        ("model.onnx*", {"status": 404}, "model.onnx could not be loaded (status 404)"),
+        ("model.onnx*", {"body": "x" * 99}, "model.onnx is cut short, or is not the file that"),
+        ("model.json", {"body": "{,}"}, "model.json is not valid JSON"),
+        ("model.json", {"json": {"model": "model.onnx"}}, 'model.json has no valid "runtime"'),
     ]:
         tab.context.route(f"**/{name}", lambda route, _, answer=answer: route.fulfill(**answer))
         tab.goto(address)
