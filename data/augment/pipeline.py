@@ -16,7 +16,7 @@ from data.augment.params import PRIME, AugmentParams
 from data.resize import GREY
 from utils.boxes import area, intersection, sides
 
-OUTSIDE = -9.0  # a place far off the mosaic
+OUTSIDE = 99.0  # a move that takes a source far off the mosaic
 EPS = 1e-8
 WHOLE = 0.999  # a box that keeps this share of itself has only been rounded, and not cut
 
@@ -98,8 +98,9 @@ def _known_by_cell(known: Tensor, params: AugmentParams, grid: tuple[int, int]) 
     """Each source's classes [n, k, C] → those of the source under each cell, [n, rows, cols, C]."""
     # If a flip may turn one class into another, one unknown class may pass for any.
     known = known & (known.all(-1, keepdim=True) | ~params.classless[:, None, None])
-    source = _quarters(_origins(params.inverse, grid)) * params.is_mosaic[:, None]
-    return known.gather(1, source[..., None].expand(-1, -1, known.shape[2])).unflatten(1, grid)
+    known = torch.where(params.is_mosaic[:, None, None], known, known[:, :1])
+    by_cell = _by_source(known.float(), _origins(params.inverse, grid, known.shape[1]))
+    return by_cell.permute(0, 2, 3, 1) > 0
 
 
 def _recolour(images: Tensor, amounts: Tensor, options: AugmentOptions) -> Tensor:
@@ -163,27 +164,30 @@ def warp_images(
     `inverse` [n, 3, 3] maps the output to the mosaic. Only the first source shows where `is_mosaic`
     [n] is false. `offsets` [n, k, 2] is from `mosaic_offsets`.
     """
-    n, k = sources.shape[:2]
-    points = _origins(inverse, shape)
+    k = sources.shape[1]
+    points = _origins(inverse, shape, k)
     if k == 4:
-        source = _quarters(points)
-        points = points - offsets.gather(1, source[..., None].expand(-1, -1, 2)).view_as(points)
-        hidden = (source > 0) & ~is_mosaic[:, None]
-        points = points.masked_fill(hidden.view(n, *shape, 1), OUTSIDE)
-    return (_sample_pixels if sources.dtype == torch.uint8 else _sample_features)(sources, points)
+        hidden = ~is_mosaic[:, None] & (torch.arange(k, device=sources.device) > 0)
+        points -= _by_source(offsets.masked_fill(hidden[..., None], OUTSIDE), points)
+    sample = _sample_pixels if sources.dtype == torch.uint8 else _sample_features
+    return sample(sources, points.permute(0, 2, 3, 1))
 
 
-def _origins(inverse: Tensor, shape: tuple[int, int]) -> Tensor:
-    """[n, H, W, 2]: where in the mosaic each pixel or cell of the output comes from."""
+def _origins(inverse: Tensor, shape: tuple[int, int], k: int) -> Tensor:
+    """[n, 2, H, W]: where each pixel or cell comes from, in −1..1 across the `k` sources."""
     ys, xs = ((torch.arange(length, device=inverse.device) + 0.5) / length for length in shape)
+    scale = 1 if k == 4 else 2
+    inverse = torch.cat([scale * inverse[:, :2] - inverse[:, 2:], inverse[:, 2:]], dim=1)
     columns = inverse[:, :, None, None]  # [n, 3, 1, 1, 3]
-    x, y, w = ((columns[..., 0] * xs + columns[..., 2]) + columns[..., 1] * ys[:, None]).unbind(1)
-    return torch.stack([x / w, y / w], dim=-1)
+    points = (columns[..., 0] * xs + columns[..., 2]) + columns[..., 1] * ys[:, None]
+    return points[:, :2] / points[:, 2:]
 
 
-def _quarters(points: Tensor) -> Tensor:
-    """[n, H, W, 2] → [n, H·W] which of a mosaic's four sources each point lies in."""
-    return ((points[..., 0] >= 1) + 2 * (points[..., 1] >= 1)).flatten(1)
+def _by_source(values: Tensor, points: Tensor) -> Tensor:
+    """Each source's values [n, k, C] → [n, C, H, W], those of the source nearest to each point."""
+    side = 2 if values.shape[1] == 4 else 1
+    table, points = values.mT.unflatten(2, (side, side)), points.clamp(-0.5, 0.5)
+    return F.grid_sample(table, points.permute(0, 2, 3, 1), "nearest", align_corners=False)
 
 
 def mosaic_offsets(windows: Tensor, is_mosaic: Tensor) -> Tensor:
@@ -221,10 +225,10 @@ def _sample_pixels(sources: Tensor, points: Tensor) -> Tensor:
     """Bilinear samples at `points` [n, H, W, 2] of the mosaic, with grey around it."""
     n, k, size, _, channels = sources.shape
     side = 2 if k == 4 else 1
-    mosaic = sources.view(n, side, side, size, size, channels).permute(0, 5, 1, 3, 2, 4)
+    mosaic = sources.view(n, side, side, size, size, channels).transpose(2, 3)
     mosaic = mosaic.to(torch.float32, memory_format=torch.contiguous_format).sub_(GREY)
-    mosaic = mosaic.view(n, channels, side * size, side * size)
-    return F.grid_sample(mosaic, points * (2 / side) - 1, align_corners=False).add_(GREY).div_(255)
+    mosaic = mosaic.view(n, side * size, side * size, channels).permute(0, 3, 1, 2)
+    return F.grid_sample(mosaic, points, align_corners=False).add_(GREY).div_(255)
 
 
 def _sample_features(sources: Tensor, points: Tensor) -> Tensor:
@@ -234,14 +238,14 @@ def _sample_features(sources: Tensor, points: Tensor) -> Tensor:
     """
     n, k, size, _, channels = sources.shape
     side = 2 if k == 4 else 1
-    at = (points * size - 0.5)[..., None, :]
+    at = ((points + 1) * (side * size / 2) - 0.5)[..., None, :]
     neighbours = at.floor() + _corners(4, sources.device)  # [n, H, W, 4, 2]
     inside = (neighbours >= 0) & (neighbours < side * size)
     weights = ((1 - (neighbours - at).abs()) * inside).prod(-1)
     x, y = (neighbours * inside).long().unbind(-1)
     source = k * torch.arange(n, device=sources.device).view(n, 1, 1, 1) + y // size * 2 + x // size
     rows = (source * size + y % size) * size + x % size
-    table, rows, weights = sources.reshape(-1, channels), rows.view(-1, 4), weights.view(-1, 4)
+    table, rows, weights = sources.reshape(-1, channels), rows.flatten(0, 2), weights.flatten(0, 2)
     if sources.is_mps:  # which has no embedding_bag in torch 2.9
         sums = (F.embedding(rows, table) * weights[..., None]).sum(1)
     else:
@@ -256,9 +260,9 @@ def scale_saturation_and_value(images: Tensor, saturation: Tensor, value: Tensor
     V is the largest channel, and S is proportional to each channel's distance below it.
     """
     largest, smallest = _extremes(images)
-    saturation = saturation.minimum(largest / (largest - smallest + EPS))
-    value = value.minimum(1 / largest.clamp(min=EPS))  # resampled black can be just below 0
-    return torch.lerp(largest, images, saturation) * value
+    largest = largest.clamp_(min=EPS)  # resampled black can be just below 0
+    saturation = (largest / (largest - smallest).add_(EPS)).clamp_(max=saturation)
+    return torch.lerp(largest, images, saturation).mul_(largest.reciprocal().clamp_(max=value))
 
 
 def shift_hue(images: Tensor, turns: Tensor) -> Tensor:
