@@ -15,8 +15,9 @@ from utils.messages import InputError, say
 from utils.video.names import Addresses, may_hold_password
 
 DETECTOR_FLAGS = (
-    *("conf", "iou", "agnostic_nms", "classes", "size", "tile", "flip"),
-    *("track", "count_line", "zone", "point", "fps", "csv", "precision", "cfg", "backbone"),
+    *("conf", "iou", "agnostic_nms", "classes", "size", "tile", "flip", "ignore"),
+    *("track", "count_line", "zone", "point", "max_hidden", "fps"),
+    *("csv", "counts", "precision", "cfg", "backbone"),
 )
 
 
@@ -46,12 +47,17 @@ def arguments(argv: list[str]) -> argparse.Namespace:
     parser.add_size()
     add("--tile", type=int, metavar="PIXELS", help="also look at overlapping tiles of this side")
     add("--flip", action="store_true", help="also look at the mirror image")
+    purpose = "drop detections in this rectangle or polygon; in pixels or per cent; repeatable"
+    add("--ignore", action="append", metavar="X1,Y1,X2,Y2...", help=purpose)
     add("--track", action="store_true", help="give each object of a video a lasting id")
     purpose = "count what crosses it; in pixels or per cent: 50%%,0,50%%,100%%; repeatable"
     add("--count-line", action="append", metavar="X1,Y1,X2,Y2", help=purpose)
     purpose = "count what enters it, and for how long; repeatable"
     add("--zone", action="append", metavar="X1,Y1,X2,Y2,X3,Y3...", help=purpose)
     add("--point", metavar="centre|bottom", help="the point of a box that counts (default: centre)")
+    purpose = "for how long a hidden object keeps its id and its stay (default: 4)"
+    add("--max-hidden", type=float, metavar="SECONDS", help=purpose)
+    add("--join", action="store_true", help="read the videos as the parts of one recording")
     add("--fps", type=float, help="frames a second of a folder of frames (default: seqinfo.ini's)")
     add("--every", type=within(int, 1), default=1, metavar="N", help="use each Nth frame")
     parser.add_device()
@@ -63,6 +69,7 @@ def arguments(argv: list[str]) -> argparse.Namespace:
     add("--data", nargs="+", metavar="D", help="for --explain: a dataset with the photos' labels")
     add("--save-labels", metavar="FORMAT", help="also save a dataset: voc, yolo, coco and more")
     add("--csv", metavar="FILE", help="also save a row for each detection, and one for each event")
+    add("--counts", metavar="FILE", help="also save how many of each class each photo or frame has")
     parser.add_json()
 
     # A message may quote any argument, so the parser gets only the names of addresses.
@@ -102,22 +109,24 @@ def threshold(text: str) -> tuple[str, float]:
 
 def predict(args: argparse.Namespace) -> int:
     from engine.explain.page import PageWriter
-    from engine.predict.detector import Detector
+    from engine.predict.detector import FOR_VIDEO, Detector, weights_or
     from engine.predict.prediction import Prediction
-    from engine.predict.sources import find_sources, is_photo
+    from engine.predict.sources import find_recording, find_sources, is_photo
     from engine.predict.writers import OutputFolder
     from utils.window import Window
 
     tracking = [flag for flag in ("count_line", "zone", "track") if getattr(args, flag)]
-    sources = find_sources(args.sources, as_frames=bool(tracking) or args.fps is not None)
-    if tracking and all(map(is_photo, sources)):
+    as_frames = bool(tracking) or args.fps is not None
+    sources = [find_recording(args.sources)] if args.join else find_sources(args.sources, as_frames)
+    only_photos = all(map(is_photo, sources))
+    if tracking and only_photos:
         raise InputError(
             f"--{tracking[0].replace('_', '-')} needs a video, a folder of frames, a stream or "
             "a camera, and there are only photos"
         )
-    if args.every > 1 and all(map(is_photo, sources)):
+    if args.every > 1 and only_photos:
         say("warning: --every has no effect on photos; with --fps, a folder of them is a video")
-    if args.fps and all(map(is_photo, sources)):
+    if args.fps and only_photos:
         say("warning: --fps has no effect on single photos; give the folder of frames")
     has_pages = args.explain and any(map(is_photo, sources))
     if args.data and not has_pages:
@@ -129,14 +138,16 @@ def predict(args: argparse.Namespace) -> int:
 
         choose("--save-labels", args.save_labels, WRITERS)
 
+    for_photos = "voc-paper" if args.explain else "voc"
+    weights = weights_or(args.weights, for_photos if only_photos else FOR_VIDEO)
     keywords = {flag: getattr(args, flag) for flag in DETECTOR_FLAGS}
     with garbage_collection_paused():  # importing torch makes many objects, and no garbage
-        detector = Detector.load(args.weights, args.device, **keywords)
+        detector = Detector.load(weights, args.device, **keywords)
         gc.freeze()
     conf = detector.thresholds.text(detector.classes)
     say(f"weights: {shown(detector.path)}, device: {detector.backend}, conf: {conf}")
-    if has_pages and detector.class_conf:
-        say(f"note: the page of --explain has one threshold for all classes, {detector.conf:.3g}")
+    if has_pages and args.ignore:
+        say("note: the page of --explain also shows the detections that --ignore drops")
     pages = PageWriter(detector, args.data) if has_pages else None
     out = OutputFolder(output_folder(args.out, "predict"))
     prelabels = (

@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from engine.predict.detector import TRACKING_SIZE, Detector
+from engine.predict.detector import Detector
 from engine.track.counters import Line, Zone
 from engine.track.summary import Summary
 from engine.track.tracker import Tracker, best_pairs
@@ -87,8 +87,8 @@ def read_boxes(clip: Clip, kind: str) -> list[Detections]:
 def detect(clip: Clip, args: argparse.Namespace) -> tuple[list[Detections], float]:
     """Each frame's people, weak ones too, and the weights' own threshold."""
     keywords = {key: getattr(args, key) for key in ("size", "tile", "flip", "iou")}
-    key = find_weights(args.weights).read_bytes() + repr((clip, keywords, TRACKING_SIZE)).encode()
-    path = cache_folder() / "counting" / f"{hashlib.sha256(key).hexdigest()[:20]}.pickle"
+    key = find_weights(args.weights).read_bytes() + repr((clip, keywords)).encode()
+    path = cache_folder() / "counting" / f"{hashlib.sha256(key).hexdigest()[:16]}.pickle"
     if not path.exists():
         detector = Detector.load(
             args.weights, args.device, classes="person", track=True, **keywords
@@ -140,7 +140,7 @@ def score(
     """A box with a track id is right at an IoU over 0.5."""
     lines = [Line((x, -clip.size[1], x, 2 * clip.size[1]), f"line {x}") for x in clip.lines]
     zones = [Zone(box[[0, 1, 2, 1, 2, 3, 0, 3]], f"zone {box}") for box in clip.zones]
-    tracker = Tracker(["person"], [*lines, *zones])
+    tracker = Tracker(["person"], [*lines, *zones], fps=clip.rate / every)
     summary, occupancy = Summary(tracker.counters), []
     sums: Sums = defaultdict(int)
     last_track: dict[int, int] = {}  # by true id
@@ -159,7 +159,7 @@ def score(
             person, track = int(truth[number].labels[true_row]), numbered[row]
             sums["switches"] += last_track.get(person, track) != track
             last_track[person] = track
-    summary.add(tracker.open_stays(), 0)
+    summary.add(tracker.open_stays())
 
     for line, true in zip(lines, true_crossings(truth, clip.lines), strict=True):
         counted = [summary.totals[line.name].events["person", way] for way in line.directions]

@@ -1,7 +1,6 @@
 """`Detector`: from weights and an image to boxes in that image's pixels."""
 
 import os
-import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -9,26 +8,25 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict, Unpack
 
-import cv2
 import numpy as np
-from PIL import Image
 
-from configs.recipes import voc_classes
 from data.resize import Resize
 from data.tiling import MIN_TILE, tile_windows
 from engine.backends import open_backend
 from engine.backends.base import Backend, Outputs
 from engine.predict.decoding import WEAKEST, Conf, Decoder, Thresholds, labels_of
+from engine.predict.inputs import as_array
 from engine.predict.result import Origin, Result
-from engine.predict.sources import Reading, needs_stream, read_clips
-from engine.predict.writers import DetectionTable
+from engine.predict.sources import Reading, find_recording, needs_stream, read_clips
+from engine.predict.writers import Tables
 from engine.track.counters import Shapes, counters_from
+from engine.track.ignore import Ignored
 from engine.track.tracker import Tracker
 from models.io.description import Description
 from models.io.find import find_weights, runs_best
 from utils.detections import Detections
 from utils.files import PathLike
-from utils.images import read_image, to_array
+from utils.images import read_image
 from utils.messages import InputError, flag, say
 from utils.prefetch import one_ahead
 from utils.video.frames import RATES, is_rate
@@ -38,8 +36,7 @@ if TYPE_CHECKING:
 
 DEFAULT_CONF = 0.25  # for weights that have no threshold of their own
 BATCH_SIZE = 8  # images
-# A camera sees objects smaller than VOC's photos show them, so `voc-tiny` tracks at a larger size.
-TINY_INPUT, TRACKING_SIZE = Resize(448, 16, "rectangle"), 640
+FOR_VIDEO = "voc-tiny"  # the bundled model that is fast enough
 
 
 class Settings(TypedDict, total=False):
@@ -67,8 +64,8 @@ class Views(NamedTuple):
 class Detector:
     """Call it with an image, or with a list of them. `stream` takes videos and folders too.
 
-    An image is a path, a PIL image, an RGB array [H, W, 3] or a tensor [3, H, W]; arrays and
-    tensors are uint8, or floats in 0..1.
+    An image is a path, a file's bytes, an open file, a PIL image, an RGB array [H, W, 3] or a
+    tensor [3, H, W]; arrays and tensors are uint8, or floats in 0..1.
     """
 
     backend: Backend
@@ -81,7 +78,8 @@ class Detector:
     tile: int | None = None
     flip: bool = False
     tracker: Tracker | None = None
-    table: DetectionTable | None = None
+    tables: Tables | None = None
+    ignored: Ignored | None = None
     agnostic_nms: bool = False
     bgr: bool = False
     class_conf: Mapping[int, float] = field(default_factory=dict)  # by label, in place of `conf`
@@ -98,32 +96,38 @@ class Detector:
         track: bool = False,
         count_line: Shapes = None,
         zone: Shapes = None,
+        ignore: Shapes = None,
         point: str | None = None,
+        max_hidden: float | None = None,
         fps: float | None = None,
         csv: PathLike | None = None,
+        counts: PathLike | None = None,
         precision: "str | torch.dtype" = "auto",
         cfg: PathLike | None = None,
         backbone: Any = None,
         **settings: Unpack[Settings],
     ) -> Self:
         """`weights` is a file, a run or a bundled model; by default the newest run's, else "voc",
-        or for tracking "voc-tiny".
+        or with tracking or `fps`, "voc-tiny".
 
         The keywords are `predict.py`'s flags, `classes`, `size`, `tile`, `flip` and `agnostic_nms`
         among them, and `bgr`. `conf`, `size` and `tile` default to the weights' own. `conf` may
         be by class: `{"person": 0.5, "*": 0.3}`.
         """
         counters = counters_from(count_line, zone, point)
+        ignored = None if ignore is None else Ignored(ignore, point)
+        tracks = track or bool(counters)
         if fps is not None and not is_rate(fps):
             raise InputError(f"{flag('fps', fps)}: must be {RATES}")
-        tracks = track or bool(counters)
-        path = find_weights(
-            "voc-tiny" if weights is None and tracks and not runs_best() else weights
-        )
+        if max_hidden is not None and not tracks:
+            say(f"warning: {flag('max_hidden')} has no effect, as nothing is tracked")
+        if point and not (counters or ignored):
+            say(f"warning: {flag('point')} has no effect, as there is no line, zone or polygon")
+        path = find_weights(weights_or(weights, FOR_VIDEO) if tracks or fps else weights)
         backend, saved = open_backend(path, device, precision, cfg, backbone)
         resize = Resize(**saved.input)
-        if tracks and resize == TINY_INPUT and tuple(saved.classes) == voc_classes():
-            resize = resize.with_size(TRACKING_SIZE)
+        if tracks and saved.track_size and resize.varies:
+            resize = resize.with_size(saved.track_size)
         detector = cls(
             backend,
             saved,
@@ -131,11 +135,14 @@ class Detector:
             path,
             DEFAULT_CONF if saved.conf is None else saved.conf,
             tile=saved.tile,
-            tracker=Tracker(saved.classes, counters, fps) if tracks else None,
+            tracker=Tracker(saved.classes, counters, fps, max_hidden) if tracks else None,
+            ignored=ignored,
             fps=fps,
         )._with(conf, iou, **settings)
-        table = None if csv is None else DetectionTable(Path(csv), has_events=bool(counters))
-        return replace(detector, table=table)
+        if csv is None and counts is None:
+            return detector
+        kept = [detector.names[label] for label in dict.fromkeys(detector.wanted or detector.names)]
+        return replace(detector, tables=Tables(csv, counts, kept, has_events=bool(counters)))
 
     @property
     def classes(self) -> list[str]:
@@ -186,6 +193,7 @@ class Detector:
         *,
         conf: Conf = None,
         iou: float | None = None,
+        join: bool = False,
         on_error: Callable[[InputError], object] | None = None,
         **settings: Unpack[Settings],
     ) -> Generator[Result, None, None]:
@@ -193,13 +201,16 @@ class Detector:
 
         `source` is a file, a folder, a glob, an address or a camera's number; or an iterable of
         those, or of images, which are then one video's frames. The tracker starts anew with each
-        video. With a tracker or an `fps`, a folder of images is a video too.
+        video. With a tracker or an `fps`, a folder of images is a video too. With `join`, the
+        videos are the parts of one recording.
 
         What can't be read raises an error; or `on_error` is given that, and the rest go on.
         """
         if not (isinstance(every, int | np.integer) and every >= 1):
             raise InputError(f"every={every}: must be a whole number from 1")
         detector = self._with(conf, iou, **settings)
+        if join:
+            source = find_recording([source] if isinstance(source, str | os.PathLike) else source)
         for is_video, clip in read_clips(source, self.reading(every), detector.prepare):
             with closing(clip), self._one_video() if is_video else nullcontext():
                 for views in clip:
@@ -229,9 +240,10 @@ class Detector:
 
     def prepare(self, source: Any, origin: Origin | None = None) -> Views:
         """The first half of a call: decoding and resizing, which another thread may do."""
-        is_ours = bool(origin and origin.source)  # frames that we decode are RGB
-        image = as_array(source, self.bgr and not is_ours)
-        origin = origin or Origin(str(source) if isinstance(source, str | os.PathLike) else None)
+        is_path = isinstance(source, str | os.PathLike)
+        origin = origin or Origin(str(source) if is_path else None)
+        # Frames that we decode have a source, and are RGB.
+        image = _read(source) if is_path else as_array(source, self.bgr and not origin.source)
         height, width, _ = image.shape
         whole = np.array([[0, 0, width, height]])
         windows = tile_windows(width, height, self.tile) if self.tile else whole
@@ -251,8 +263,8 @@ class Detector:
         results = []
         for views in batch:
             results.append(self._result(views, list(islice(outputs, len(views.inputs))), track))
-            if self.table:
-                self.table.add(results[-1])
+            if self.tables:
+                self.tables.add(results[-1])
         return results
 
     @contextmanager
@@ -263,8 +275,8 @@ class Detector:
         try:
             yield
         finally:
-            if self.tracker and (events := self.tracker.open_stays()) and self.table:
-                self.table.add_events(events)
+            if self.tracker and self.tables:
+                self.tables.end_video(self.tracker.open_stays())
 
     def _outputs(self, inputs: list[np.ndarray]) -> Iterator[Outputs]:
         """Each input's. Those of one shape run as a batch."""
@@ -284,13 +296,17 @@ class Detector:
         found = Detections(
             found.boxes.astype(np.float32), found.labels, found.scores.astype(np.float32)
         )
-        image, origin, tracked = views.image, views.origin, None
-        if self.tracker and track:
-            size = image.shape[1], image.shape[0]
-            tracked = self.tracker.update(
-                found, self.thresholds.of(found.labels), size, origin.time
-            )
-        return Result(found, self.thresholds, self.classes, image, outputs[0], origin, tracked)
+        image, origin, tracker = views.image, views.origin, self.tracker if track else None
+        size = image.shape[1], image.shape[0]
+        tracked, polygons = None, list[np.ndarray]()
+        if self.ignored:
+            found, polygons = self.ignored.drop(found, size, (tracker and tracker.size) or size)
+        if tracker:
+            conf = self.thresholds.of(found.labels)
+            tracked = tracker.update(found, conf, size, origin.time, origin.duration)
+        return Result(
+            found, self.thresholds, self.classes, image, outputs[0], origin, tracked, polygons
+        )
 
     def _refuse_output(self) -> None:
         is_reduced = "float16" in str(self.backend)
@@ -323,36 +339,15 @@ class Detector:
         return detector
 
 
-def as_array(source: Any, bgr: bool = False) -> np.ndarray:
-    """A path, PIL image, array or tensor → uint8 [H, W, 3] in RGB."""
-    if isinstance(source, str | os.PathLike):
-        try:
-            return read_image(source)
-        except InputError:
-            if not needs_stream(source):
-                raise
-        raise InputError("for a video, a folder, a glob or a stream, use detector.stream(source)")
-    if isinstance(source, Image.Image):
-        return to_array(source)
-    torch = sys.modules.get("torch")  # whoever has a tensor has imported it
-    if torch and isinstance(source, torch.Tensor):
-        source = (source.float() if source.is_floating_point() else source).numpy(force=True)
-    if not isinstance(source, np.ndarray):
-        raise InputError(
-            f"an image is a path, PIL image, array or tensor, not {type(source).__name__}; "
-            "detector.stream(source) also takes generators and cameras"
-        )
+def weights_or(weights: PathLike | None, bundled: str) -> PathLike | None:
+    """`bundled` takes the place of "voc": it is used if there are no `weights` and no run."""
+    return bundled if weights is None and not runs_best() else weights
 
-    pixels = source[..., None] if source.ndim == 2 else source
-    if pixels.ndim == 3 and pixels.shape[2] not in (1, 3, 4):
-        pixels = pixels.transpose(1, 2, 0)
-    if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or not pixels.size:
-        raise InputError(f"an image is [H, W, 3] or [3, H, W], not {list(source.shape)}")
-    if pixels.dtype != np.uint8:
-        if pixels.dtype.kind != "f" or not (-0.01 <= pixels.min() <= pixels.max() <= 1.01):
-            raise InputError("an image's values must be uint8, or floats from 0 to 1")
-        pixels = (pixels.clip(0, 1) * 255).round().astype(np.uint8)
-    if pixels.shape[2] != 3:
-        pixels = to_array(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
-    pixels = np.ascontiguousarray(pixels)
-    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if bgr else pixels
+
+def _read(path: PathLike) -> np.ndarray:
+    try:
+        return read_image(path)
+    except InputError:
+        if not needs_stream(path):
+            raise
+    raise InputError("for a video, a folder, a glob or a stream, use detector.stream(source)")

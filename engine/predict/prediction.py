@@ -2,6 +2,7 @@
 
 import errno
 import json
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -14,10 +15,12 @@ from PIL import Image, ImageDraw
 
 from data.resize import Resize
 from engine.predict.detector import Detector
-from engine.predict.report import Report
+from engine.predict.report import Report, report_sum
 from engine.predict.result import Result
-from engine.predict.sources import Frames, Source, is_photo, open_source
+from engine.predict.sources import Frames, Recording, Source, is_photo, open_source
 from engine.predict.writers import OutputFolder
+from engine.track.summary import Summary
+from models.io.find import BEST, LAST
 from utils.detections import Detections
 from utils.draw_box import draw_objs, drawable, font_for
 from utils.draw_grid import draw_cells, side_by_side
@@ -33,6 +36,34 @@ if TYPE_CHECKING:  # its imports are slow, and most runs don't need it
 # For --explain, in pixels.
 PANEL = 448  # a smaller input is enlarged to this or more
 NAMED = 32  # a smaller cell has no room for a name, so each class is named once
+
+
+class Findings:
+    """What was found in several photos, or in a video's frames, by class."""
+
+    def __init__(self) -> None:
+        self.images = self._empty = 0
+        self._total, self._most, self._seen_in = Counter[str](), Counter[str](), Counter[str]()
+
+    def add(self, result: Result) -> None:
+        own = Counter(result.names)
+        self.images, self._empty = self.images + 1, self._empty + (not own)
+        self._total += own
+        self._most |= own
+        self._seen_in.update(own.keys())
+
+    def of_photos(self) -> str:
+        found = ", ".join(f"{n:,} {name}" for name, n in self._total.most_common())
+        empty = f"; nothing in {self._empty:,} of them" * bool(self._empty)
+        return f"{count(self.images, 'photo')}: {found + empty if found else 'nothing'}"
+
+    def of_frames(self) -> str:
+        """An object is in many frames, so the number of boxes would mislead."""
+        found = ", ".join(
+            f"{name} in {n:,}" + f" (up to {self._most[name]} at once)" * (self._most[name] > 1)
+            for name, n in self._seen_in.most_common()
+        )
+        return f"{count(self.images, 'frame')}, with {found or 'nothing'}"
 
 
 @dataclass
@@ -51,7 +82,8 @@ class Prediction:
     write_page: Callable[[Result, Path], None] | None = None
 
     def __post_init__(self) -> None:
-        self._failed = 0
+        self._failed, self._in_photos = 0, Findings()
+        self._counted: list[Summary] = []  # each video's
         self._has_hinted = self._has_recorded = False
 
     def run(self, sources: Sequence[Source]) -> int:
@@ -68,6 +100,10 @@ class Prediction:
             if self.prelabels:
                 folder = self.out.new_path(f"labels-{self.prelabels.format}")
                 self.prelabels.save(folder, self.out.new_path("review", ".csv"))
+            if self._in_photos.images > 1:
+                say(self._in_photos.of_photos())
+            if len(self._counted) > 1:
+                report_sum(self._counted, self.out)
         if self.records and not (self._has_recorded or self._failed):
             say("warning: --record had no effect, as no source was a stream or a camera")
         return self._failed
@@ -97,6 +133,7 @@ class Prediction:
                 saved.append(saved[-1].with_suffix(".html"))  # `out` has reserved the whole stem
                 self.write_page(result, saved[-1])
         say(f"{percent_encode(source)}: {result} → {', '.join(map(str, saved))}")
+        self._in_photos.add(result)
         self._hint(result)
         self._report(result)
         if self.prelabels is not None:
@@ -125,7 +162,7 @@ class Prediction:
                 closing(open_source(source, self.detector.reading(self.every)))
             )
             path = self.out.new_path(_stem(source), ".mp4")
-            writer, done, is_whole = VideoWriter(path, video), 0, False
+            writer, findings, is_whole = VideoWriter(path, video), Findings(), False
             saves = self.records or not video.is_live
             self._has_recorded |= saves and video.is_live
             if self.explains and not (saves or self.shows):
@@ -133,8 +170,8 @@ class Prediction:
             report = None
             if tracker := self.detector.tracker:
                 report = Report(tracker, video, self.out, path.stem, self._settings())
-                ending.callback(report.close)
-            ending.callback(lambda: self._summarise(video.name, done, path))
+                ending.callback(self._close_report, report)
+            ending.callback(self._summarise, video.name, findings, path)
             ending.callback(self.window.close)
             ending.callback(lambda: writer.close(is_whole))
             results = ending.enter_context(closing(self.detector.stream(video)))
@@ -149,7 +186,7 @@ class Prediction:
                 self._report(result, frame=result.frame, time=round(result.time, 4))
                 if self.prelabels is not None:
                     self.prelabels.add_frame(path.stem, result)
-                done += 1
+                findings.add(result)
                 if self.window.closed:
                     return
             is_whole = True
@@ -163,15 +200,20 @@ class Prediction:
             return False
         return True
 
-    def _summarise(self, name: str, frames: int, path: Path) -> None:
-        if frames:
+    def _close_report(self, report: Report) -> None:
+        if report.frames and report.summary.counters:
+            self._counted.append(report.summary)
+        report.close()
+
+    def _summarise(self, name: str, findings: Findings, path: Path) -> None:
+        if findings.images:
             saved = f" → {path}" if path.exists() else ""
-            say(f"{percent_encode(name)}: {count(frames, 'frame')}{saved}")
+            say(f"{percent_encode(name)}: {findings.of_frames()}{saved}")
 
     def _settings(self) -> str:
-        detector = self.detector
-        weights, conf = Path(*detector.path.parts[-2:]), detector.thresholds.text(detector.classes)
-        return f"Weights: {percent_encode(str(weights))}. Threshold: {conf}."
+        path, conf = self.detector.path, self.detector.thresholds.text(self.detector.classes)
+        weights = f"{path.parent.name}/" * (path.name in (BEST, LAST)) + path.name
+        return f"Weights: {percent_encode(weights)}. Threshold: {conf}."
 
     def _report(self, result: Result, **moment: Any) -> None:
         if self.as_json:
@@ -179,6 +221,8 @@ class Prediction:
 
 
 def _stem(source: Source) -> str:
+    if isinstance(source, Recording):
+        return f"{_stem(source.parts[0])}-joined"
     if isinstance(source, Frames):
         return source.folder.resolve().name or "frames"
     if isinstance(source, Path):

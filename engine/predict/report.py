@@ -2,24 +2,25 @@
 
 import copy
 import io
+import os
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack
-from datetime import datetime, timedelta
-from itertools import pairwise
+from datetime import datetime
 from typing import Any
 
 from PIL import Image
 
 from engine.predict.result import Result
-from engine.predict.writers import EVENT_COLUMNS, OutputFolder, csv_bytes, write_rows
-from engine.track.counters import Line, Zone
-from engine.track.paths import MOST_PATHS, Paths
-from engine.track.summary import STAY_EDGES, Summary
+from engine.predict.writers import EVENT_COLUMNS, OutputFolder, csv_bytes, sort_events, write_rows
+from engine.track.counters import Zone
+from engine.track.page import CountsPage
+from engine.track.paths import Paths, with_axes
+from engine.track.summary import Summary
 from engine.track.tally import Event
 from engine.track.tracker import Tracker
-from utils import page
 from utils.files import percent_encode, write_whole
-from utils.messages import count, say
+from utils.messages import say
 from utils.video.frames import Video
 
 SAVE_EVERY = 30.0  # seconds
@@ -32,40 +33,47 @@ class Report:
     def __init__(
         self, tracker: Tracker, video: Video, out: OutputFolder, stem: str, settings: str
     ) -> None:
-        self._tracker, self._counters, self._settings = tracker, tracker.counters, settings
+        self._tracker, self._counters = tracker, tracker.counters
         self._name, self._is_live = video.name, video.is_live
         self._out, self._stem = out, stem
         self._name_files()
         self._paths = Paths(self._counters[0].point if self._counters else "centre")
-        self._summary, self._frames = Summary(self._counters), 0
-        self._unsaved: list[list[Any]] = []  # events
-        self._started, self._saved = datetime.now().astimezone(), time.monotonic()
-        self._has_failed = False
+        self.summary, self.frames = Summary(self._counters), 0
+        self._unsaved: list[Event] = []
+        self._saved, self._has_failed = time.monotonic(), False
+        # The page is handed on, so it names no folder.
+        title = video.name if "://" in video.name else os.path.basename(os.path.abspath(video.name))
+        started = datetime.now().astimezone() if video.is_live else None
+        self._counts = CountsPage(tracker, percent_encode(title), settings, started)
 
     def add(self, result: Result) -> None:
         self._paths.add(result.tracks or [], result.found.boxes, result.image.shape[1::-1])
         if len(result) or not self._paths:  # a clip may end in black
             self._backdrop = result.image, result.tally
-        self._note(result.events, result.time or 0)
-        self._frames += 1
-        if self._is_live and self._frames == 1:
+        self._note(result.events, result.time)
+        self.frames += 1
+        if self._is_live and self.frames == 1:
             say(f"{self._files()}, rewritten every {SAVE_EVERY:g} seconds")
-        if time.monotonic() - self._saved >= SAVE_EVERY or (self._is_live and self._frames == 1):
+        if time.monotonic() - self._saved >= SAVE_EVERY or (self._is_live and self.frames == 1):
             self._save_so_far()
 
     def close(self) -> None:
-        if not self._frames:
+        if not self.frames:
             return
-        self._note(self._tracker.open_stays(), 0)
+        self._note(self._tracker.open_stays())
         try:
-            self._save(self._summary)
+            self._save(self.summary)
         except PermissionError as error:  # on Windows, while a spreadsheet has it open
             say(f"warning: {error.filename}: {error.strerror}; the rest is saved under new names")
             self._name_files()
-            self._save(self._summary)
+            self._save(self.summary)
         finally:
             for counter in self._counters:
-                say(_as_text(self._summary.table(counter)))
+                say(_as_text(self.summary.table(counter)))
+                if isinstance(counter, Zone) and (advice := counter.advice()):
+                    say(f"note: {advice}")
+        if self._counters:
+            sort_events(self._events)
         say(self._files())
 
     def _name_files(self) -> None:
@@ -78,14 +86,14 @@ class Report:
         counts = f"; counts → {self._page}, with CSVs beside it" if self._counters else ""
         return f"paths → {self._picture}{counts}"
 
-    def _note(self, events: list[Event], now: float) -> None:
-        self._summary.add(events, now)
-        self._unsaved += [[self._name, *event.rounded()] for event in events]
+    def _note(self, events: list[Event], now: float | None = None) -> None:
+        self.summary.add(events, now)
+        self._unsaved += events
 
     def _save_so_far(self) -> None:
         """A full disk, or a file that a spreadsheet holds open, does not end the count."""
-        summary = copy.deepcopy(self._summary)
-        summary.add(self._tracker.open_stays(), 0)
+        summary = copy.deepcopy(self.summary)
+        summary.add(self._tracker.open_stays())
         try:
             self._save(summary)
             self._has_failed = False
@@ -97,78 +105,36 @@ class Report:
         self._saved = time.monotonic()
 
     def _save(self, summary: Summary) -> None:
-        picture = _as_jpeg(self._paths.draw(*self._backdrop))
+        assert self._tracker.size
+        paths, (_, tally) = self._paths.draw(*self._backdrop), self._backdrop
+        picture = _as_jpeg(with_axes(paths, tally, self._tracker.size))
         with ExitStack() as saving:  # each file is tried, from the last, though another fails
             saving.callback(write_whole, self._picture, picture)
             if self._counters:
-                saving.callback(write_whole, self._page, self._as_page(summary, picture))
-                saving.callback(write_whole, self._totals, csv_bytes(self._total_rows(summary)))
+                html = self._counts.html(summary, self.frames, _as_jpeg(paths), tally)
+                saving.callback(write_whole, self._page, html)
+                saving.callback(write_whole, self._totals, _totals_csv(self._name, summary))
                 header = [] if self._events.exists() else [EVENT_COLUMNS]
-                write_rows(self._events, header + self._unsaved, mode="a")
+                events = sorted(self._unsaved, key=lambda event: event.time)
+                rows = [[self._name, *event.rounded()] for event in events]
+                write_rows(self._events, header + rows, mode="a")
                 self._unsaved = []
 
-    def _total_rows(self, summary: Summary) -> list[list[Any]]:
-        """A counter that nothing has met has rows of 0, with no class."""
-        rows: list[list[Any]] = [TOTAL_COLUMNS]
-        for counter in self._counters:
-            totals = summary.totals[counter.name]
-            for name in totals.names or [""]:
-                for way in counter.directions if isinstance(counter, Line) else ("in", "inside"):
-                    mean = round(totals.mean_stay([name]), 2) if name and way == "in" else None
-                    rows.append(
-                        [self._name, counter.name, name, way, totals.events[name, way], mean]
-                    )
-        return rows
 
-    def _as_page(self, summary: Summary, picture: bytes) -> bytes:
-        extent = f"{count(self._frames, 'frame')} over {timedelta(seconds=round(summary.time))}"
-        if self._is_live:
-            extent += f", from {self._started:%Y-%m-%d %H:%M:%S %Z}"
-        which = f"the last {MOST_PATHS} objects" if len(self._paths) == MOST_PATHS else "objects"
-        caption = f"The paths that {which} took, with the lines and zones."
-        return page.page(
-            f"Counts in {percent_encode(self._name)}",
-            page.paragraph(f"{extent}. Counted by a model, which can miss or repeat an object."),
-            *(page.table(head, rows) for head, *rows in map(summary.table, self._counters)),
-            page.section("Paths", caption, page.picture(picture, "jpeg", caption)),
-            *(part for counter in self._counters for part in self._charts(summary, counter)),
-            page.paragraph(self._settings),
-        )
-
-    def _charts(self, summary: Summary, counter: Line | Zone) -> list[Any]:
-        totals, is_line = summary.totals[counter.name], isinstance(counter, Line)
-        if not totals.events:
-            return []
-        ways = counter.directions if isinstance(counter, Line) else ("in",)
-        series = {way: [totals.over_time[way, n] for n in summary.bins] for way in ways}
-        starts = [self._moment(n * summary.bin_width, summary.time) for n in summary.bins]
-        title = f"{counter.name.capitalize()}: {'crossings' if is_line else 'entries'} over time"
-        each = f"A bar for each {_duration(summary.bin_width)}."
-        charts = [page.section(title, each, page.bar_chart(starts, series))]
-        if totals.stays:
-            edges = list(map(_duration, STAY_EDGES))
-            lengths = [*map(" to ".join, pairwise(edges)), f"{edges[-1]} or more"]
-            places = range(max(totals.stays) + 1)
-            chart = page.bar_chart(
-                lengths[: len(places)], {"stays": [totals.stays[n] for n in places]}
-            )
-            text = "A stay that is not over counts with its length so far."
-            charts.append(
-                page.section(f"{counter.name.capitalize()}: lengths of stays", text, chart)
-            )
-        return charts
-
-    def _moment(self, seconds: int, last: float) -> str:
-        """A live source's is the time of day."""
-        if not self._is_live:
-            return str(timedelta(seconds=seconds)).removeprefix("0:" * (last < 3600))
-        form = "%H:%M:%S" if last < 3600 else "%b %d %H:%M"
-        return f"{self._started + timedelta(seconds=seconds):{form}}"
+def report_sum(summaries: Sequence[Summary], out: OutputFolder) -> None:
+    """Of several videos that were counted apart."""
+    total, path = Summary(summaries[0].counters), out.new_path("all-totals", ".csv")
+    for summary in summaries:
+        total.add_totals(summary)
+    name = f"all {len(summaries)} videos"
+    say(f"{name} (if they are parts of one recording, count them with --join) → {path}")
+    for counter in total.counters:
+        say(_as_text(total.table(counter)))
+    write_whole(path, _totals_csv(name, total))
 
 
-def _duration(seconds: int) -> str:
-    unit, name = (3600, "h") if seconds >= 3600 else (60, "min") if seconds >= 60 else (1, "s")
-    return f"{seconds // unit} {name}"
+def _totals_csv(name: str, summary: Summary) -> bytes:
+    return csv_bytes([TOTAL_COLUMNS, *([name, *row] for row in summary.rows())])
 
 
 def _as_jpeg(picture: Image.Image) -> bytes:

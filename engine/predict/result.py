@@ -4,7 +4,7 @@ import copy
 import io
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -54,6 +54,7 @@ class Result:
         outputs: Outputs,
         origin: Origin,
         tracked: Tracked | None = None,
+        ignored: Sequence[np.ndarray] = (),
     ) -> None:
         is_kept = found.scores > thresholds.of(found.labels)
         if tracked:
@@ -65,7 +66,7 @@ class Result:
         self.source, self.frame, self.time, self.duration = origin
         self.outputs = outputs  # the network's, for the whole image
         self.tracks = tracked.tracks if tracked else None  # [N]; an id is None until confirmed
-        self.tally = tally = tracked.tally if tracked else Tally([])
+        self.tally = tally = (tracked.tally if tracked else Tally([]))._replace(ignored=ignored)
         self.lines, self.zones, self.events = tally.lines, tally.zones, tally.events
 
     @cached_property

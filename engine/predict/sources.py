@@ -6,17 +6,21 @@ import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cv2
+
 from data.formats.common.files import Files
 from engine.predict.result import Origin
 from utils import images
-from utils.files import PathLike, shown
+from utils.files import PathLike, natural_order, shown
 from utils.messages import InputError, count, first_few, flag, say
 from utils.prefetch import one_ahead
 from utils.video.frames import USUAL_RATE, Video
+from utils.video.joined import Joined
 from utils.video.names import ADDRESS, SCHEMES, SUFFIXES, Address, Addresses, may_hold_password
 from utils.video.pictures import FrameFolder, stated_rate
 
@@ -32,6 +36,16 @@ class Frames:
         return str(self.folder)
 
 
+@dataclass(frozen=True)
+class Recording:
+    """Videos that are read as one, in this order."""
+
+    parts: tuple[Path | Frames, ...]
+
+    def __str__(self) -> str:
+        return f"{self.parts[0]} and {len(self.parts) - 1} more"
+
+
 class Reading(NamedTuple):
     """How sources become videos."""
 
@@ -41,7 +55,7 @@ class Reading(NamedTuple):
     needs_times: bool  # counts depend on them, so a folder's rate is not guessed
 
 
-Source = Path | Frames | Address | int  # an int is a camera's number
+Source = Path | Frames | Recording | Address | int  # an int is a camera's number
 Prepare = Callable[[Any, Origin], Any]  # what is done to each image, if possible one image ahead
 Clip = Generator[Any, None, None]  # its results; an `InputError` for what could not be read
 KNOWN = {*images.SUFFIXES, *SUFFIXES}
@@ -65,6 +79,35 @@ def find_sources(names: Sequence[PathLike], as_frames: bool = False) -> list[Sou
     return list(dict.fromkeys(sources))
 
 
+def find_recording(names: Sequence[PathLike]) -> Source:
+    """For `--join`: the videos in the order given, a folder's or a glob's in natural order."""
+
+    def order(source: Source) -> list[int | str]:
+        return natural_order(str(source))
+
+    parts: list[Path | Frames] = []
+    for name in names:
+        for source in sorted(find_sources([name], as_frames=True), key=order):
+            if is_photo(source) or not isinstance(source, Path | Frames):
+                raise InputError(
+                    f"{flag('join')} takes only video files and folders of frames", source
+                )
+            parts.append(source)
+    if len(parts) == 1:
+        say(f"warning: {flag('join')} has no effect, as there is only one video")
+        return parts[0]
+    if parts != sorted(parts, key=order):  # as when a shell puts 10.mp4 before 2.mp4
+        given = first_few(list(map(str, parts)))
+        say(f"warning: the videos are joined as given, not in the order of their names: {given}")
+    return Recording(tuple(parts))
+
+
+def is_encoded(source: Any) -> bool:
+    """Whether it is an image file's bytes, or such a file, open."""
+    is_file = hasattr(source, "read") and not isinstance(source, cv2.VideoCapture)
+    return is_file or isinstance(source, bytes | bytearray | memoryview)
+
+
 def is_photo(source: Any) -> bool:
     is_image_file = isinstance(source, Path) and source.suffix.lower() not in VIDEOS
     return is_image_file and not images.is_animated(source)
@@ -79,6 +122,9 @@ def needs_stream(name: PathLike) -> bool:
 
 
 def open_source(source: Source, reading: Reading) -> Video:
+    if isinstance(source, Recording):
+        parts = [partial(open_source, part, reading._replace(every=1)) for part in source.parts]
+        return Joined(str(source), parts, reading.every)
     if isinstance(source, Frames):
         fps = reading.fps or stated_rate(source.folder)
         if not fps and reading.needs_times:
@@ -106,7 +152,8 @@ def read_clips(source: Any, reading: Reading, prepare: Prepare) -> Iterator[tupl
         elif kind == "images":
             frames = islice(enumerate(group), 0, None, reading.every)
             rate = reading.fps or float(USUAL_RATE)
-            yield True, (prepare(image, Origin(None, n, n / rate)) for n, image in frames)
+            step = reading.every / rate
+            yield True, (prepare(image, Origin(None, n, n / rate, step)) for n, image in frames)
         else:
             yield from ((True, _video(video, reading, prepare)) for video in group)
 
@@ -116,7 +163,7 @@ def _members(source: Any, as_frames: bool) -> Iterator[Any]:
         yield from find_sources([source], as_frames)
     elif _kind(source) == "videos" or getattr(source, "ndim", 4) < 4:
         yield source
-    elif isinstance(source, Iterable) and not isinstance(source, bytes):
+    elif isinstance(source, Iterable) and not is_encoded(source):
         addresses = Addresses()
         for member in source:
             if isinstance(member, str | os.PathLike):

@@ -11,11 +11,12 @@ from PIL import Image
 from engine.predict.result import Result
 from engine.track.tally import Event
 from utils.draw_grid import save_picture
-from utils.files import percent_encode, safe_name, unused_name
-from utils.messages import InputError
+from utils.files import PathLike, percent_encode, safe_name, unused_name, write_whole
+from utils.messages import InputError, flag
 
 JPEG_SIDE = 65_500  # pixels, at most
-COLUMNS = ["image", "frame", "time", "label", "score", "x1", "y1", "x2", "y2", "track"]
+ORIGIN = ["image", "frame", "time"]
+COLUMNS = [*ORIGIN, "label", "score", "x1", "y1", "x2", "y2", "track"]
 EVENT_COLUMNS = ["image", *Event._fields]
 NOT_UTF_8 = re.compile(r"[\ud800-\udfff]")  # a file name's stray bytes
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
@@ -43,13 +44,16 @@ class Table:
     It replaces only an earlier such table, and only once there is a result to put in its place.
     """
 
-    def __init__(self, path: Path, columns: list[str]) -> None:
+    def __init__(self, keyword: str, path: Path, columns: list[str]) -> None:
         self.path, self._columns = path, columns
         self._is_stale = path.is_file() and path.stat().st_size > 0
         if self._is_stale:
+            header = csv_bytes([columns], is_start=False).decode().removesuffix("\r\n")
             with path.open("r+", encoding="utf-8-sig", errors="replace") as file:
-                if file.readline(200).strip() != ",".join(columns):
-                    raise InputError(f"--csv {path}: is another file, which is not overwritten")
+                if file.read(len(header) + 1).removesuffix("\n") != header:
+                    raise InputError(
+                        f"{flag(keyword, path)}: has other columns, so it is not overwritten"
+                    )
         else:
             path.parent.mkdir(parents=True, exist_ok=True)
             write_rows(path, [columns])
@@ -62,30 +66,57 @@ class Table:
             write_rows(self.path, rows, mode="a")
 
 
-class DetectionTable:
-    """A row for each detection; and in NAME-events.csv, one for each event of a line or zone."""
+class Tables:
+    """The files of `--csv`, with NAME-events.csv if there are events, and of `--counts`."""
 
-    def __init__(self, path: Path, has_events: bool = False) -> None:
-        self.path, self._detections = path, Table(path, COLUMNS)
-        self._events: Table | None = None
-        if has_events:
-            self._events = Table(path.with_stem(f"{path.stem}-events"), EVENT_COLUMNS)
+    def __init__(
+        self, found: PathLike | None, counts: PathLike | None, classes: list[str], has_events: bool
+    ) -> None:
+        self._found = self._events = self._counts = None
+        if found is not None:
+            self._found = Table("csv", path := Path(found), COLUMNS)
+            if has_events:
+                self._events = Table("csv", path.with_stem(f"{path.stem}-events"), EVENT_COLUMNS)
+        if counts is not None:
+            names = [f"{name} (class)" if name in ORIGIN else name for name in classes]
+            self._counts = Table("counts", Path(counts), [*ORIGIN, *names])
+        self._classes = classes
         self._source: str | None = None
+        self._event_rows = 0  # of this video
 
     def add(self, result: Result) -> None:
         self._source = result.source
         origin = [result.source, result.frame, result.time and round(result.time, 4)]
-        rows = [
-            [*origin, found["label"], found["score"], *found["box"], found.get("track")]
-            for found in result.to_dict()["detections"]
-        ]
-        self._detections.add(rows)
-        self.add_events(result.events)
+        if self._found:
+            rows = [
+                [*origin, found["label"], found["score"], *found["box"], found.get("track")]
+                for found in result.to_dict()["detections"]
+            ]
+            self._found.add(rows)
+        if self._counts:
+            self._counts.add([[*origin, *map(result.names.count, self._classes)]])
+        self._add_events(result.events)
 
-    def add_events(self, events: Iterable[Event]) -> None:
-        """Of the last result's video."""
+    def end_video(self, open_stays: list[Event]) -> None:
+        if self._events and (open_stays or self._event_rows):
+            self._add_events(open_stays)
+            sort_events(self._events.path, last=self._event_rows)
+        self._event_rows = 0
+
+    def _add_events(self, events: list[Event]) -> None:
         if self._events:
             self._events.add([[self._source, *event.rounded()] for event in events])
+            self._event_rows += len(events)
+
+
+def sort_events(path: Path, last: int | None = None) -> None:
+    """Put a file's events, or its `last` ones, in time order. An exit is known only afterwards."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.reader(file))
+    start = -last if last else 1
+    ordered = sorted(rows[start:], key=lambda row: float(row[1]))
+    if ordered != rows[start:]:
+        write_whole(path, csv_bytes(rows[:start] + ordered))
 
 
 def write_rows(path: Path, rows: Iterable[Sequence[object]], mode: str = "w") -> None:

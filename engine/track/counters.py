@@ -11,7 +11,7 @@ import numpy as np
 
 from engine.track.shapes import Shape, Shapes, each_shape
 from engine.track.tally import Counts, Event, LineCount, ZoneCount
-from utils.messages import InputError, flag, say
+from utils.messages import InputError, count, flag, say
 
 POINTS = {"centre": 0.5, "bottom": 1.0}  # how far down its box the point that counts is
 # Shares of a box's extent. Going back takes more, so that a box that trembles counts once at most.
@@ -30,6 +30,14 @@ class Sighting(NamedTuple):
     is_hidden: bool = False  # the box is where it should be by now
 
 
+def point_named(name: str | None) -> str:
+    """A key of `POINTS`."""
+    point = {None: "centre", "center": "centre"}.get(name, str(name))
+    if point not in POINTS:
+        raise InputError(f"{flag('point', point)}: should be centre or bottom")
+    return point
+
+
 def point_of(box: Sequence[float], which: str) -> tuple[float, float]:
     x1, y1, x2, y2 = box
     return (x1 + x2) / 2, y1 + POINTS[which] * (y2 - y1)
@@ -40,7 +48,7 @@ class Line:
 
     def __init__(self, line: Any, name: str = "line 1", point: str = "centre") -> None:
         self.name, self.point = name, point
-        self._shape = Shape(line, is_line=True)
+        self._shape = Shape(line, "count_line")
         self.reset()
 
     def reset(self) -> None:
@@ -108,20 +116,22 @@ class Zone:
 
     def __init__(self, zone: Any, name: str = "zone 1", point: str = "centre") -> None:
         self.name, self.point = name, point
-        self._shape = Shape(zone, is_line=False)
+        self._shape = Shape(zone, "zone")
         self.reset()
 
     def reset(self) -> None:
         self.entered: Counter[str] = Counter()
         self._stays: dict[int, tuple[Sighting, float]] = {}  # its entry, and its last time inside
         self._inside: list[Sighting] = []  # the entries of those that are inside now
+        self._feet = 0  # how many tracks have had the bottom of their box inside
+        self._with_feet: set[int] = set()  # those of them that are not lost
 
     def place(self, width: int, height: int) -> None:
         """In a video's first frame."""
         self.points = self._shape.in_frame(width, height)
         self._polygon = self.points.astype(np.float32)
 
-    def update(self, sightings: Iterable[Sighting], lost: Iterable[int], time: float) -> ZoneCount:
+    def update(self, sightings: Iterable[Sighting], lost: Sequence[int], time: float) -> ZoneCount:
         events, self._inside = [], []
         for seen in sightings:
             x1, y1, x2, y2 = seen.box
@@ -129,7 +139,9 @@ class Zone:
             if seen.is_hidden:  # a guess may keep an object inside, but starts and ends no stay
                 if depth >= 0 and seen.track in self._stays:
                     self._inside.append(self._stays[seen.track][0])
-            elif depth >= 0:
+                continue
+            self._note_feet(seen)
+            if depth >= 0:
                 if seen.track not in self._stays:
                     self.entered[seen.name] += 1
                     events.append(Event(seen.time, self.name, seen.track, seen.name, "in"))
@@ -142,6 +154,7 @@ class Zone:
                 if is_clear and seen.time - last_inside > AWAY:
                     events.append(self._leave(seen.track))
         events += [self._leave(track) for track in lost if track in self._stays]
+        self._with_feet.difference_update(lost)
         inside = Counter(entry.name for entry in self._inside)
         seconds = {entry.track: time - entry.time for entry in self._inside}
         return ZoneCount(self.name, self.points, dict(inside), dict(self.entered), seconds, events)
@@ -149,6 +162,22 @@ class Zone:
     def open_stays(self) -> list[Event]:
         inside = {entry.track for entry in self._inside}
         return [self._end(n, "inside" if n in inside else "out") for n in self._stays]
+
+    def advice(self) -> str:
+        """For a zone that was drawn on the floor, below the centres of those who walk through."""
+        if self._feet <= 2 * (entries := self.entered.total()):
+            return ""
+        return (
+            f"{count(self._feet, 'object')} had the bottom of the box in {self.name}, but "
+            f"{f'only {entries}' if entries else 'none'} had the centre in it; for a zone on the "
+            f"floor, count with {flag('point', 'bottom')}"
+        )
+
+    def _note_feet(self, seen: Sighting) -> None:
+        is_inside = cv2.pointPolygonTest(self._polygon, point_of(seen.box, "bottom"), False) >= 0
+        if is_inside and seen.track not in self._with_feet:
+            self._with_feet.add(seen.track)
+            self._feet += 1
 
     def _leave(self, track: int) -> Event:
         event = self._end(track, "out")
@@ -161,11 +190,7 @@ class Zone:
 
 
 def counters_from(lines: Shapes, zones: Shapes, point: str | None = None) -> list[Line | Zone]:
-    if point and lines is None and zones is None:
-        say(f"warning: {flag('point')} has no effect, as there is no line or zone to count with")
-    point = {None: "centre", "center": "centre"}.get(point, str(point))
-    if point not in POINTS:
-        raise InputError(f"{flag('point', point)}: should be centre or bottom")
+    point = point_named(point)
     return [
         *(Line(line, f"line {n}", point) for n, line in enumerate(each_shape(lines), 1)),
         *(Zone(zone, f"zone {n}", point) for n, zone in enumerate(each_shape(zones), 1)),

@@ -37,7 +37,7 @@ class Paths:
                 del self._paths[next(iter(self._paths))]
 
     def draw(self, frame: np.ndarray, tally: Tally) -> Image.Image:
-        """On `frame`, with its lines and zones, and axes in per cent and in pixels."""
+        """On `frame`, with its lines and zones, and no text."""
         size = np.array(frame.shape[1::-1])
         shown = np.maximum(1, np.round(size * SIDE / size.max())).astype(int)
         picture = Image.fromarray(frame).resize(shown.tolist()).point(lambda value: 0.65 * value)
@@ -48,8 +48,8 @@ class Paths:
             draw.line([x, 0, x, shown[1]], "#ffffff38")
         for track, path in self._paths.items():
             _arrow(draw, np.array(path) * shown, colour_of(track))
-        tally._replace(scale=tuple(tally.scale * shown / size)).outline(picture, 3, FONT + 2)
-        return _with_axes(picture, size / tally.scale)
+        tally._replace(scale=tuple(tally.scale * shown / size)).outline(picture, 5)
+        return picture
 
 
 def _arrow(draw: ImageDraw.ImageDraw, points: np.ndarray, colour: tuple[int, int, int]) -> None:
@@ -63,14 +63,16 @@ def _arrow(draw: ImageDraw.ImageDraw, points: np.ndarray, colour: tuple[int, int
         draw.circle(tip.tolist(), 4, colour)
 
 
-def _with_axes(picture: Image.Image, pixels: np.ndarray) -> Image.Image:
-    width, height = picture.size
+def with_axes(picture: Image.Image, tally: Tally, pixels: Sequence[int]) -> Image.Image:
+    """A picture of paths with its names, and axes in per cent and in the frame's `pixels`."""
+    picture, (width, height) = picture.copy(), picture.size
+    tally._replace(scale=tuple(np.divide(picture.size, pixels))).write_names(picture, FONT + 2)
     sheet = Image.new("RGB", (width + 2 * MARGIN + 16, height + MARGIN), "white")
     sheet.paste(picture, (MARGIN, MARGIN // 2))
     draw, font = ImageDraw.Draw(sheet), load_font(size=FONT)
     for share in range(0, 101, 10):
         x, y = MARGIN + width * share / 100, MARGIN // 2 + height * share / 100
-        across, down = (f"{value:.0f} px" for value in pixels * share / 100)
+        across, down = (f"{value:.0f} px" for value in np.multiply(pixels, share / 100))
         draw.text((x, MARGIN // 2 - 8), f"{share}%", "black", font, "ms")
         draw.text((x, MARGIN // 2 + height + 8), across, "#555", font, "mt")
         if height >= 11 * FONT or share % 50 == 0:

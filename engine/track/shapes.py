@@ -8,26 +8,32 @@ import numpy as np
 from utils.messages import InputError, flag
 
 Shapes = str | Sequence[Any] | np.ndarray | None  # one line's or zone's numbers, or a list of them
-LINE = "four numbers of pixels or per cent, like 320,0,320,480 or 50%,0,50%,100%"
-ZONE = "three or more corners in pixels or per cent, like 0,0,50%,0,50%,100%"
+FORMS = {
+    "count_line": "four numbers of pixels or per cent, like 320,0,320,480 or 50%,0,50%,100%",
+    "zone": "three or more corners in pixels or per cent, like 0,0,50%,0,50%,100%",
+    "ignore": "a rectangle's two corners or a polygon's, in pixels or per cent, like 0,0,20%,50%",
+}
 
 
 class Shape:
-    """From flat numbers, x, y pairs, or text with commas."""
+    """From flat numbers, x, y pairs, or text with commas. `keyword` is one of `FORMS`."""
 
-    def __init__(self, given: Any, is_line: bool) -> None:
-        self._flag = flag("count_line" if is_line else "zone")
-        self._is_line, words = is_line, _words(given)
+    def __init__(self, given: Any, keyword: str) -> None:
+        self._flag, self._is_line, words = flag(keyword), keyword == "count_line", _words(given)
+        if keyword == "ignore" and len(words) == 4:
+            words = [words[place] for place in (0, 1, 2, 1, 2, 3, 0, 3)]
         try:
             self._numbers = np.reshape([float(word.removesuffix("%")) for word in words], (-1, 2))
         except ValueError:
             self._numbers = np.zeros((0, 2))
-        has_its_corners = len(self._numbers) == 2 if is_line else len(self._numbers) > 2
+        has_its_corners = len(self._numbers) == 2 if self._is_line else len(self._numbers) > 2
         if not (has_its_corners and (np.abs(self._numbers) < 1e6).all()):
-            raise InputError(f"{self._flag}: should be {LINE if is_line else ZONE}")
+            raise InputError(f"{self._flag}: should be {FORMS[keyword]}")
         self._is_share = np.reshape([word.endswith("%") for word in words], (-1, 2))
         if not self._is_share.any():  # else it depends on the frame
             self._refuse_if_flat(self._numbers)
+        if self._numbers.max() <= 1:
+            raise InputError(f"{self._flag} is in pixels or in per cent, like 50%, not in 0..1")
 
     def in_frame(self, width: int, height: int) -> np.ndarray:
         """[corners, 2] in pixels."""
@@ -35,8 +41,6 @@ class Shape:
         self._refuse_if_flat(points)
         if (points.min(axis=0) >= (width, height)).any() or (points.max(axis=0) <= 0).any():
             raise InputError(f"{self._flag} lies outside the frame of {width}×{height} pixels")
-        if self._numbers.max() <= 1:
-            raise InputError(f"{self._flag} is in pixels or in per cent, like 50%, not in 0..1")
         return points
 
     def _refuse_if_flat(self, points: np.ndarray) -> None:

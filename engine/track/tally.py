@@ -1,5 +1,6 @@
 """The counts up to one frame, as a result holds them: in Python, as JSON, and drawn."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -59,11 +60,15 @@ class ZoneCount(NamedTuple):
         }
 
 
+COLOURS = {LineCount: "yellow", ZoneCount: "cyan"}
+
+
 class Tally(NamedTuple):
     """Every line's and zone's counts."""
 
     counters: list[LineCount | ZoneCount]
     scale: tuple[float, ...] = (1, 1)  # of this frame to the first, in whose pixels points are
+    ignored: Sequence[np.ndarray] = ()  # polygons, which are drawn too
 
     @property
     def lines(self) -> list[LineCount]:
@@ -93,33 +98,39 @@ class Tally(NamedTuple):
         self, picture: Image.Image, classes: list[str], thickness: int, font_size: int
     ) -> None:
         """In place: the lines and zones, and their counts in the top left corner."""
-        self.outline(picture, thickness, font_size)
+        self.outline(picture, thickness)
+        self.write_names(picture, font_size)
         row = 0
         for counter in self.counters:
             title = f"{counter.name}, " * (len(self.counters) > 1)
             for name, caption in counter.captions().items():
                 font = font_for(name, size=font_size)
                 text = f"{title}{drawable(name, classes.index(name) + 1, font)}: {caption}"
-                _write(picture, (4, 2 + 1.3 * font_size * row), text, _colour(counter), font)
+                _write(picture, (4, 2 + 1.3 * font_size * row), text, COLOURS[type(counter)], font)
                 row += 1
 
-    def outline(self, picture: Image.Image, thickness: int, font_size: int) -> None:
-        """In place: the lines and zones, with their names if there are several."""
+    def outlines(self) -> list[tuple[str, np.ndarray, str]]:
+        """The name, corners and colour of each line, zone and ignored polygon."""
+        counters = [(each.name, each.points, COLOURS[type(each)]) for each in self.counters]
+        return counters + [("ignored", polygon, "silver") for polygon in self.ignored]
+
+    def outline(self, picture: Image.Image, thickness: int) -> None:
+        """In place."""
         draw = ImageDraw.Draw(picture)
-        for counter in self.counters:
-            colour, points = _colour(counter), (counter.points * self.scale).tolist()
-            outline = np.ravel(points + points[:1] * isinstance(counter, ZoneCount)).tolist()
-            draw.line(outline, "black", thickness + 2)
-            draw.line(outline, colour, thickness)
-            if len(self.counters) > 1:  # at its lowest corner, away from the counts
-                x, y = max(points, key=lambda point: point[1])
-                x = np.clip(x + thickness, 0, picture.width - 4 * font_size)
-                y = np.clip(y, 1.3 * font_size, picture.height) - 1.3 * font_size
-                _write(picture, (x, y), counter.name, colour, font_for("", size=font_size))
+        for _, corners, colour in self.outlines():
+            points = (np.vstack([corners, corners[0]]) * self.scale).ravel().tolist()
+            draw.line(points, "black", thickness + 2)
+            draw.line(points, colour, thickness)
 
-
-def _colour(counter: LineCount | ZoneCount) -> str:
-    return "cyan" if isinstance(counter, ZoneCount) else "yellow"
+    def write_names(self, picture: Image.Image, font_size: int) -> None:
+        """In place: each at its lowest corner, away from the counts. A lone counter needs none."""
+        if len(self.counters) < 2 and not self.ignored:
+            return
+        for name, corners, colour in self.outlines():
+            x, y = corners[corners[:, 1].argmax()] * self.scale
+            x = np.clip(x + 3, 0, picture.width - 4 * font_size)
+            y = np.clip(y, 1.3 * font_size, picture.height) - 1.3 * font_size
+            _write(picture, (x, y), name, colour, font_for("", size=font_size))
 
 
 def _write(

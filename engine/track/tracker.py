@@ -8,9 +8,10 @@ so a track that starts near where another was lost takes over its id.
 """
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from numpy.typing import ArrayLike
 from engine.track.counters import Line, Sighting, Zone
 from engine.track.tally import Event, Tally
 from utils.detections import Detections, area, intersection, overlap
+from utils.messages import InputError, flag
 from utils.video.frames import USUAL_RATE
 
 WEAK = 0.4  # of `conf`: a detection this strong can carry a track on, but not start one
@@ -29,8 +31,9 @@ NESTED, NEAR_AND_FAR, SAME_OBJECT = 0.6, 0.25, 0.6
 STRONG_IOU, WEAK_IOU = 0.2, 0.4  # the least with which a detection carries a track on
 OTHER_CLASS = 0.6  # the share of its IoU that a detection of another class gets
 WIDEN = 0.5  # of a box, on each side
-FRESH, FEWEST_FRAMES = 1.0, 3  # seconds, and frames, for which a hidden object is matched by IoU
-PATIENCE = 4.0  # seconds for which a new track can take over its id, unless it has left the frame
+FRESH = 1.0  # seconds for which a hidden object is matched by IoU
+FEWEST_STEPS = 3.5  # or that many of the usual steps between frames, where frames are far apart
+MAX_HIDDEN = 4.0  # seconds for which a new track can take over its id, unless it has left the frame
 REACH = 3.0  # box sizes, at most, between the two: one, and one more for each second hidden
 # Standard deviations, in those of a detection's position (about 5% of its box), and seconds.
 FIRST_SPEED, ACCELERATION = 100.0, 30.0
@@ -89,18 +92,10 @@ class Track:
         self.evidence += evidence
         self.uncounted.append((found.boxes.tolist(), time))
 
-    def is_stale(self, time: float) -> bool:
-        return self.missed_frames > FEWEST_FRAMES and time - self.last_time > FRESH
-
     def has_left(self, size: tuple[int, int]) -> bool:
         """Whether it should be outside the frame by now."""
         (x, y), (width, height) = self.motion.centre, size
         return bool(self.missed_frames) and not (0 <= x <= width and 0 <= y <= height)
-
-    def is_lost(self, time: float, size: tuple[int, int]) -> bool:
-        if self.number is None:
-            return self.missed_frames > 1
-        return self.is_stale(time) and (time - self.last_time > PATIENCE or self.has_left(size))
 
     def distance_to(self, new: "Track") -> float:
         """From where it was last seen or should be now, as a share of how far it can have got."""
@@ -121,49 +116,60 @@ class Tracker:
     """Give it each frame's detections in order. It tells its `counters` where the objects are."""
 
     def __init__(
-        self, classes: list[str], counters: Sequence[Line | Zone] = (), fps: float | None = None
+        self,
+        classes: list[str],
+        counters: Sequence[Line | Zone] = (),
+        fps: float | None = None,
+        max_hidden: float | None = None,
     ) -> None:
         self.classes, self.counters = classes, counters
+        self.max_hidden = MAX_HIDDEN if max_hidden is None else max_hidden
+        if not 0 <= self.max_hidden <= 86_400:
+            raise InputError(f"{flag('max_hidden', max_hidden)}: must be 0 to 86400 seconds")
         self._step = 1 / float(fps or USUAL_RATE)  # seconds, between frames that have no time
         self.reset()
 
     def reset(self) -> None:
         """Start on another video."""
         self._tracks: list[Track] = []
-        self._size: tuple[int, int] | None = None
-        self._time, self._numbers = -self._step, 0
+        self.size: tuple[int, int] | None = None  # of the first frame
+        self.unrecorded = 0.0  # seconds, in the gaps that the recording has had
+        self._time, self._numbers, self._fresh = -self._step, 0, FRESH
+        self._steps: deque[float] = deque(maxlen=3)  # seconds between the last few frames
         for counter in self.counters:
             counter.reset()
 
     def update(
-        self, found: Detections, conf: ArrayLike, size: tuple[int, int], time: float | None = None
+        self,
+        found: Detections,
+        conf: ArrayLike,
+        size: tuple[int, int],
+        time: float | None = None,
+        duration: float | None = None,
     ) -> Tracked:
         """`found` has weak ones too, `conf` may be one for each, and `size` is (width, height)."""
-        if self._size is None:
+        if self.size is None:
             for counter in self.counters:
                 counter.place(*size)
-            self._size = size
+            self.size = size
         # All is kept in the first frame's pixels, as a stream may change its size.
-        scale = np.divide(size, self._size)
+        scale = np.divide(size, self.size)
         evidence = (found.scores - conf) / np.maximum(np.subtract(1, conf), 1e-6)
         is_strong = found.scores > conf
         rows = np.flatnonzero(found.scores > np.multiply(WEAK, conf))
         found = replace(found, boxes=found.boxes / np.tile(scale, 2))
         time = self._time + self._step if time is None else time
-        for track in self._tracks:
-            track.motion.predict(max(0, time - self._time))
-            track.missed_frames += 1
-        self._time = time
+        self._advance(time, duration or self._step)
 
         owners = self._associate(found, rows[_distinct(found.take(rows))].tolist(), is_strong)
         for row, track in owners.items():
             track.see(found.take(row), float(evidence[row]), time)
-        lost = [track for track in self._tracks if track.is_lost(time, self._size)]
+        lost = [track for track in self._tracks if self._is_lost(track, self.size)]
         self._tracks = [track for track in self._tracks if track not in lost]
         hidden = [
             track
             for track in self._tracks
-            if track.number and track.missed_frames and not track.has_left(self._size)
+            if track.number and track.missed_frames and not track.has_left(self.size)
         ]
         for track in owners.values():
             if track.number is None and len(track.uncounted) > 1:
@@ -182,13 +188,33 @@ class Tracker:
         zones = [counter for counter in self.counters if isinstance(counter, Zone)]
         return [event for zone in zones for event in zone.open_stays()]
 
+    def _advance(self, time: float, duration: float) -> None:
+        """Move the clock and the tracks on. A single long step is a gap, and ages every track."""
+        step = max(0, time - self._time) if self._steps else duration
+        self._steps.append(step)
+        self._time = time
+        self._fresh = max(min(FRESH, self.max_hidden), FEWEST_STEPS * median_low(self._steps))
+        horizon = max(MAX_HIDDEN, self._fresh)
+        self.unrecorded += step if step > horizon else 0
+        for track in self._tracks:
+            track.missed_frames += 1
+            # Any longer, and a parked object's slight speed would carry it out of the frame.
+            if time - track.last_time <= horizon:
+                track.motion.predict(step)
+
+    def _is_lost(self, track: Track, size: tuple[int, int]) -> bool:
+        hidden = self._time - track.last_time
+        if track.number is None:
+            return track.missed_frames > 1 or hidden > self._fresh
+        return hidden > self._fresh and (hidden > self.max_hidden or track.has_left(size))
+
     def _associate(
         self, found: Detections, rows: list[int], is_strong: np.ndarray
     ) -> dict[int, Track]:
         """Each row's track, and a new one for each strong detection that is left over."""
         strong = [row for row in rows if is_strong[row]]
         weak = [row for row in rows if not is_strong[row]]
-        fresh = [track for track in self._tracks if not track.is_stale(self._time)]
+        fresh = [track for track in self._tracks if self._time - track.last_time <= self._fresh]
         confirmed = [track for track in fresh if track.number]
         owners: dict[int, Track] = {}
         for tracks, candidates, least, widen in (

@@ -3,6 +3,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -38,13 +39,20 @@ def test_every_kind_of_image_gives_the_same_result(detector, shapes):
     array = np.array(Image.open(path))
     tensor = torch.from_numpy(array).permute(2, 0, 1)
     kinds = [str(path), Image.open(path), array, array / 255, tensor, tensor / 255]
+    kinds += [path.read_bytes(), io.BytesIO(path.read_bytes())]
     for result in [*detector(kinds), *detector(tensor[None])]:
         torch.testing.assert_close(result.boxes, detector(path).boxes, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize(
     ("source", "message"),
-    [(7, "not int"), (np.zeros((5, 6, 7)), "5, 6, 7"), (np.full((5, 5, 3), 200.0), "0 to 1")],
+    [
+        (7, "not int"),
+        (b"", "is empty"),
+        (cv2.VideoCapture(), "not VideoCapture"),
+        (np.zeros((5, 6, 7)), "5, 6, 7"),
+        (np.full((5, 5, 3), 200.0), "0 to 1"),
+    ],
 )
 def test_what_is_no_image(detector, source, message):
     with pytest.raises(InputError, match=message):
@@ -140,6 +148,13 @@ def test_bgr_is_for_arrays_and_transparency_hides_what_is_under_it():
     assert [result.names for result in results] == [["red"]] * 3
     assert (results[0].image == image).all() and not detector(image[..., ::-1])
     assert (detector(np.dstack([image, 0 * image[..., 0]])).image == 255).all()
+
+
+def test_bytes_and_an_open_file_are_one_image_in_rgb():
+    Image.fromarray(scene((10, 10, 20))).save("a.png")
+    content = Path("a.png").read_bytes()
+    for source in (content, bytearray(content), io.BytesIO(content)):
+        assert [result.names for result in find_squares().stream(source, bgr=True)] == [["red"]]
 
 
 def test_bgr_leaves_the_frames_that_we_decode_alone():

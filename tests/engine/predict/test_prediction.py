@@ -9,8 +9,9 @@ import pytest
 from PIL import Image
 
 from tests.helpers import command, contents, photo, read, write
-from tests.squares import scene, use_squares
+from tests.squares import scene, use_squares, write_clip
 from tools.shapes import draw_shapes
+from utils.messages import InputError
 
 
 @pytest.fixture
@@ -96,6 +97,51 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
+def test_a_run_ends_with_its_classes_and_counts_has_a_row_for_each_photo_and_frame(squares):
+    scenes = [(10, 10, 20), (60, 10, 20), (100, 50, 20, 1)], [], [(10, 10, 20)]
+    for number, objects in enumerate(scenes):
+        save(f"in/{number}.png", *objects)
+    clip = write_clip("a.mp4", [scene(*objects) for objects in scenes], 10)
+    err = squares(clip, "in", "--counts", "counts.csv").err
+    assert "a.mp4: 3 frames, with red in 2 (up to 2 at once), green in 1 →" in err
+    assert err.endswith("\n3 photos: 3 red, 1 green; nothing in 1 of them\n")
+    rows = rows_of("counts.csv")
+    assert [(row["red"], row["green"]) for row in rows] == [("2", "1"), ("0", "0"), ("1", "0")] * 2
+    assert rows[1] == {"image": "a.mp4", "frame": "1", "time": "0.1", "red": "0", "green": "0"}
+
+
+def test_counts_keeps_names_as_text_and_replaces_only_its_own_kind(capsys, monkeypatch):
+    use_squares(monkeypatch, ["time", '=кот, "a"' * 30])
+    arguments = "predict", save("a.png", (10, 10, 20)), "--counts"
+    assert [command(capsys, *arguments, "a.csv").status for _ in range(2)] == [0, 0]
+    assert "other columns" in command(capsys, *arguments, "a.csv", "--classes", "time").err
+    (row,) = rows_of("a.csv")
+    assert [*row.items()][3:] == [("time (class)", "1"), ("'" + '=кот, "a"' * 30, "0")]
+    assert command(capsys, *arguments, "b.csv", "--classes", "time").status == 0
+    assert len(rows_of("b.csv")[0]) == 4
+
+
+@pytest.mark.parametrize(
+    ("arguments", "model"),
+    [
+        ("a.png", "voc"),
+        ("a.png --explain", "voc-paper"),
+        ("a.png b.mp4", "voc-tiny"),
+        ("b.mp4 --explain", "voc-tiny"),
+        ("0", "voc-tiny"),
+        ("rtsp://127.0.0.1", "voc-tiny"),
+        ("b.mp4 --weights voc", "voc"),
+    ],
+)
+def test_which_bundled_model_is_the_default(capsys, monkeypatch, arguments, model):
+    def name_it(path, *_):  # which ends the run before a source is opened
+        raise InputError(path.stem)
+
+    monkeypatch.setattr("engine.predict.detector.open_backend", name_it)
+    save("a.png"), write("b.mp4")
+    assert command(capsys, "predict", *arguments.split()).err == f"error: {model}\n"
+
+
 def test_a_near_miss_is_mentioned_once(squares):
     photos = [save("a.png"), *(save(f"{n}.png", (10, 10, 20, 1, 0.2)) for n in "bc")]
     notes = [line for line in squares(*photos).err.splitlines() if line.startswith("note")]
@@ -151,6 +197,9 @@ def test_odd_names_and_shapes_end_nothing(squares, format):
         ("a.jpg --zone 1,2,30,4,5,60", "--zone needs a video, a folder of frames"),
         ("b.mp4 --zone 1,2,3,4", "three or more corners"),
         ("b.mp4 --count-line 1,2,3,4 --point top", "centre or bottom"),
+        ("b.mp4 --track --max-hidden -1", "must be 0 to 86400 seconds"),
+        ("a.jpg --ignore 1,2,3", "two corners or a polygon's"),
+        ("a.jpg --classes people", "know no 'people'; the choices are "),
         ("b.mp4 --every 0", "at least 1"),
         ("a.jpg --save-labels xml", "must be one of voc, yolo"),
         ("b.mp4 --count-line 1,2,3", "four numbers"),

@@ -11,7 +11,7 @@ from engine.predict import report
 from engine.predict.detector import Detector
 from engine.predict.writers import OutputFolder, write_rows
 from engine.track.counters import counters_from
-from engine.track.paths import MARGIN, Paths
+from engine.track.paths import MARGIN, Paths, with_axes
 from engine.track.summary import Summary
 from engine.track.tally import Event, Tally
 from tests.helpers import command
@@ -50,9 +50,27 @@ def test_a_count_leaves_its_events_totals_and_page_with_names_as_text(capsys, mo
     page = html.parse("out/&lt-counts.html")
     assert page.xpath("//h1/text()") == ["Counts in &lt.mp4"] and not page.xpath("//b | //script")
     assert page.xpath("(//table)[3]//tr[2]/td/text()") == [name, "1", "1", "1.5"]
-    bars = [title for title in page.xpath("//@title") if not title.endswith(": 0")]
-    assert bars == ["00:01, right: 1", "00:00, in: 1", "1 s to 2 s, stays: 1"]
+    bars = page.xpath("//table[@class='chart']//tr[.//span != '0']")
+    assert [[*row.itertext()] for row in bars] == [
+        ["00:01", "0", "1"],
+        ["00:00", "1"],
+        ["1 s to 2 s", "1"],
+    ]
     assert [source[:16] for source in page.xpath("//@src | //@href")] == ["data:image/jpeg;"]
+
+
+@pytest.mark.parametrize("save_every", [0, 30])
+def test_events_are_in_time_order_though_an_exit_is_known_late(capsys, monkeypatch, save_every):
+    """It is last in the zone at 0.6 s, which is sure at 1.2 s; by then it has crossed the line."""
+    use_squares(monkeypatch)
+    monkeypatch.setattr(report, "SAVE_EVERY", save_every)
+    monkeypatch.setattr("engine.track.paths.SIDE", 50)
+    clips = [write_clip(f"{name}.mp4", WALK[:14], 10) for name in "ab"]
+    flags = "--zone", "0,0,78,0,78,112,0,112", "--count-line", "92,0,92,112", "--csv", "all.csv"
+    assert command(capsys, "predict", *clips, *flags, "--out", "out").status == 0
+    events = [("0.0", "in"), ("0.6", "out"), ("0.9", "right")]
+    assert [(row[1], row[5]) for row in rows_of("out/a-events.csv")[1:]] == events
+    assert [(row[1], row[5]) for row in rows_of("all-events.csv")[1:]] == events * 2
 
 
 def test_tracking_alone_saves_the_paths_and_replaces_no_file(capsys, monkeypatch):
@@ -67,7 +85,8 @@ def test_a_path_is_drawn_where_the_axes_say():
     paths = Paths("bottom")
     for x in (20, 60):
         paths.add([1, None], np.array([[x - 5, 5, x + 5, 25], [0, 0, 9, 9]]), (100, 100))
-    picture = np.asarray(paths.draw(np.zeros((100, 100, 3), np.uint8), Tally([])))
+    picture = paths.draw(np.zeros((100, 100, 3), np.uint8), Tally([]))
+    picture = np.asarray(with_axes(picture, Tally([]), (100, 100)))
     rows, columns = np.nonzero(picture[MARGIN // 2 :, MARGIN:][:1000, :1000].max(axis=2) > 200)
     assert (columns.min(), columns.max()) == pytest.approx((200, 600), abs=12)
     assert (rows.min(), rows.max()) == pytest.approx((250, 250), abs=6)

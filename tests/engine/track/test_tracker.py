@@ -161,3 +161,35 @@ def test_tracks_that_have_left_are_forgotten():
         tracker.update(detections(box(30 * (time % 20))), 0.5, (640, 480), time / 10)
     assert zone.entered["person"] == line.counts["person"]["right"] == 20
     assert len(tracker._tracks) == len(line._passages) == len(zone._stays) <= 2
+
+
+def entries(places, times, **options):
+    """Of a zone that is the whole frame. A place is an x, or None where nothing is seen."""
+    (zone,) = counters = counters_from(None, (0, 0, 640, 0, 640, 480, 0, 480))
+    tracker = Tracker(CLASSES, counters, **options)
+    for x, time in zip(places, times, strict=True):
+        tracker.update(detections(*[box(x)] if x else []), 0.5, (640, 480), time)
+    return zone.entered["person"]
+
+
+@pytest.mark.parametrize(("gap", "expected"), [(0.5, 1), (3, 1), (5, 2), (900, 2)])
+@pytest.mark.parametrize("rate", [2, 25])
+def test_a_gap_with_no_frames_counts_as_one_in_which_nothing_is_seen(gap, expected, rate):
+    """As when a stream breaks off, and comes back."""
+    times = [start + n / rate for start in (0, 4 / rate + gap) for n in range(5)]
+    assert entries([200] * 10, times) == expected
+
+
+def test_a_single_frame_before_a_gap_starts_no_stay():
+    assert counts(follow([[box(x)] for x in (300, 340, 340)], times=[0, 900, 900.04])) == {}
+
+
+def test_a_time_lapse_has_no_gaps():
+    assert entries([200, 200, 200, None, None, 200, 200], range(0, 420, 60), fps=1 / 60) == 1
+
+
+@pytest.mark.parametrize(("hidden", "limit", "expected"), [(60, 70, 1), (60, 50, 2), (0.8, 0.5, 2)])
+def test_max_hidden_holds_for_an_object_that_was_creeping(hidden, limit, expected):
+    """At 20 pixels a second, it would be out of the frame in 22."""
+    places = [200, 202, 204, 206, 208, *[None] * round(10 * hidden), 210, 210]
+    assert entries(places, [n / 10 for n in range(len(places))], max_hidden=limit) == expected
