@@ -112,7 +112,7 @@ def recognise(files: Files, path: str, format: str) -> list[Place]:
         raise InputError(f"{path}: is no dataset; give --data the folder that holds the labels")
     titles = " or ".join(reader.TITLE for reader in readers.values())
     holds = "images but no" if files.below(path, *SUFFIXES) else "no"
-    kind = "a format that docs/datasets.md lists" if format == "auto" else titles
+    kind = "a format that docs/formats.md lists" if format == "auto" else titles
     raise InputError(f"{path}: holds {holds} labels in {kind}")
 
 

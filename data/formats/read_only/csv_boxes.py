@@ -10,13 +10,12 @@ from data.formats.common.collect import Collector
 from data.formats.common.files import Files, stem
 from data.formats.common.records import SPLIT, RawLabels, Record, number, split_name
 from data.formats.common.shapes import CORNER_AND_SIZE, envelope
-from utils.messages import InputError
+from utils.messages import InputError, nearest
 
 TITLE = "CSV"
 SPLITS = ("train", "val", "test", "trainval", "validation")
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
-FOUR_CORNERS = (*CORNERS, "x3", "y3", "x4", "y4")
-BOXES = (FOUR_CORNERS, CORNERS, ("x", "y", "w", "h"), ("bbox",))  # the last holds `[x, y, w, h]`
+BOXES = (CORNERS, ("x", "y", "w", "h"), ("bbox",))  # the last holds `[x, y, w, h]`
 SPLIT_HEADING = re.compile(
     r".*split.*|(sub|data|image)?set(name|type)?|partition|phase|stage|usage"
 )
@@ -37,7 +36,6 @@ HEADINGS = {
     "ymin": ("ymin", "y1"),
     "xmax": ("xmax", "x2"),
     "ymax": ("ymax", "y2"),
-    **{key: (key,) for key in FOUR_CORNERS[4:]},
     "score": ("score", "scores", "conf", "confidence", "probability"),
     "x": ("bboxx",),
     "y": ("bboxy",),
@@ -56,7 +54,7 @@ class Header(NamedTuple):
     line_number: int
     delimiter: str
     headings: list[str]
-    box: tuple[str, ...]  # one of BOXES
+    box: tuple[str, ...]  # one of BOXES, and then any further corners of a polygon
 
 
 def find(files: Files, root: str) -> list[str]:
@@ -79,36 +77,30 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
         is_open_images = {"imageid", "labelname"} <= set(header.headings)
         table = [row for row in files.table(label, header.delimiter) if row[0] > header.line_number]
         columns |= _split_column(header, [cells for _, cells in table])
-        rows = [{k: "".join(cells[i : i + 1]) for k, i in columns.items()} for _, cells in table]
-        first = header.box[0]
-        rows = [
-            row if _plain(row[first]) not in HEADINGS[first] else {} for row in rows
-        ]  # joined files
-        if collector.skips(label, (row.get("score") for row in rows if row.get(first))):
+        rows = {}
+        for line_number, cells in table:
+            row = {key: cells[i] if i < len(cells) else "" for key, i in columns.items()}
+            if _plain(row[header.box[0]]) in HEADINGS[header.box[0]]:  # of files that were joined
+                continue
+            if not row["image"] or any(cells[len(header.headings) :]):
+                fault = "has more cells than the header" if row["image"] else "names no image"
+                raise InputError(f"{label}: line {line_number}: {fault}")
+            rows[line_number] = row
+        if collector.skips(label, (r.get("score") for r in rows.values() if r[header.box[0]])):
             continue
-        splits = _splits_by_image(rows)
+        # A row without a split takes that of its image's other rows.
+        splits = {r["image"]: split for r in rows.values() if (split := _split(r.get("split", "")))}
         if "xmin" not in header.box:
             collector.raw.convention = CORNER_AND_SIZE
         if "class" not in columns:
             collector.raw.notes.append(
                 f"{stem(label)} has no column `class`, so it has one: object"
             )
-        for (line_number, cells), row in zip(table, rows, strict=True):
-            if not row:
-                continue
-            if not row["image"] or any(cells[len(header.headings) :]):
-                fault = "has more cells than the header" if row["image"] else "names no image"
-                raise InputError(f"{label}: line {line_number}: {fault}")
-            cell = row.get("split", "")
-            split, meant = _split(cell)
-            record = collector.row(label, row["image"], split or splits.get(row["image"]))
+        for line_number, row in rows.items():
+            split = _split(cell := row.get("split", "")) or splits.get(row["image"])
+            record = collector.row(label, row["image"], split)
             if "split" in row and not split:
-                fault = (
-                    f"has the split {cell!r}; the nearest is {meant!r}" if cell else "has no split"
-                )
-                unsplit.append(
-                    (record, f"line {line_number} {fault}", cell and row["image"] not in splits)
-                )
+                unsplit.append((record, line_number, cell))
             record.relative = is_open_images
             if row.get("class") in shown_as:
                 row["class"] = shown_as[row["class"]]
@@ -118,9 +110,12 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
                 raise InputError(f"{label}: line {line_number}: {error}") from error
     raw = collector.finish()
     placed = {id(raw.records[row]) for own in raw.splits.values() for row in own}
-    for record, fault, is_misspelt in unsplit:
-        if (is_misspelt or id(record) not in placed) and not record.reason:
-            record.leave_out("unknown split", fault)
+    for record, line_number, cell in unsplit:
+        if (cell or id(record) not in placed) and not record.reason:
+            fault = f"the split {cell!r}; the nearest is {nearest(cell.lower(), SPLITS)!r}"
+            record.leave_out(
+                "unknown split", f"line {line_number} has {fault if cell else 'no split'}"
+            )
     return raw
 
 
@@ -135,12 +130,16 @@ def _header(files: Files, path: str) -> Header | None:
             headings = [_plain(cell) for cell in line.split(delimiter)]
             for box in BOXES if len(headings) > 1 else ():
                 if all(set(HEADINGS[key]) & set(headings) for key in box):
-                    return Header(line_number, delimiter, headings, box)
+                    corners = (axis + str(n) for n in range(3, len(headings)) for axis in "xy")
+                    more = [key for key in corners if key in headings and "xmin" not in headings]
+                    return Header(
+                        line_number, delimiter, headings, (*box, *more * (box == CORNERS))
+                    )
     return None
 
 
 def _columns(header: Header, path: str) -> dict[str, int]:
-    columns = {}
+    columns = {key: header.headings.index(key) for key in header.box[4:]}
     for key, usual in HEADINGS.items():
         if found := [header.headings.index(name) for name in usual if name in header.headings]:
             columns[key] = found[0]
@@ -159,16 +158,11 @@ def _split_column(header: Header, rows: list[list[str]]) -> dict[str, int]:
 
 
 @lru_cache
-def _split(cell: str) -> tuple[str | None, str]:
-    """The split that a cell names; or None if it is blank or misspelt, and the one it resembles."""
+def _split(cell: str) -> str | None:
+    """None if the cell is blank or misspelt. Any other word is a split of the user's own."""
     name = "val" if cell.lower() in ("dev", "eval", "validate") else split_name(cell.lower())
-    meant = "" if name in SPLITS else "".join(get_close_matches(name, SPLITS, 1))
-    return name if name and not meant else None, split_name(meant)
-
-
-def _splits_by_image(rows: list[dict[str, str]]) -> dict[str, str]:
-    """A row without a split takes that of its image's other rows."""
-    return {row["image"]: split for row in rows if (split := _split(row.get("split", ""))[0])}
+    is_misspelt = name not in SPLITS and name.isalpha() and get_close_matches(name, SPLITS)
+    return None if is_misspelt else name or None
 
 
 def _read_row(row: dict[str, str], record: Record, header: Header) -> None:

@@ -73,7 +73,7 @@ def test_a_column(data, heading, cells, expected):
         ("a:train b: c:val", {"train": "a", "val": "c"}, "b.jpg: line 3 has no split"),
         ("a: a:train a:trian c:val", {"train": "a", "val": "c"}, ""),
         ("a: b: c:test", {"train": "ab", "test": "c"}, ""),
-        ("a:train b:night", {"train": "a", "night": "b"}, ""),
+        ("a:train b:test_hard", {"train": "a", "test_hard": "b"}, ""),
     ],
 )
 def test_a_cell_that_is_blank_or_misspelt(rows, expected, problem):
