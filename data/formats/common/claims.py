@@ -1,13 +1,12 @@
 """A photo answers to one record. This rule is applied to what any reader hands over."""
 
-import os
 from collections import defaultdict
 from statistics import median_high
 from typing import NamedTuple
 
 import numpy as np
 
-from data.formats.common.files import stem
+from data.formats.common.files import parent, stem
 from data.formats.common.match_images import closeness, folder_match, written_folder, written_stem
 from data.formats.common.records import DOUBLED, NO_IMAGE, RawLabels, Record, split_of_folder
 from utils.files import shown
@@ -40,10 +39,10 @@ def settle_claims(raw: RawLabels, root: str) -> None:
     claims = []
     for row, record in enumerate(raw.records):
         if record.label_file and record.image_file and not (record.span[1] or record.reason):
-            folder = os.path.dirname(record.image_file)
+            folder = parent(record.image_file)
             fits = (split_of_folder(folder, root) or "") in "".join(splits[row]) or not splits[row]
             matched = folder_match(written_folder(record.written), folder)
-            near = closeness(os.path.dirname(record.label_file), folder)
+            near = closeness(parent(record.label_file), folder)
             claims.append(Claim(record, splits[row], matched, fits, near))
 
     photos = {record.image_file for record in raw.records} - {""}
@@ -64,9 +63,7 @@ def _refuse_namesakes(claims: list[Claim], names_repeat: bool) -> None:
     A split's name says where to look only if names repeat, as people deal photos out anew.
     """
     groups = defaultdict(list)
-    named = {
-        (c.record.label_file, os.path.dirname(c.record.image_file)) for c in claims if c.matched
-    }
+    named = {(c.record.label_file, parent(c.record.image_file)) for c in claims if c.matched}
     for claim in claims:
         record, folder = claim.record, written_folder(claim.record.written)
         by_split = names_repeat and not record.has_own_file
@@ -75,7 +72,7 @@ def _refuse_namesakes(claims: list[Claim], names_repeat: bool) -> None:
     for (_, folder, _), members in groups.items():
         usual = median_high(fit for fit, _ in members)
         for fit, record in members:
-            known = (record.label_file, os.path.dirname(record.image_file)) in named
+            known = (record.label_file, parent(record.image_file)) in named
             if fit < usual or (folder and known and not fit[0]):
                 other = f"{shown(record.image_file)} has its name, but lies in another folder"
                 record.leave_out(NO_IMAGE, f"has no image ({other})")

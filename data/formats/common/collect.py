@@ -4,7 +4,7 @@ import os
 import posixpath
 from collections.abc import Callable, Iterable, Sequence
 
-from data.formats.common.files import Files, stem
+from data.formats.common.files import Files, parent, stem
 from data.formats.common.match_images import find_images, written_stem
 from data.formats.common.records import (
     RawLabels,
@@ -64,12 +64,12 @@ class Collector:
         split = split or self.splits[label]
         record = Record(written_stem(written), label, written=written)
         hint = stem(label).rpartition("_")[2]  # `instances_val2017.json` describes `val2017/`
-        near = os.path.join(os.path.dirname(label), split or "")
-        found = self.images.by_name(f"{hint}/{written}", near)
-        own = [path for path in found if split_of_folder(os.path.dirname(path), self.root) == split]
-        record.pair(own or found)
+        found = self.images.by_name(f"{hint}/{written}", f"{parent(label)}/{split or ''}")
+        if len(found) > 1:
+            found = [p for p in found if split_of_folder(parent(p), self.root) == split] or found
+        record.pair(found)
         if self.is_folder and not split:
-            split = split_of_folder(os.path.dirname(record.image_file), self.root)
+            split = split_of_folder(parent(record.image_file), self.root)
         self.raw.add(record, split)
         return record
 
@@ -82,8 +82,8 @@ class Collector:
 
     def skips(self, label: str, scores: Iterable[object]) -> bool:
         """Whether its boxes' `scores` make it a file of predictions, which --data does not name."""
-        values = [number(score) for score in scores]
-        if not (self.is_folder and all(v >= 0 for v in values) and set(values) - {0, 1}):
+        values = {number(score) for score in set(map(str, scores))}
+        if not (self.is_folder and all(v >= 0 for v in values) and values - {0, 1}):
             return False
         note = f"{shown(label)} has scores, so it is not read as labels unless --data names it"
         self.raw.notes.append(note)

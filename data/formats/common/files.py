@@ -175,6 +175,10 @@ def digest(folder: str) -> int:
         return -1
 
 
+def parent(path: str) -> str:
+    return path.rpartition(os.sep)[0]
+
+
 def stem(path: str) -> str:
     name = path[path.rfind(os.sep) + 1 :]
     return name.rpartition(".")[0] or name

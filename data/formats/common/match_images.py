@@ -85,7 +85,7 @@ def written_stem(written: str) -> str:
 
 
 def written_folder(written: str) -> str:
-    return posixpath.dirname(posixpath.normpath(written.replace("\\", "/")))
+    return posixpath.normpath(written.replace("\\", "/")).rpartition("/")[0]
 
 
 def as_uploaded(name: str) -> str:

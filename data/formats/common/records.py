@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from data.annotations import Problem
-from data.formats.common.files import stem
+from data.formats.common.files import parent, stem
 from data.formats.common.match_images import IMAGE_FOLDER
 from data.formats.common.shapes import CORNERS, Box, Polygon, envelope
 from utils.images import ImageFile
@@ -58,7 +58,7 @@ class Record:
     @property
     def source(self) -> str:
         """Its label file, or the folder of the files that have one image each."""
-        return self.label_file.rpartition(os.sep)[0] if self.has_own_file else self.label_file
+        return parent(self.label_file) if self.has_own_file else self.label_file
 
     def add(self, box: Box, name: str, difficult: bool = False) -> None:
         self.boxes.append(box)
