@@ -1,7 +1,7 @@
 """Set up .venv on a fresh machine, then run the demo or the tests.
 
 python3 quickstart.py demo    find objects in a photo, then train on generated shapes
-python3 quickstart.py test    install every extra and run the tests
+python3 quickstart.py test    install every extra but litert, and run the tests
 
 YOLOV1_VENV names another folder than .venv.
 """
@@ -33,8 +33,9 @@ def requirements(extras: bool) -> list[str]:
     import tomllib  # which an older Python lacks
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    groups = project["optional-dependencies"].values() if extras else []
-    return [*project["dependencies"], *(name for group in groups for name in group)]
+    groups = project["optional-dependencies"] if extras else {}
+    groups.pop("litert", None)  # 1 GB, and it holds torch back
+    return [*project["dependencies"], *(name for group in groups.values() for name in group)]
 
 
 def output_of(*command: str | Path) -> str:

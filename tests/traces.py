@@ -11,9 +11,9 @@ from filelock import FileLock
 def traced_once(tmp_path_factory):
     from safetensors.torch import save  # only after conftest.py has set the environment
 
-    from tools import export
+    from engine.export import checked
 
-    folder, save_onnx = tmp_path_factory.getbasetemp(), export.save_onnx
+    folder, save_onnx = tmp_path_factory.getbasetemp(), checked.save_onnx
     if "PYTEST_XDIST_WORKER" in os.environ:
         folder = folder.parent
 
@@ -32,5 +32,5 @@ def traced_once(tmp_path_factory):
         onnx.save(graph, path)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(export, "save_onnx", from_the_first_trace)
+        patch.setattr(checked, "save_onnx", from_the_first_trace)
         yield

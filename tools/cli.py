@@ -56,7 +56,8 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(
             "--weights",
             help=f"a weight file, a run folder, or one of the bundled {', '.join(BUNDLED)} "
-            "(default: the newest run's best, else voc)",
+            "(default: the newest run's best, else voc; for video voc-tiny, and for --explain "
+            "voc-paper)",
         )
         self.add_argument(
             "--backbone",
@@ -142,7 +143,7 @@ def run(command: Callable[[], int], program: str | None = None) -> NoReturn:
     except ModuleNotFoundError as error:
         if error.name != "torch":
             raise
-        message = "torch is not installed; without it, only an exported .onnx or .xml file predicts"
+        message = "torch is not installed; without it, only an exported file predicts"
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise

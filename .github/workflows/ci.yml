@@ -47,5 +47,6 @@ jobs:
         with:
           python-version: "3.11"
       - run: pip install uv && uv venv
-      - run: uv pip install --resolution lowest-direct --all-extras -r pyproject.toml
+      - run: python -c "import quickstart; print(*quickstart.requirements(True), sep='\n')" > all.txt
+      - run: uv pip install --resolution lowest-direct -r all.txt
       - run: .venv/bin/python -m pytest --numprocesses=auto

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from engine.backends.base import Backend, ExportedBackend
+from engine.backends.litert import LiteRtBackend
 from engine.backends.onnx import OnnxBackend
 from engine.backends.openvino import OpenVinoBackend
 from models.io.description import Description
@@ -11,7 +12,11 @@ from utils.files import PathLike
 from utils.messages import InputError, flag
 
 # PyTorch runs every other file.
-BACKENDS: dict[str, type[ExportedBackend]] = {".onnx": OnnxBackend, ".xml": OpenVinoBackend}
+BACKENDS: dict[str, type[ExportedBackend]] = {
+    ".onnx": OnnxBackend,
+    ".tflite": LiteRtBackend,
+    ".xml": OpenVinoBackend,
+}
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 
 

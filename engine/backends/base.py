@@ -13,7 +13,7 @@ from configs.recipes import explain
 from data.resize import Resize
 from models.io.description import Description, from_text, parse_description, to_text
 from utils.memory import cores
-from utils.messages import InputError, first_line
+from utils.messages import InputError, first_line, flag
 
 if TYPE_CHECKING:
     import torch
@@ -60,6 +60,7 @@ class ExportedBackend(ABC):
 
     number_format = "float32"
     batch_size = 8
+    pads = False  # whether it fills a smaller input up to the one square that the file takes
 
     def __init__(self, path: Path, device: str = "auto", precision: str = "auto") -> None:
         self.path = path
@@ -79,7 +80,10 @@ class ExportedBackend(ABC):
     def export(
         traced: Path, out: Path, metadata: dict[str, str], samples: Sequence[np.ndarray] | None
     ) -> None:
-        """From an ONNX file. With `samples`, inputs that show its values' range, it is int8."""
+        """From the file that tracing wrote. Unless `samples` is None, it is int8.
+
+        They are inputs that show the range of its values. A transformer may have none.
+        """
 
     @abstractmethod
     def open(self, device: str, precision: str) -> tuple[Mapping[str, str], list[Any], list[Any]]:
@@ -116,6 +120,12 @@ class ExportedBackend(ABC):
         except Exception as error:  # the runtimes' errors share no base class
             raise InputError(f"{self.path}: failed to run: {first_line(error)}") from error
 
+    def _refuse_other_precision(self, precision: str) -> None:
+        if precision not in ("auto", "float32"):
+            raise InputError(
+                f"{flag('precision', precision)}: {self.path} computes as it was exported"
+            )
+
     def _check_shapes(self, input_shape: list[Any], grid_shape: list[Any]) -> None:
         depth = 5 * self.description.settings["num_boxes"] + len(self.description.classes)
         if grid_shape[-1:] != [depth]:
@@ -123,7 +133,7 @@ class ExportedBackend(ABC):
         fixed = [side for side in input_shape[2:] if isinstance(side, int)]
         if any(side != self.resize.size for side in fixed):
             raise ValueError("image_size is not the input's")
-        if fixed and self.resize.varies:
+        if fixed and self.resize.varies and not self.pads:
             raise ValueError(f"resize={self.resize.resize} needs an input of any shape")
         if self.resize.size % self.resize.stride:
             raise ValueError("stride does not divide image_size")
@@ -131,7 +141,7 @@ class ExportedBackend(ABC):
 
 def metadata_of(description: Description) -> dict[str, str]:
     """Flat, so that another program finds each size by its name."""
-    keys = ("classes", "conf", "tile", "provenance")
+    keys = ("classes", "conf", "tile", "track_size", "provenance")
     values = {key: getattr(description, key) for key in keys} | description.input
     values["num_boxes"], values["image_size"] = (
         description.settings["num_boxes"],

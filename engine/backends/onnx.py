@@ -1,7 +1,6 @@
 """`.onnx` files, which ONNX Runtime runs and quantises."""
 
 import logging
-import math
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from engine.backends.base import HEAD, ExportedBackend, threads
-from utils.messages import InputError, count, first_line, flag, import_extra
+from utils.messages import InputError, count, first_line, import_extra
 
 NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
-PRODUCTS = ["MatMul", "Gemm"]
 
 
 class OnnxBackend(ExportedBackend):
@@ -32,10 +30,7 @@ class OnnxBackend(ExportedBackend):
             quantise(traced, out, samples)
 
     def open(self, device: str, precision: str) -> tuple[Mapping[str, str], list[Any], list[Any]]:
-        if precision not in ("auto", "float32"):
-            raise InputError(
-                f"{flag('precision', precision)}: {self.path} computes as it was exported"
-            )
+        self._refuse_other_precision(precision)
         with onnx_runtime("running an .onnx file") as runtime:
             providers = _providers(device, runtime.get_available_providers())
             options = runtime.SessionOptions()
@@ -73,20 +68,17 @@ def onnx_runtime(purpose: str) -> Iterator[ModuleType]:
 
 
 def quantise(source: Path, out: Path, samples: Sequence[np.ndarray]) -> None:
-    """A transformer's values are scaled anew for each photo. Convolutions need `samples`."""
+    """With no `samples`, as for a transformer, values are scaled anew for each photo."""
     graph = import_extra("onnx", "--int8").load(source).graph
     head = [node.name for node in graph.node if node.name.startswith(HEAD)]
-    is_transformer = _weights_in(graph, PRODUCTS) > _weights_in(graph, ["Conv"])
-    if not is_transformer and not samples:
-        raise InputError("--int8 needs --data for this network, to see the range of its values")
     with onnx_runtime("--int8"):
         tools = import_extra("onnxruntime.quantization", "--int8")
         options = {"per_channel": True, "nodes_to_exclude": head}
         before = logging.root.manager.disable
         logging.disable(logging.WARNING)  # its advice is for graphs that nothing has optimised
         try:
-            if is_transformer:
-                tools.quantize_dynamic(source, out, PRODUCTS, **options)
+            if not samples:
+                tools.quantize_dynamic(source, out, ["MatMul", "Gemm"], **options)
             else:
                 inputs = ({"images": images} for images in samples)
                 reader = SimpleNamespace(get_next=lambda: next(inputs, None))
@@ -94,12 +86,6 @@ def quantise(source: Path, out: Path, samples: Sequence[np.ndarray]) -> None:
                 tools.quantize_static(source, out, reader, **options)
         finally:
             logging.disable(before)
-
-
-def _weights_in(graph: Any, kinds: list[str]) -> int:
-    sizes = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
-    nodes = [n for n in graph.node if n.op_type in kinds and not n.name.startswith(HEAD)]
-    return sum(sizes.get(node.input[1], 0) for node in nodes)
 
 
 def _providers(device: str, available: list[str]) -> list[object]:

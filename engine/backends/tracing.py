@@ -1,4 +1,4 @@
-"""A network and its decoding as an ONNX graph, and the check that the graph computes the same."""
+"""A network and its decoding as an ONNX or LiteRT graph, and the check that it is the same."""
 
 import logging
 import re
@@ -31,11 +31,30 @@ class Decoding(nn.Module):
         return *score_boxes(grid, self.network.num_boxes), grid
 
 
+class ChannelsLast(Decoding):
+    """[n, H, W, 3], as phones hold images → the same values by name."""
+
+    def forward(self, images: Tensor) -> Any:
+        return dict(zip(Outputs._fields, super().forward(images.permute(0, 3, 1, 2)), strict=True))
+
+
+def save_tflite(model: YOLOv1, size: int, path: Path) -> None:
+    """For one square input. `model` is as in `save_onnx`."""
+    converter = import_extra("litert_torch", "exporting to .tflite")
+    converter.config.show_progress = False  # it would go to standard output
+    module = ChannelsLast(model).eval().to(memory_format=torch.contiguous_format)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            inputs = {"images": torch.rand(1, size, size, 3)}
+            converted = converter.convert(module, sample_kwargs=inputs)
+    except Exception as error:  # its passes' errors share no base class
+        raise InputError(f"LiteRT can't take this network: {first_line(error)}") from error
+    converted.export(str(path))
+
+
 def save_onnx(model: YOLOv1, resize: Resize, metadata: dict[str, str], path: Path) -> None:
     """`model` is in float32 on the CPU, and is changed in place."""
-    for package in ("onnx", "onnxscript"):
-        import_extra(package, "export")
-    from engine.backends.onnx_graph import simplify  # needs those packages
+    from engine.backends.onnx_graph import simplify  # needs an extra
 
     program = _trace(Decoding(model).eval().to(memory_format=torch.contiguous_format), resize)
     program.model.metadata_props.update(metadata)
@@ -52,7 +71,7 @@ def difference(model: YOLOv1, exported: ExportedBackend) -> float:
     resize, generator, worst = exported.resize, torch.Generator().manual_seed(0), []
     square = resize.size, resize.size
     strip = 2 * resize.step, resize.size + resize.step
-    for n, shape in ((1, square), (3, strip if resize.varies else square)):
+    for n, shape in ((1, square), (3, strip if resize.varies and not exported.pads else square)):
         images = torch.rand(n, 3, *shape, generator=generator)
         outputs = exported.compute(images.numpy(), Outputs._fields)
         for theirs, ours in zip(outputs, Decoding(model)(images), strict=True):

@@ -41,9 +41,8 @@ def test_a_message_names_the_flag_in_a_command_and_the_keyword_in_python(capsys)
 
 
 def test_torch_is_imported_only_after_that():
-    script = (
-        "import sys, yolov1, train, predict, evaluate, draw_boxes; print('torch' in sys.modules)"
-    )
+    script = "import sys, yolov1, train, predict, evaluate, draw_boxes, tools.export; "
+    script += "print('torch' in sys.modules)"
     assert python("-c", script).out.strip() == "False"
 
 

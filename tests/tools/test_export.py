@@ -2,6 +2,7 @@ import json
 import os
 import re
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -18,14 +19,12 @@ from engine.backends import onnx as onnx_backend
 from engine.backends import onnx_graph
 from engine.backends.onnx import onnx_runtime
 from engine.predict.detector import Detector
+from models.io.find import BUNDLED
+from models.io.weights import load_weights
 from tests.helpers import ROOT, command, python, write
 from tests.squares import write_clip
 from utils.images import read_image
 from utils.messages import InputError
-
-CONSUMER = re.search(
-    r"```python\n(.*?)```", (ROOT / "docs/deployment.md").read_text("utf-8"), re.S
-)[1]
 
 
 @pytest.fixture(scope="module")
@@ -51,16 +50,27 @@ def test_the_free_axes_are_named():
     assert axes == ["batch", 3, "height", "width"]
 
 
-def test_the_docs_consumer_needs_no_torch(trained, shapes):
-    yolov1.export(trained, nms=True)
-    shutil.copy(shapes / "JPEGImages/0000.jpg", "img.jpg")
-    script = write("use.py", CONSUMER + "import sys\nassert 'torch' not in sys.modules")
-    status, out, err = python(script, ORT_DISABLE_TELEMETRY="1")
-    assert status == 0, err
-    result, rows = Detector.load(trained)("img.jpg"), [line.split() for line in out.splitlines()]
-    assert [row[0] for row in rows] == result.names
-    boxes = torch.tensor([[float(value) for value in row[2:]] for row in rows])
-    torch.testing.assert_close(boxes, result.boxes, atol=1, rtol=0)
+def test_it_keeps_the_size_for_tracking_unless_it_is_given_one(here):
+    weights = load_weights(BUNDLED["voc-tiny"])
+    weights.track_size = 512
+    weights.save(here / "w.safetensors")
+    for size, expected in ((None, 512), (320, None)):
+        exported = yolov1.export("w.safetensors", f"{size}.onnx", size=size)
+        assert Detector.load(exported).description.track_size == expected
+
+
+def test_int8_without_data_is_refused_before_tracing(capsys, trained, monkeypatch):
+    monkeypatch.setattr("engine.export.checked.save_onnx", None)
+    for name in ("m.onnx", "m.xml", "m.tflite"):
+        flags = "--weights", trained.folder, "--out", name, "--int8"
+        assert "--int8 needs --data" in command(capsys, "export", *flags).err
+
+
+def test_a_missing_converter_is_named_before_any_work(capsys, trained, shapes, monkeypatch):
+    monkeypatch.setitem(sys.modules, "litert_torch", None)
+    flags = "--weights", trained.folder, "--out", "m.tflite", "--data", shapes
+    status, _, err = command(capsys, "export", *flags)
+    assert status == 2 and "pip install litert_torch" in err and "scoring" not in err
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".xml"])
@@ -73,8 +83,8 @@ def test_nms_in_the_file_gives_what_detector_gives(trained, shapes, suffix, conf
     (batch,) = Detector.load(path, precision="float32").backend.compute(images, ["detections"])
     assert batch.shape == (3, 300, 6) and batch.any() == (conf < 1)
     for rows, result in zip(batch, Detector.load(trained)(photos, conf, iou), strict=True):
-        boxes, labels, scores = result.numpy()
-        expected = np.column_stack([boxes / 64, scores, labels])
+        found = result.numpy()
+        expected = np.column_stack([found.boxes / 64, found.scores, found.labels])
         np.testing.assert_allclose(rows[: len(result)], expected, atol=1e-4)
         assert not rows[len(result) :].any()
 
@@ -140,7 +150,6 @@ def test_one_openvino_detector_serves_four_threads(trained, shapes):
 @pytest.mark.parametrize("suffix", [".onnx", ".xml"])
 def test_int8_is_smaller_and_is_scored(capsys, onnx, trained, shapes, suffix):
     flags = "--weights", trained.folder, "--out", "m" + suffix, "--int8"
-    assert "--int8 needs --data" in command(capsys, "export", *flags).err
     flags += "--data", shapes, "--split", "train", "--max-drop", 10
     status, _, err = command(capsys, "export", *flags)
     assert status == 0 and re.search(r"mAP is [\d.]+ exported and [\d.]+ in PyTorch", err), err
@@ -227,6 +236,9 @@ def test_damaged_metadata(onnx, changes, message):
         ("export --out a.pt", "ends in .onnx"),
         ("export --out site", "--web writes a folder"),
         ("export --web --out a.onnx", "--web writes a folder"),
+        ("export --python --out a.tflite", "--python writes a folder"),
+        ("export --python --web", "not both"),
+        ("export --nms --out a.tflite", "--nms is for .onnx"),
         ("export --web --out .", "nothing is overwritten"),
         ("export --weights m.xml", "already exported"),
         ("predict m.onnx --weights m.onnx --device mps", "runs on cpu"),

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import re
-import shutil
 from base64 import b64decode
 from dataclasses import replace
 from pathlib import Path
@@ -12,16 +11,11 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
-import yolov1
 from engine.predict.detector import Detector
 from engine.web import site as web
 from tests.helpers import ROOT, command, write
-from tools import export
 
-MANUAL = "".join((ROOT / f"docs/{page}.md").read_text("utf-8") for page in ("deployment", "web"))
-SNIPPETS = {
-    kind: re.search(rf"```{kind}\n(.*?)```", MANUAL, re.S)[1] for kind in ("python", "html")
-}
+SNIPPET = re.search(r"```html\n(.*?)```", (ROOT / "docs/web.md").read_text("utf-8"), re.S)[1]
 CONF = 0.1
 BOXES_ON_SHOW = """() => {
     const canvas = document.querySelector("canvas"), photo = canvas.getBoundingClientRect();
@@ -70,24 +64,14 @@ def test_the_folder_holds_its_settings_and_no_path(capsys, monkeypatch):
 
 
 def test_a_failed_check_leaves_no_file(capsys, monkeypatch):
-    monkeypatch.setattr(export, "TOLERANCE", -1)
+    monkeypatch.setattr("engine.export.checked.TOLERANCE", -1)
     status, _, err = command(capsys, "export", "--weights", "voc-tiny", "--web")
     assert status == 2 and "differs from PyTorch" in err and not list(Path("web").iterdir())
 
 
-def test_the_manuals_python_gives_detectors_boxes(capsys, detector, photos):
-    yolov1.export("voc-tiny", nms=True, size=320, conf=CONF)
-    for photo in photos.glob("*.jpg"):
-        shutil.copy(photo, "img.jpg")
-        exec(SNIPPETS["python"], {})
-        rows = [line.split() for line in capsys.readouterr().out.splitlines()]
-        found = [{"label": r[0], "score": float(r[1]), "box": np.float32(r[2:])} for r in rows]
-        assert_same(found, detector(photo), prefix="")
-
-
 def test_detect_js_gives_detectors_boxes(tab, served, detector, photos):
     folder, address = served
-    write(folder / "own.html", SNIPPETS["html"])
+    write(folder / "own.html", SNIPPET)
     tab.goto(address + "own.html")
     with tab.expect_console_message(lambda message: "person" in message.text):
         tab.set_input_files("input", photos / "upright.jpg")

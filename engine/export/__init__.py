@@ -1,0 +1,1 @@
+"""Writing an exported file and checking it, and the script that `export --python` adds."""
