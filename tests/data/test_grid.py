@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tools.benchmark import plain
+from tests import plain
 from yolov1 import decode, decode_output, encode
 
 SHAPES = [((7, 7), 2, 20), ((5, 8), 3, 1), ((1, 1), 1, 4), ((16, 4), 2, 80)]

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from models.giou_loss import DistanceLoss, GIoULoss
+from tests import plain
 from tests.helpers import FIXTURES
-from tools.benchmark import plain
 from utils.messages import InputError
 from yolov1 import YoloLoss, encode
 

@@ -9,11 +9,11 @@ from tools.benchmark import timing
 
 def test_each_part_gives_a_row_with_its_baseline(capsys, shapes):
     arguments = "--data", shapes, "--rounds", 1, "--json", *settings(TINY | {"batch_size": 2})
-    parts = "labels", "grid", "scoring", "training"  # predicting starts Python twice, and exports
+    parts = "labels", "training"  # predicting starts Python twice, and exports
     status, out, err = command(capsys, "benchmark", *arguments, "--only", *parts)
     assert status == 0, err
     rows = json.loads(out)["rows"]
-    baselines = {"lxml loop", "plain", "resident batch", "untuned"}
+    baselines = {"uncached", "resident batch", "untuned"}
     assert {row["baseline"] for row in rows} == baselines
     assert all(row["job"] in err and row["ratio"] > 0 for row in rows)
 
@@ -28,6 +28,6 @@ def test_a_time_is_the_median_after_warming_up_and_a_ratio_is_how_much_faster(mo
 
 
 def test_what_has_no_effect_gets_a_warning(capsys, shapes):
-    flags = "--data", shapes, "--rounds", 1, "--only", "scoring", "--weights", "voc"
+    flags = "--data", shapes, "--rounds", 1, "--only", "labels", "--weights", "voc"
     status, _, err = command(capsys, "benchmark", *flags, "--set", "patience=3")
     assert status == 0 and "warning: patience has no" in err and "warning: --weights has no" in err

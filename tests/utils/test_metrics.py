@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tools.benchmark import plain
+from tests import plain
 from utils import error_analysis
 from utils.detections import Detections
 from utils.metrics import Truth, curves, mean_ap

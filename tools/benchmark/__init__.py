@@ -1,4 +1,4 @@
-"""Time each part against a plain version of it, in one run."""
+"""Time reading labels, training and predicting on this machine."""
 
 import json
 import tempfile
@@ -15,7 +15,7 @@ from tools.cli import Parser, changes_from, within
 from tools.shapes import write_shapes
 from utils.messages import say
 
-PARTS = ("labels", "grid", "scoring", "training", "predicting")
+PARTS = ("labels", "training", "predicting")
 NEED_IMAGES = ("training", "predicting")
 LINE = "{:42} {:>11}  {:15} {:>11} {:>8} {:>8}"
 

@@ -16,18 +16,14 @@ from unittest import mock
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from configs.recipes import load_recipe
 from data.annotations import Annotations
 from data.dataset import My_Dataset
-from data.grid import decode_output, encode
 from data.loading.loader import Batch
 from data.loading.variants import new_loader
 from data.reading.labels import read_split
 from engine.backends import BACKENDS
-from engine.evaluate.detections import TEST_CONF, TEST_IOU, voc_ap
 from engine.predict.detector import Detector
 from engine.recipe.resolve import resolve, with_sizes
 from engine.train.compiler import Compiler
@@ -35,13 +31,9 @@ from engine.train.criterion import new_loss
 from engine.train.distributed import Distributed
 from engine.train.parts import dataset_of, fill, new_caches, new_criterion, new_model
 from engine.train.step import TrainStep
-from models.heads.output import sigmoid
 from models.io.weights import save_weights
-from models.loss import YoloLoss
-from tools.benchmark import plain
 from tools.benchmark.timing import Row, Stopwatch
 from tools.export import export
-from utils.detections import Detections
 from utils.messages import InputError, say
 from utils.user_code import is_user_code
 
@@ -72,77 +64,11 @@ class Jobs:
             with mock.patch.dict(os.environ, YOLOV1_CACHE=cache), quiet:
                 read_split(self.recipe.data, self.split, self.recipe)
 
-        files = [path for path in self.images.label_files.tolist() if path.endswith(".xml")]
-        loop = {"lxml_loop": lambda: [plain.read_label(path) for path in files]} if files else {}
-        job = f"read {len(self.images):,} images' labels"
-        yield from self.watch.time(job, lambda: read(tempfile.mkdtemp(dir=self.scratch)), 1, **loop)
-        yield from self.watch.time(f"{job}, cached", lambda: read(str(self.scratch)), 1, **loop)
-
-    def grid(self) -> Iterator[Row]:
-        images = self.images.take(np.arange(64) % len(self.images))
-        num_boxes, classes = self.recipe.num_boxes, len(images.classes)
-        shape = (7, 7), num_boxes, classes
-        own = [images.objects(i) for i in range(64)]
-        boxes = [
-            torch.tensor(o[0] / np.tile(size, 2)) for o, size in zip(own, images.sizes, strict=True)
-        ]
-        labels = [torch.tensor(o[1]) for o in own]
-        lists = [(b.tolist(), k.tolist()) for b, k in zip(boxes, labels, strict=True)]
-        padded_boxes = pad_sequence(boxes, batch_first=True).float().to(self.device)
-        padded_labels = pad_sequence(labels, batch_first=True).to(self.device)
-
-        def one_by_one() -> Tensor:
-            return torch.stack([plain.encode(b, k, *shape) for b, k in lists]).to(self.device)
-
         yield from self.watch.time(
-            "encode, batch 64",
-            lambda: encode(padded_boxes, padded_labels, *shape),
-            plain=one_by_one,
+            f"read {len(self.images):,} images' labels, cached",
+            lambda: read(str(self.scratch)),
+            uncached=lambda: read(tempfile.mkdtemp(dir=self.scratch)),
         )
-
-        target = encode(padded_boxes, padded_labels, *shape)
-        logits = 2 * torch.randn_like(target)
-        # As sure of itself as a trained network.
-        logits[..., 4 : 5 * num_boxes : 5] -= 6 - 7 * target[..., 4:5]
-        output = sigmoid(logits, num_boxes).requires_grad_()
-        yield from self.watch.time(
-            "loss and its gradient, batch 64",
-            lambda: YoloLoss(num_boxes)(output, target).backward(),
-            plain=lambda: plain.loss(output, target, num_boxes).backward(),
-        )
-        cuts = TEST_CONF, TEST_IOU, num_boxes
-        yield from self.watch.time(
-            "decode with NMS, batch 64",
-            lambda: decode_output(output, *cuts),
-            plain=lambda: [plain.decode_output(one, *cuts) for one in output],
-        )
-
-    def scoring(self) -> Iterator[Row]:
-        """Each object is detected 20 times over, loosely and often as another class."""
-        images, random = self.images, np.random.default_rng(0)
-        of = np.arange(len(images.labels)).repeat(20)
-        boxes = np.sort(
-            (images.boxes[of] + random.normal(0, 20, (len(of), 4))).reshape(-1, 2, 2), 1
-        )
-        labels = np.where(
-            random.random(len(of)) < 0.5, images.labels[of], random.permutation(images.labels[of])
-        )
-        found = Detections(boxes.reshape(-1, 4), labels, random.random(len(of)), images.owners[of])
-
-        def one_by_one() -> None:
-            for label in range(1, len(images.classes) + 1):
-                truth: dict[int, list[tuple[plain.Box, bool]]] = {}
-                rows = np.flatnonzero(images.labels == label)
-                for row, owner in zip(rows, images.owners[rows].tolist(), strict=True):
-                    truth.setdefault(owner, []).append(
-                        (images.boxes[row].tolist(), images.difficult[row])
-                    )
-                own = found.take(labels == label)
-                parts = own.scores.tolist(), own.images.tolist(), own.boxes.tolist()
-                plain.average_precision(list(zip(*parts, strict=True)), truth, "voc07")
-
-        job = f"score {len(of):,} detections"
-        yield from self.watch.time(job, lambda: voc_ap(found, images, "voc07"), plain=one_by_one)
 
     def training(self) -> Iterator[Row]:
         recipe = with_sizes(self.recipe, len(self.images), self.device, 1)

@@ -1,36 +1,15 @@
 """The same jobs as most ports write them: one image and one object at a time.
 
-The benchmark measures against these, and the tests check against them. They share no code with
-what they check.
+The tests check against these, which share no code with what they check.
 """
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
-from lxml import etree
 from torch import Tensor
 
 Box = Sequence[float]
-
-
-def read_label(path: str) -> dict[str, Any]:
-    with open(path, "rb") as file:
-        return _to_dict(etree.fromstring(file.read()))
-
-
-def _to_dict(xml: Any) -> dict[str, Any]:
-    if len(xml) == 0:
-        return {xml.tag: xml.text}
-    content: dict[str, Any] = {}
-    for child in xml:
-        value = _to_dict(child)[child.tag]
-        if child.tag == "object":
-            content.setdefault("object", []).append(value)
-        else:
-            content[child.tag] = value
-    return {xml.tag: content}
 
 
 def encode(
