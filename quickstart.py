@@ -51,6 +51,9 @@ def torch_build(system: str, card: str) -> str:
         return "cpu" if system == "linux" and not card else ""
     driver, capability = map(float, found.groups())
     # CUDA 13 needs Turing and driver 580; CUDA 12.6 stops before Blackwell.
+    if driver < 580 and capability >= 10:
+        cure = f"update its driver from {driver:.0f} to 580 or later"
+        print(f"warning: torch can't use your card until you {cure}", flush=True)
     if capability < 7.5 or (driver < 580 and capability < 10):
         return "cu126"
     return "cu130" if system == "win32" else ""

@@ -10,11 +10,6 @@ from torch import Tensor, nn
 
 from utils.messages import InputError, count, first_line, flag, say
 
-# pip takes an installed CPU build as good enough, so that has to go first.
-CURE = (
-    "run `pip uninstall torch torchvision`, and then `python quickstart.py demo` "
-    "or the command for your card from pytorch.org/get-started"
-)
 # Turing cards without tensor cores give NaN in float16 (ultralytics/ultralytics#17977).
 NO_FLOAT16 = re.compile(r"GTX 16\d\d|\bT(400|500|550|600|1000|1200|2000)\b|Tesla K40")
 
@@ -24,8 +19,8 @@ def choose_device(name: str | torch.device | None = None, quiet: bool = False) -
     name = "auto" if name is None else str(name)
     if name == "auto":
         fault = _cuda_fault(_own_gpu(""))
-        if fault and not quiet and _has_nvidia_card():
-            say(f"warning: there is an NVIDIA card, but {fault}; {CURE}")
+        if fault and not quiet and (card := _nvidia_card()):
+            say(f"warning: there is an NVIDIA card, but {fault}; {_cure(card)}")
         name = "cuda" if not fault else "mps" if torch.backends.mps.is_available() else "cpu"
     kind, _, index = (f"cuda:{name}" if name.isdecimal() else name).partition(":")
     if kind not in ("cpu", "cuda", "mps") or not (index == "" or index.isdecimal()):
@@ -37,7 +32,8 @@ def choose_device(name: str | torch.device | None = None, quiet: bool = False) -
 
     device = _own_gpu(index)
     if fault := _cuda_fault(device):
-        raise InputError(f"{flag('device', name)}: {fault}; use --device cpu, or {CURE}")
+        cure = _cure(_nvidia_card())
+        raise InputError(f"{flag('device', name)}: {fault}; use --device cpu, or {cure}")
     return device
 
 
@@ -98,7 +94,21 @@ def _cuda_fault(device: torch.device) -> str | None:
     return None
 
 
-def _has_nvidia_card() -> bool:
+def _nvidia_card() -> str:
+    """The driver's version and the card's compute capability, as in "575.64, 12.0"; or ""."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
-        return False
-    return b"GPU" in subprocess.run(["nvidia-smi", "-L"], capture_output=True, check=False).stdout
+        return ""
+    query = ["nvidia-smi", "--query-gpu=driver_version,compute_cap", "--format=csv,noheader"]
+    printed = subprocess.run(query, capture_output=True, text=True, check=False).stdout
+    return "" if printed.startswith(("No devices", "NVIDIA-SMI has failed")) else printed.strip()
+
+
+def _cure(card: str) -> str:
+    found = re.match(r"(\d+)[\d.]*, (\d+)", card)
+    if found and int(found[1]) < 580 and int(found[2]) >= 10:  # Blackwell needs a CUDA 13 build
+        return f"update its driver from {found[1]} to 580 or later"
+    # pip takes an installed CPU build as good enough, so that has to go first.
+    return (
+        "run `pip uninstall torch torchvision`, and then `python quickstart.py demo` "
+        "or the command for your card from pytorch.org/get-started"
+    )

@@ -4,6 +4,7 @@ import venv
 import pytest
 
 import quickstart
+from engine import device
 from tests.helpers import ROOT
 
 
@@ -46,3 +47,23 @@ def test_the_clone_is_importable_from_any_folder(here, monkeypatch):
     code = "import importlib.util as u; print(u.find_spec('yolov1').origin)"
     found = subprocess.check_output([python, "-c", code], text=True)
     assert found.strip() == str(ROOT.resolve() / "yolov1.py")
+
+
+@pytest.mark.parametrize(
+    ("card", "is_told"),
+    [("575.64.03, 12.0", True), ("580.65.06, 12.0", False), ("550.54.14, 8.6", False)],
+)
+def test_an_rtx_50_on_an_old_driver_is_told_to_update_it(monkeypatch, capsys, card, is_told):
+    quickstart.torch_build("linux", card)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    monkeypatch.setattr(device, "_nvidia_card", lambda: card)
+    device.choose_device()
+    out, err = capsys.readouterr()
+    assert [("from 575 to 580 or later" in text) for text in (out, err)] == [is_told] * 2
+    assert ("pip uninstall" in err) != is_told
+
+
+def test_the_tests_take_every_extra_but_the_litert_converter():
+    wanted = " ".join(quickstart.requirements(extras=True))
+    assert "pillow-heif" in wanted and "litert" not in wanted
+    assert "pillow-heif" not in " ".join(quickstart.requirements(extras=False))
