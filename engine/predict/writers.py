@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from PIL import Image
@@ -111,12 +112,12 @@ class Tables:
 
 def sort_events(path: Path, last: int | None = None) -> None:
     """Put a file's events, or its `last` ones, in time order. An exit is known only afterwards."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        rows = list(csv.reader(file))
     start = -last if last else 1
-    ordered = sorted(rows[start:], key=lambda row: float(row[1]))
-    if ordered != rows[start:]:
-        write_whole(path, csv_bytes(rows[:start] + ordered))
+    with suppress(ValueError, IndexError):  # a spreadsheet saved it in another form; it stays so
+        rows = list(csv.reader(io.StringIO(path.read_bytes().decode("utf-8-sig"), newline="")))
+        ordered = sorted(rows[start:], key=lambda row: float(row[1]))
+        if ordered != rows[start:]:
+            write_whole(path, csv_bytes(rows[:start] + ordered))
 
 
 def write_rows(path: Path, rows: Iterable[Sequence[object]], mode: str = "w") -> None:

@@ -9,12 +9,12 @@ from PIL import Image
 
 from engine.predict import report
 from engine.predict.detector import Detector
-from engine.predict.writers import OutputFolder, write_rows
+from engine.predict.writers import OutputFolder, sort_events, write_rows
 from engine.track.counters import counters_from
 from engine.track.paths import MARGIN, Paths, with_axes
 from engine.track.summary import Summary
 from engine.track.tally import Event, Tally
-from tests.helpers import command
+from tests.helpers import command, write
 from tests.squares import scene, use_squares, write_clip
 
 WALK = [scene((10 + 8 * time, 40, 32)) for time in range(24)]  # its centre goes from 26 to 210
@@ -71,6 +71,11 @@ def test_events_are_in_time_order_though_an_exit_is_known_late(capsys, monkeypat
     events = [("0.0", "in"), ("0.6", "out"), ("0.9", "right")]
     assert [(row[1], row[5]) for row in rows_of("out/a-events.csv")[1:]] == events
     assert [(row[1], row[5]) for row in rows_of("all-events.csv")[1:]] == events * 2
+
+
+def test_events_that_a_spreadsheet_saved_with_semicolons_are_left_as_they_are():
+    sort_events(path := write("a.csv", text := "image;time\na;2\na,1\n"))
+    assert path.read_text() == text
 
 
 def test_tracking_alone_saves_the_paths_and_replaces_no_file(capsys, monkeypatch):
