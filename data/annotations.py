@@ -11,7 +11,7 @@ from utils.images import ImageFile
 
 TEXT = np.dtypes.StringDType()
 TEXTS = ("ids", "label_files", "image_files")
-PER_IMAGE = (*TEXTS, "spans", "sizes", "labelled", "readable", "known", "background")
+PER_IMAGE = (*TEXTS, "spans", "sizes", "labelled", "readable", "known", "background", "serials")
 PER_OBJECT = ("boxes", "labels", "difficult", "positions", "masks")
 MASK_SIDE = 16
 
@@ -51,6 +51,8 @@ class Annotations:
     known: np.ndarray = None  # type: ignore[assignment]
     # [n] bool: the image comes from a `background` folder.
     background: np.ndarray = None  # type: ignore[assignment]
+    # [n] a number that no other image of the datasets that were opened with it has.
+    serials: np.ndarray = None  # type: ignore[assignment]
     problems: tuple[Problem, ...] = ()
     copies: tuple[ImageFile, ...] = ()  # of a run's training images, in the dataset's other splits
 
@@ -59,6 +61,8 @@ class Annotations:
             object.__setattr__(self, "known", np.ones((len(self), len(self.classes)), dtype=bool))
         if self.background is None:
             object.__setattr__(self, "background", np.zeros(len(self), dtype=bool))
+        if self.serials is None:
+            object.__setattr__(self, "serials", np.arange(len(self)))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -103,8 +107,11 @@ class Annotations:
 
     def keep_objects(self, keep: np.ndarray) -> Self:
         """The same images, with only the objects where the mask `keep` is true."""
-        parts = {name: getattr(self, name)[keep] for name in PER_OBJECT}
-        return replace(self, offsets=offsets_of(keep)[self.offsets], **parts)
+        return self.with_objects(keep, offsets_of(keep)[self.offsets])
+
+    def with_objects(self, objects: np.ndarray, offsets: np.ndarray) -> Self:
+        parts = {name: getattr(self, name)[objects] for name in PER_OBJECT}
+        return replace(self, offsets=offsets, **parts)
 
     def relabel(self, classes: Sequence[str], new_labels: Sequence[int]) -> Self:
         """Label k becomes `new_labels[k − 1]`; objects whose new label is 0 are removed.

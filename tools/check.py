@@ -1,57 +1,84 @@
-"""Count a dataset, list what is wrong with it, and say what the grid would lose."""
+"""Count a dataset, list what is wrong with it, and say what becomes of each box."""
 
 import json
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from configs.keys import GRID_KEYS, LABEL_KEYS
 from configs.recipes import load_recipe
 from configs.schema import Recipe
-from data.annotations import Annotations, Problem, join
-from data.reading.copies import decode_all, find_leaks
+from data.annotations import Annotations, Problem, join, printable
+from data.reading.background import with_background
+from data.reading.copies import leak, twins
 from data.reading.crowding import best_possible_map, lost_objects
 from data.reading.labels import open_sources
-from data.reading.parsed_dataset import ParsedDataset
-from data.reading.splits import untrained_classes
+from data.reading.ledger import USED, Ledger, by_class, ledger_of, lost_classes
+from data.reading.parsed_dataset import ParsedDataset, select
+from data.reading.splits import Splits, divide, untrained_classes
 from data.resize import Resize
 from engine.device import choose_device
 from engine.recipe.resolve import resolve
 from tools.cli import Parser, changes_from
-from utils.files import output_folder, refuse_if_taken, write_whole
-from utils.messages import count, say
+from utils.files import output_folder, refuse_if_taken, shown, write_whole
+from utils.images import ImageFile, decode_image
+from utils.memory import cores
+from utils.messages import InputError, count, progress, say
 from utils.plots import dataset_overview
 
-KEYS = (*LABEL_KEYS, *GRID_KEYS, "weights", "tile", "metric")
+SPLIT_KEYS = ("train_split", "val_split", "val_data", "hold_out", "limit")
+KEYS = (*LABEL_KEYS, *SPLIT_KEYS, *GRID_KEYS, "weights", "tile", "metric")
 
 
 def main(argv: list[str] | None = None) -> int:
     parser = Parser(description=__doc__)
     parser.add_data()
     parser.add_argument("--split", default="all", help="default: every split")
+    parser.add_argument(
+        "--background", nargs="+", metavar="FOLDER", help="photos with none of the classes"
+    )
     parser.add_recipe()
     parser.add_out("check")
     parser.add_json()
     args = parser.parse_args(argv)
-    keys = changes_from(args, KEYS)
+    keys = changes_from(args, KEYS) | ({"background": args.background} if args.background else {})
     if args.out:
         refuse_if_taken(Path(args.out))
 
-    sources = open_sources(args.data, load_recipe(args.config, keys), [args.split])
-    images = join([source.select(args.split) for source in sources])
-    splits = splits_of(sources) if args.split == "all" else {args.split: images}
-    fingerprints, damaged = decode_all(images)
-    problems = [*images.problems, *damaged]
-    problems += find_leaks(splits, fingerprints)
+    asked = load_recipe(args.config, keys | {"data": args.data})
+    wanted = [args.split, asked.train_split, asked.val_split]
+    opened = open_sources(asked.data, asked, wanted, asked.val_data)
+    sources = opened[: len(asked.data)]
+    images = with_background(select(sources, args.split), asked.background)
+    splits = (
+        splits_of(sources) if args.split == "all" else {args.split: images.take(~images.background)}
+    )
+    decoded, damaged = decode_all(images)
+    problems = [*images.problems, *damaged, *find_leaks(splits, decoded)]
     if train := splits.get("train") or splits.get("trainval"):
         problems += [Problem(sources[0].path, text) for text in untrained_classes(train, splits)]
-    if images.difficult.all() or (images.has_image.any() and not fingerprints):
+    if images.difficult.all() or (images.has_image.any() and not decoded):
         problems.append(Problem(sources[0].path, "has nothing to train on", fatal=True))
+    run = training_on(opened, asked)
+    ledger = run.ledger if run else ledger_of(opened)
+    problems += [Problem(sources[0].path, text, fatal=True) for text in lost_classes(ledger)]
 
+    if asked.background:
+        splits["background"] = images.take(images.background)
     say(count_table(splits if len(splits) == 1 else splits | {"all": images}))
     if unlisted := sum(source.unlisted for source in sources):
         say(f"not read: {count(unlisted, 'file')} in no split")
-    recipe = resolve(args.config, keys, train or images, choose_device(quiet=True)).recipe
+    say(ledger_table(ledger))
+    if run and run.neighbours:
+        say(
+            f"{run.neighbours:,} of the {count(sum(~run.val.background), 'validation image')} are "
+            "near frames or mirror images of training images, so new photos will score lower"
+        )
+    train = run.train.take(~run.train.background) if run else images
+    recipe = resolve(args.config, keys, train, choose_device(quiet=True)).recipe
     lost = lost_objects(images, Resize.of(recipe), recipe.tile, recipe.assignment)
     say(grid_report(images, lost, recipe))
     say(count(len(problems), "problem") + (":" if problems else ""))
@@ -68,11 +95,71 @@ def main(argv: list[str] | None = None) -> int:
             "objects": len(images.labels),
             "difficult": int(images.difficult.sum()),
             "classes": dict(zip(images.classes, images.class_counts().tolist(), strict=True)),
+            "background": int(images.background.sum()),
+            "ledger": by_class(ledger),
+            "neighbours": run.neighbours if run else 0,
             "lost_to_grid": int(lost.sum()),
             "problems": [{"file": file, "message": message} for file, message, _ in problems],
         }
         print(json.dumps(summary))
     return 2 if any(problem.fatal for problem in problems) else 0
+
+
+def training_on(sources: list[ParsedDataset], recipe: Recipe) -> Splits | None:
+    """None for a dataset that lacks the recipe's splits, as one that is only for testing does."""
+    try:
+        return divide(sources, recipe)
+    except InputError as error:
+        say(f"train.py would stop: {error}")
+        return None
+
+
+def decode_all(images: Annotations) -> tuple[set[ImageFile], list[Problem]]:
+    """The images that can be decoded, and what is wrong with any."""
+    files = list(dict.fromkeys(images.take(images.readable).files()))
+    decoded, problems = set(), []
+    pool = ThreadPoolExecutor(min(16, cores()))
+    try:
+        results = pool.map(_decode, files)
+        for file, (is_read, fault) in zip(progress(files, "decoding images"), results, strict=True):
+            if is_read:
+                decoded.add(file)
+            if fault:
+                problems.append(Problem(printable(shown(file.path)), fault))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return decoded, problems
+
+
+def _decode(file: ImageFile) -> tuple[bool, str]:
+    try:
+        return True, decode_image(file)[1]
+    except InputError as error:
+        return False, error.reason
+
+
+def find_leaks(splits: dict[str, Annotations], decoded: set[ImageFile]) -> list[Problem]:
+    """Images of val or test that train too, and images of test that choose the best weights."""
+    training = [name for name in ("train", "trainval") if name in splits][:1]
+    tests = [name for name in splits if "test" in name.lower()]
+    pairs = [("train", "val")] if {"train", "val"} <= splits.keys() else []
+    pairs += [
+        (earlier, test) for test in tests for earlier in [*training, "val"] if earlier in splits
+    ]
+    problems = []
+    for earlier, later in pairs:
+        first, second = splits[earlier], splits[later]
+        files, others = second.files(), first.files()
+        found = dict(twins(second, first))
+        namesakes = {name: row for row, name in enumerate(first.ids.tolist())}
+        for row, name in enumerate(second.ids.tolist()):  # without pixels, the name must do
+            if name in namesakes and not {files[row], others[namesakes[name]]} <= decoded:
+                found.setdefault(row, namesakes[name])
+        for row, twin in sorted(found.items()):
+            same_file = others[twin] == files[row]
+            where = earlier if same_file else f"{earlier}, as {shown(first.image_files[twin])}"
+            problems.append(leak(second, row, where, later))
+    return problems
 
 
 def splits_of(sources: list[ParsedDataset]) -> dict[str, Annotations]:
@@ -91,12 +178,29 @@ def count_table(splits: dict[str, Annotations]) -> str:
         [len(s), sum(np.diff(s.offsets) == 0), len(s.labels), sum(s.difficult), *s.class_counts()]
         for s in splits.values()
     ]
-    width = max(map(len, titles))
-    lines = [" " * width + "".join(f" {name:>9}" for name in splits)]
-    for title, *numbers in zip(titles, *columns, strict=True):
-        if any(numbers) or not title.startswith(" "):
-            lines.append(f"{title:{width}}" + "".join(f" {number:9,}" for number in numbers))
-    return "\n".join(lines)
+    rows = zip(titles, *columns, strict=True)
+    return table(["", *splits], [row for row in rows if any(row[1:]) or row[0][0] != " "])
+
+
+def ledger_table(ledger: Ledger) -> str:
+    """A line for each class, which ends with the reasons for which its boxes are left out."""
+    rows, reasons = [], [""]
+    for name, own in by_class(ledger).items():
+        used = [own.pop(row, 0) for row in USED]
+        left_out = sum(own.values())
+        rows.append((f"  {name or '(no class)'}", sum(used) + left_out, *used, left_out))
+        reasons.append(", ".join(f"{reason} ({boxes:,})" for reason, boxes in own.items()))
+    lines = table(["in train.py", "boxes", *USED, "left out"], rows).split("\n")
+    return "\n".join(f"{line}  {why}".rstrip() for line, why in zip(lines, reasons, strict=True))
+
+
+def table(heads: list[str], rows: Sequence[tuple[Any, ...]]) -> str:
+    cells = [heads, *([title, *(f"{n:,}" for n in numbers)] for title, *numbers in rows)]
+    first, *widths = (max(9, *map(len, column)) for column in zip(*cells, strict=True))
+    return "\n".join(
+        " ".join([title.ljust(first), *map(str.rjust, numbers, widths)])
+        for title, *numbers in cells
+    )
 
 
 def grid_report(images: Annotations, lost: np.ndarray, recipe: Recipe) -> str:

@@ -10,20 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from data.annotations import Annotations, Problem, printable
+from data.annotations import Annotations, Problem
 from data.formats.common.metadata import without_metadata
 from data.formats.common.records import RawLabels, Record
-from data.reading.perceptual_hash import hashes_of, thumbnails_of
+from data.reading.neighbours import LARGEST, SAME_SCENE, Pairs, changes, compare
+from data.reading.perceptual_hash import thumbnails_of
 from utils.files import shown
-from utils.images import ImageFile, decode_image, read_header
+from utils.images import ImageFile, read_header
 from utils.memory import cores
-from utils.messages import InputError, progress
+from utils.messages import InputError
 
 LETTERS = 8  # of a digest: 48 bits, so two sets of 100,000 images hardly ever share one
-SAME_SCENE = 0.93  # the likeness of two hashes
-CANDIDATES = 8  # of the photos of one scene, only the likest are compared
 # The most by which any pixel of two thumbnails differs, of 255. Resizing moves edges a little.
 SAME_PICTURE, SAVED_ANEW = 2, 16
+UNCHANGED = 0.5  # the most by which an object changes when its photo is saved anew
 
 
 def byte_size(file: ImageFile) -> int:
@@ -64,41 +64,55 @@ def listed(record: dict[str, Any] | None, part: str) -> list[str]:
     return [text[start : start + LETTERS] for start in range(0, len(text), LETTERS)]
 
 
-def twins(files: Sequence[ImageFile], others: Sequence[ImageFile]) -> list[tuple[int, int]]:
-    """The rows of `files` and of `others` that hold one photo, also at another size or quality."""
-    every, start = [*files, *others], len(files)
-    if not files or not others:
+def twins(images: Annotations, others: Annotations) -> list[tuple[int, int]]:
+    """Each row of `images` whose photo `others` hold too, at any size or quality, and that row."""
+    if not len(images) or not len(others):
         return []
-    pairs = [
-        (row, rows[first] - start)
-        for rows in identical(every)
+    start = len(images)
+    found = {
+        row: rows[first] - start
+        for rows in identical([*images.files(), *others.files()])
         if (first := bisect_left(rows, start)) < len(rows)
         for row in rows[:first]
-    ]
-    thumbnails = thumbnails_of(every)
-    hashes = hashes_of(thumbnails)
-    for block in range(0, start, 256):
-        likeness = hashes[block : min(block + 256, start)] @ hashes[start:].T
-        for row, own in enumerate(likeness, block):
-            alike = np.flatnonzero(own > SAME_SCENE)
-            for other in alike[np.argsort(-own[alike])[:CANDIDATES]].tolist():
-                most = np.ptp(thumbnails[[row, start + other]], axis=0).max()
-                if most <= SAME_PICTURE or (
-                    most <= SAVED_ANEW and _saved_anew(files[row], others[other])
-                ):
-                    pairs.append((row, other))
-    return pairs
+    }
+    pairs = compare(images, others)
+    is_alike, saved_anew = same_pictures(pairs, images, others)
+    for pair in np.flatnonzero(is_alike & (pairs.flips == 0) & (pairs.same_labels | saved_anew)):
+        row, other = int(pairs.rows[pair]), int(pairs.others[pair])
+        if row not in found and (
+            pairs.same_labels[pair] or _same_up_close(images, row, others, other)
+        ):
+            found[row] = other
+    return sorted(found.items())
 
 
-def _saved_anew(a: ImageFile, b: ImageFile) -> bool:
-    """A camera that stands still writes files of one shape, and of nearly one length."""
-    shorter, longer = sorted(map(byte_size, (a, b)))
-    return longer > 1.15 * shorter or read_header(a).size != read_header(b).size
+def same_pictures(
+    pairs: Pairs, images: Annotations, others: Annotations
+) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the pairs whose thumbnails agree, and of those that are no still camera's.
+
+    Such a camera writes files of one shape and of nearly one length, which differ a little.
+    """
+    a, b = np.array(byte_sizes(images))[pairs.rows], np.array(byte_sizes(others))[pairs.others]
+    saved_anew = (images.sizes[pairs.rows] != others.sizes[pairs.others]).any(axis=1)
+    saved_anew |= (np.maximum(a, b) > 1.15 * np.minimum(a, b)) | (pairs.flips > 0)
+    agree = pairs.difference <= np.where(saved_anew, SAVED_ANEW, SAME_PICTURE)
+    return agree & (pairs.likeness > SAME_SCENE), saved_anew | (pairs.difference == 0)
+
+
+def _same_up_close(images: Annotations, row: int, others: Annotations, other: int) -> bool:
+    """Whether two photos agree in the small objects of either, which no thumbnail shows."""
+    sides = (images, row), (others, other)
+    boxes = np.vstack([each.objects(n)[0] / np.tile(each.sizes[n], 2) for each, n in sides])
+    small = boxes[(boxes[:, 2:] - boxes[:, :2]).min(axis=1) < 1 / 8][: 4 * LARGEST]
+    return (
+        not len(small) or changes(images.image(row), others.image(other), small).max() < UNCHANGED
+    )
 
 
 def copied_from(first: Annotations, second: Annotations) -> np.ndarray:
     """A mask of the images of `second` that are also in `first`."""
-    return np.isin(np.arange(len(second)), [row for row, _ in twins(second.files(), first.files())])
+    return np.isin(np.arange(len(second)), [row for row, _ in twins(second, first)])
 
 
 def identical(files: Sequence[ImageFile]) -> list[list[int]]:
@@ -143,8 +157,10 @@ def report_copies(raw: RawLabels) -> None:
     for record in records:
         is_bare = record.image_file and not (record.label_file or record.boxes)
         original = namesakes.get(record.id)
-        if is_bare and original and twins([record.image], [original.image]):
-            _leave_out(record, original)
+        if is_bare and original:
+            thumbnails = thumbnails_of([record.image, original.image])
+            if np.ptp(thumbnails, axis=0).max() <= SAVED_ANEW:
+                _leave_out(record, original)
 
 
 def _leave_out(copy: Record, original: Record) -> None:
@@ -156,54 +172,6 @@ def _leave_out(copy: Record, original: Record) -> None:
 
 def _name(record: Record) -> str:
     return record.id if record.span[1] else shown(record.image_file)
-
-
-def decode_all(images: Annotations) -> tuple[set[ImageFile], list[Problem]]:
-    """The images that can be decoded, and what is wrong with any."""
-    files = list(dict.fromkeys(images.take(images.readable).files()))
-    decoded, problems = set(), []
-    pool = ThreadPoolExecutor(min(16, cores()))
-    try:
-        results = pool.map(_decode, files)
-        for file, (is_read, fault) in zip(progress(files, "decoding images"), results, strict=True):
-            if is_read:
-                decoded.add(file)
-            if fault:
-                problems.append(Problem(printable(shown(file.path)), fault))
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return decoded, problems
-
-
-def _decode(file: ImageFile) -> tuple[bool, str]:
-    try:
-        return True, decode_image(file)[1]
-    except InputError as error:
-        return False, error.reason
-
-
-def find_leaks(splits: dict[str, Annotations], decoded: set[ImageFile]) -> list[Problem]:
-    """Images of val or test that train too, and images of test that choose the best weights."""
-    training = [name for name in ("train", "trainval") if name in splits][:1]
-    tests = [name for name in splits if "test" in name.lower()]
-    pairs = [("train", "val")] if {"train", "val"} <= splits.keys() else []
-    pairs += [
-        (earlier, test) for test in tests for earlier in [*training, "val"] if earlier in splits
-    ]
-    problems = []
-    for earlier, later in pairs:
-        first, second = splits[earlier], splits[later]
-        files, others = second.files(), first.files()
-        found = dict(reversed(twins(files, others)))
-        namesakes = {name: row for row, name in enumerate(first.ids.tolist())}
-        for row, name in enumerate(second.ids.tolist()):  # without pixels, the name must do
-            if name in namesakes and not {files[row], others[namesakes[name]]} <= decoded:
-                found.setdefault(row, namesakes[name])
-        for row, twin in sorted(found.items()):
-            same_file = others[twin] == files[row]
-            where = earlier if same_file else f"{earlier}, as {shown(first.image_files[twin])}"
-            problems.append(leak(second, row, where, later))
-    return problems
 
 
 def leak(val: Annotations, row: int, where: str, split: str = "val") -> Problem:

@@ -4,7 +4,8 @@ import hashlib
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -12,12 +13,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from data.annotations import Annotations
 from data.formats.common.match_images import as_uploaded
-from data.reading.copies import twins
-from data.reading.perceptual_hash import hashes_of, thumbnails_of
+from data.reading.copies import identical, same_pictures
+from data.reading.neighbours import NEAR, SAME_SCENE, compare
+from data.reading.perceptual_hash import hashes_of, likeness_of, thumbnails_of
 from utils.files import natural_order
 
-NEAR = 0.75  # the likeness of two frames that follow each other
-# A moving camera's are less alike, but steadily so, until a cut.
+# A moving camera's frames are less alike than a still one's, but steadily so, until a cut.
 MOVING, CUT = 0.35, 0.2
 REACH = 3  # the next few are compared, as something may pass before the camera
 ROBOFLOW = re.compile(r"\.rf\.[0-9a-zA-Z]+$")  # what tells the variants of one photo apart
@@ -31,31 +32,55 @@ def stable_order(annotations: Annotations) -> np.ndarray:
     return np.array(sorted(range(len(keys)), key=keys.__getitem__), dtype=np.int64)
 
 
-def hold_out(images: Annotations, held: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+def hold_out(
+    images: Annotations,
+    pools: Sequence[np.ndarray] = (),
+    held: np.ndarray | None = None,
+    share: float = 0.1,
+) -> tuple[np.ndarray, np.ndarray]:
     """Masks of the images that train and of those that validate, which are `held` if it is given.
 
-    Copies and near frames stay on one side, and every class stays in training.
+    Each of the `pools` (masks; by default one, of all) gives its `share`. Copies and near frames
+    stay on one side, and every class stays in training.
     """
     scenes = _scenes(images)
-    held = _choose(images, scenes) if held is None else held
+    if held is None:
+        held = _choose(images, scenes, pools or [np.ones(len(images), dtype=bool)], share)
     train = np.ones(len(images), dtype=bool)
     for scene in scenes:
         for place, rows in enumerate(scene):
             if held[rows].any():
                 train[_rows(scene, place, place + 1, _gap(scene, images))] = False
-    return train, held
+    return _without_neighbours(images, train, held), held
 
 
-def _choose(images: Annotations, scenes: list[Scene]) -> np.ndarray:
-    """Whole scenes; but of one that is much of the dataset, as a single video is, a stretch."""
+def _without_neighbours(images: Annotations, train: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """Where nothing in a video moves, all frames are neighbours, and only the likest can go."""
+    pairs = compare(images.take(train), images.take(held))
+    near = np.flatnonzero(train)[pairs.rows[pairs.is_near]]
+    rest = train.copy()
+    rest[[*dict.fromkeys(near.tolist())][: min(2 * held.sum(), train.sum() // 4)]] = False
+    before, after = (
+        images.classes_of(each[images.owners] & ~images.difficult) for each in (train, rest)
+    )
+    return rest if before == after else train
+
+
+def _choose(
+    images: Annotations, scenes: list[Scene], pools: Sequence[np.ndarray], share: float
+) -> np.ndarray:
+    """Whole scenes; but of one that is much of its dataset, as a single video is, a stretch."""
+    pool_sizes = sum(pool * pool.sum() for pool in pools)
     pieces = {}  # its first row → its rows, and those that training loses with it
     for scene in scenes:
-        is_long = 3 * sum(map(len, scene)) > len(images)
-        step = max(1, len(scene) // 10) if is_long else len(scene)
+        rows = _rows(scene, 0, len(scene))
+        is_long = 3 * len(rows) > pool_sizes[rows].max()
+        step = max(1, int(len(scene) * share)) if is_long else len(scene)
         for start in range(0, len(scene), step):
             rows = _rows(scene, start, start + step)
-            pieces[rows[0]] = rows, _rows(scene, start, start + step, _gap(scene, images))
-    ordered = [pieces[row] for row in stable_order(images).tolist() if row in pieces]
+            if pool_sizes[rows].all():
+                pieces[rows[0]] = rows, _rows(scene, start, start + step, _gap(scene, images))
+    firsts = [row for row in stable_order(images).tolist() if row in pieces]
 
     objects = images.keep_objects(~images.difficult)
     left = objects.class_counts()
@@ -63,22 +88,26 @@ def _choose(images: Annotations, scenes: list[Scene]) -> np.ndarray:
     held: set[int] = set()
     lost: set[int] = set()
 
-    def take(rows: list[int], cost: list[int]) -> None:
+    def take(rows: list[int], cost: list[int]) -> int:
         new = set(cost) - lost
         labels = np.array([k for row in new for k in objects.objects(row)[1]], dtype=np.int64)
         taken = np.bincount(labels - 1, minlength=len(left))
-        if (left > taken)[needed].all() and len(lost) + len(new) < len(images):
-            left[:] -= taken
-            held.update(rows)
-            lost.update(new)
+        if not (left > taken)[needed].all() or len(lost) + len(new) >= len(images):
+            return 0
+        left[:] -= taken
+        held.update(rows)
+        lost.update(new)
+        return len(rows)
 
-    size = max(1, round(len(images) / 10))
-    for rows, cost in ordered:
-        if len(held) + len(rows) <= size:
-            take(rows, cost)
-    for rows, cost in sorted(ordered, key=lambda piece: len(piece[0])):  # if most are too large
-        if 2 * len(held) < size:
-            take(rows, cost)
+    for pool in pools:
+        ordered = [pieces[row] for row in firsts if pool[row]]
+        size, has = max(1, round(pool.sum() / (1 / share))), pool[[*held]].sum()
+        for rows, cost in ordered:
+            if has + len(rows) <= size:
+                has += take(rows, cost)
+        for rows, cost in sorted(ordered, key=lambda piece: len(piece[0])):  # if most are too large
+            if 2 * has < size and rows[0] not in held:
+                has += take(rows, cost)
     return np.isin(np.arange(len(images)), list(held))
 
 
@@ -91,32 +120,44 @@ def _rows(scene: Scene, start: int, stop: int, gap: int = 0) -> list[int]:
     return [row for rows in scene[max(0, start - gap) : stop + gap] for row in rows]
 
 
-def _scenes(images: Annotations) -> list[Scene]:
-    files, ids = images.files(), images.ids.tolist()
+def in_name_order(images: Annotations) -> tuple[list[int], list[str]]:
+    """The rows in the order in which a clip's frames would be, and each row's name for that."""
+    ids = images.ids.tolist()
     names = [
-        os.path.join(os.path.dirname(file.path), ROBOFLOW.sub("", as_uploaded(name)))
-        for file, name in zip(files, ids, strict=True)
+        os.path.join(os.path.dirname(file), ROBOFLOW.sub("", as_uploaded(name)))
+        for file, name in zip(images.image_files.tolist(), ids, strict=True)
     ]
-    order = sorted(range(len(ids)), key=lambda row: (natural_order(names[row]), ids[row]))
-    copies = twins(files, files)
-    copies += [
-        (a, b) for a, b in pairwise(order) if names[a] == names[b] and ROBOFLOW.search(ids[a])
-    ]
-    pairs = _near(hashes_of(thumbnails_of(files))[order])
-    series = [re.sub(r"\d+", "", names[row]) for row in order]  # frames differ only in numbers
-    near = [(order[a], order[b]) for a, b in pairs if series[a] == series[b]]
+    return sorted(range(len(ids)), key=lambda row: (natural_order(names[row]), ids[row])), names
 
-    photo_of, scene_of = _components(len(ids), copies), _components(len(ids), copies + near)
-    scenes: dict[int, dict[int, list[int]]] = {}
+
+def _scenes(images: Annotations) -> list[Scene]:
+    """Pictures alone tell near frames. Names that follow each other tell less alike ones too."""
+    (order, names), files, pairs = in_name_order(images), images.files(), compare(images, images)
+    links = np.column_stack([pairs.rows, pairs.others])
+    copies = links[same_pictures(pairs, images, images)[0] & pairs.same_labels].tolist()
+    copies += [link for rows in identical(files) for link in pairwise(rows)]
+    copies += [
+        (a, b)
+        for a, b in pairwise(order)
+        if names[a] == names[b] and ROBOFLOW.search(images.ids[a])
+    ]
+    series = [re.sub(r"\d+", "", names[row]) for row in order]  # frames differ only in numbers
+    places = _near(hashes_of(thumbnails_of(files))[order])
+    named = [(order[a], order[b]) for a, b in places if series[a] == series[b]]
+
+    photo_of, clip_of = (_numbers(_chains(len(images), each)) for each in (copies, copies + named))
+    clips: dict[int, dict[int, list[int]]] = {}
     for row in order:
-        scenes.setdefault(scene_of[row], {}).setdefault(photo_of[row], []).append(row)
-    return [list(scene.values()) for scene in scenes.values()]
+        clips.setdefault(clip_of[row], {}).setdefault(photo_of[row], []).append(row)
+    near = links[pairs.is_near | (pairs.likeness > SAME_SCENE)].tolist()
+    scenes = _chains(len(clips), ((clip_of[a], clip_of[b]) for a, b in near))
+    return [[photo for clip in scene for photo in clips[clip].values()] for scene in scenes]
 
 
 def _near(hashes: np.ndarray) -> Iterator[tuple[int, int]]:
     """The places of near frames, among photos that are in the order of their names."""
     for step in range(1, min(REACH + 1, len(hashes))):
-        likeness = (hashes[:-step] * hashes[step:]).sum(axis=1)
+        likeness = likeness_of(hashes[:-step], hashes[step:])
         is_near = likeness > NEAR
         if step == 1:
             around = sliding_window_view(np.pad(likeness, 4, "reflect"), 9)
@@ -124,16 +165,20 @@ def _near(hashes: np.ndarray) -> Iterator[tuple[int, int]]:
         yield from ((place, place + step) for place in np.flatnonzero(is_near).tolist())
 
 
-def _components(count: int, links: Iterable[tuple[int, int]]) -> list[int]:
-    """For each row, a number that it shares with all that it is linked to (union-find)."""
-    parents = list(range(count))
+def _chains(count: int, links: Iterable[Sequence[int]]) -> list[deque[int]]:
+    """The groups that the links join, each end to end, so that frames come in their order."""
+    chains = [deque([item]) for item in range(count)]
+    for link in links:
+        if chains[link[0]] is not chains[link[1]]:
+            a, b = sorted(link, key=lambda item: -len(chains[item]))
+            longer, shorter = chains[a], chains[b]
+            if shorter[-1] == b:
+                shorter.reverse()
+            (longer.extendleft if longer[0] == a else longer.extend)(shorter)
+            for item in shorter:
+                chains[item] = longer
+    return list({id(chain): chain for chain in chains}.values())
 
-    def root(row: int) -> int:
-        while parents[row] != row:
-            parents[row] = parents[parents[row]]
-            row = parents[row]
-        return row
 
-    for a, b in links:
-        parents[root(a)] = root(b)
-    return [root(row) for row in range(count)]
+def _numbers(chains: list[deque[int]]) -> dict[int, int]:
+    return {item: number for number, chain in enumerate(chains) for item in chain}

@@ -1,10 +1,12 @@
 """Parsed labels, kept in the user's cache folder until anything they were made from changes."""
 
 import hashlib
+import importlib.util
 import io
 import json
 import time
 import zlib
+from collections import Counter
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -43,6 +45,7 @@ def load(path: Path) -> ParsedDataset | None:
         annotations=Annotations(tuple(saved["classes"]), **parts),
         splits={name: np.array(rows, dtype=np.int64) for name, rows in saved["splits"].items()},
         problems=[(row, Problem(*problem)) for row, problem in saved["problems"]],
+        left_out=Counter({(name, reason): boxes for (name, reason), boxes in saved["left_out"]}),
         **saved["plain"],
     )
 
@@ -62,6 +65,7 @@ def save(path: Path, source: ParsedDataset, files: Files, started_ns: int) -> No
         "classes": annotations.classes,
         "splits": {name: rows.tolist() for name, rows in source.splits.items()},
         "problems": source.problems,
+        "left_out": list(source.left_out.items()),
         "plain": {name: getattr(source, name) for name in ParsedDataset.PLAIN},
         **{name: getattr(annotations, name).tolist() for name in TEXTS},
     }
@@ -93,4 +97,5 @@ def _code() -> list[list[int]]:
     data = Path(__file__).parents[1]
     patterns = ("*.py", "formats/**/*.py", "reading/*.py", "../utils/images.py")
     modules = [module for pattern in patterns for module in data.glob(pattern)]
-    return [list(stamp(str(module))) for module in sorted(modules)]
+    heic = importlib.util.find_spec("pillow_heif")  # without it, such photos count as damaged
+    return [list(stamp(str(module))) for module in [*sorted(modules), heic and heic.origin]]

@@ -2,82 +2,100 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from configs.schema import LabelOptions
-from data.annotations import Annotations, Problem, join, printable
-from data.classes import CLASS_FILE, classes_for, distinct, joined, labels_in, read_classes
+from data.annotations import Annotations, Problem, printable
+from data.classes import CLASS_FILE, classes_for, distinct, joined, labels_in, read_classes, tidy
 from data.formats.common.files import Files
-from data.formats.common.records import RawLabels, Record
+from data.formats.common.records import DOUBLED, RawLabels, Record
 from data.formats.recognise import READERS, Place, read_places, recognise
 from data.reading import label_cache
+from data.reading.archives import unpacked
+from data.reading.background import with_background
 from data.reading.copies import report_copies
-from data.reading.locate import find_dataset, unpacked
-from data.reading.parsed_dataset import ParsedDataset
-from data.reading.validate import validate
+from data.reading.joining import mark_unknown, merge_shared, say_unknown
+from data.reading.ledger import UNWANTED
+from data.reading.locate import find_dataset
+from data.reading.parsed_dataset import ParsedDataset, select
+from data.reading.skipped_frames import skipped_frames
+from data.reading.validate import doubles, validate
 from utils.files import PathLike, shown
 from utils.memory import garbage_collection_paused
-from utils.messages import InputError, count, first_few, nearest, say, shell_quote
+from utils.messages import InputError, count, say, shell_quote, suggestion
+
+AS_BACKGROUND = "--set unlabelled_as_background=true"
 
 
 def read_split(data: Sequence[PathLike], split: str, options: LabelOptions) -> Annotations:
     """One split of one or more datasets. Refuses it if a problem is fatal, and counts the rest."""
-    annotations = join([source.select(split) for source in open_sources(data, options, [split])])
-    announce(annotations.problems)
-    return annotations
+    images = select(open_sources(data, options, [split]), split)
+    images = with_background(images, options.background, split)
+    announce(images.problems)
+    return images
 
 
 def open_sources(
-    data: Sequence[PathLike], options: LabelOptions, splits: Sequence[str] = ()
+    data: Sequence[PathLike],
+    options: LabelOptions,
+    splits: Sequence[str] = (),
+    val_data: Sequence[PathLike] = (),
 ) -> list[ParsedDataset]:
-    """Each dataset, all with the same classes. `splits` may name VOC's per-class lists."""
+    """Each dataset, then each of `val_data`, all with the same classes.
+
+    `splits` may name VOC's per-class lists.
+    """
     given = read_classes(options.classes) if options.classes else None
-    paths = [unpacked(os.path.abspath(find_dataset(name))) for name in data]
+    paths = [unpacked(os.path.abspath(find_dataset(name))) for name in [*data, *val_data]]
     wanted = sorted({split.removesuffix(".txt") for split in splits if "_" in split})
     opened = {path: _open(path, given, options, wanted) for path in dict.fromkeys(paths)}
-    _warn_if_unmapped(
-        options.class_map, [name for _, names, _ in opened.values() for name in names]
-    )
-    sources = [source for source, _, _ in opened.values()]
+    _warn_if_unmapped(options.class_map, [name for _, names in opened.values() for name in names])
+    sources = [source for source, _ in opened.values()]
 
     listed = [s.annotations.classes for s in sources if s.lists_classes]
     found = [name for s in sources if not s.lists_classes for name in s.annotations.classes_of()]
     classes = joined([*listed, distinct(sorted(found))]) if listed else classes_for(found)
-    kept = _kept(classes, options.keep_classes)
+    kept, first = _kept(classes, options.keep_classes), 0
     for source in sources:
-        labels = labels_in(kept, source.annotations.classes)
-        if options.single_class:
-            source.annotations = source.annotations.relabel(["object"], np.sign(labels).tolist())
-        else:
-            source.annotations = source.annotations.relabel(kept, labels)
+        source.annotations = replace(source.annotations, serials=first + source.annotations.serials)
+        first += len(source.annotations)
+        _renumber(source, classes, kept, options)
     if not (options.completely_labelled or options.single_class):
-        _mark_unknown(sources, [own for _, _, own in opened.values()])
+        mark_unknown(sources)
+    own = len(set(paths[: len(data)]))
+    merge_shared(sources[:own])  # a training photo in `val_data` is a leak, and not more labels
+    merge_shared(sources[own:])
+    say_unknown(sources)
     return [opened[path][0] for path in paths]
 
 
-def _mark_unknown(sources: list[ParsedDataset], own_classes: list[list[str]]) -> None:
-    """A class that one dataset lists and another does not is unknown in the other's images."""
-    classes = sources[0].annotations.classes
-    # A dataset that names no class at all holds nothing but background.
-    labels = [labels_in(classes, names or classes) for names in own_classes]
-    lists = np.array([np.isin(np.arange(len(classes)) + 1, own) for own in labels])
-    lacking = []
-    for source, unknown in zip(
-        sources, ~lists & lists[[*map(bool, own_classes)]].any(axis=0), strict=True
-    ):
-        if unknown.any():
-            known = np.tile(~unknown, (len(source.annotations), 1))
-            source.annotations = replace(source.annotations, known=known)
-            names = first_few([classes[k] for k in np.flatnonzero(unknown)])
-            lacking.append(f"{source.path} does not label {names}")
-    if lacking:
-        say(
-            f"{'; '.join(lacking)}: in those photos such objects are unknown, not background "
-            "(--set completely_labelled=true says that there are none)"
-        )
+def _renumber(
+    source: ParsedDataset, classes: list[str], kept: list[str], options: LabelOptions
+) -> None:
+    """Its boxes get the labels of the `kept` classes, and those left out get their names."""
+    images, left_out = source.annotations, list(source.left_out.items())
+    labels = labels_in(kept, images.classes)
+    source.left_out = Counter()
+    source.leave_out(images, np.array([1, *labels])[images.labels] == 0, UNWANTED)
+    names = [name for (name, _), _ in left_out]
+    for ((name, reason), boxes), label in zip(left_out, labels_in(classes, names), strict=True):
+        name = classes[label - 1] if label else name
+        if name and options.keep_classes and name not in kept:
+            reason = UNWANTED
+        elif name and options.single_class:
+            name = "object"
+        source.left_out[name, reason] += boxes
+    if options.single_class:
+        kept, labels = ["object"], np.sign(labels).tolist()
+    source.annotations = images = images.relabel(kept, labels)
+    if options.single_class or options.class_map:  # one object may have had both names
+        doubled = doubles(images, np.ones(len(images.labels), dtype=bool))
+        source.leave_out(images, doubled, DOUBLED)
+        source.annotations = images.keep_objects(~doubled)
 
 
 def announce(problems: Sequence[Problem]) -> None:
@@ -93,13 +111,12 @@ def announce(problems: Sequence[Problem]) -> None:
 
 def _open(
     path: str, given: list[str] | None, options: LabelOptions, wanted: list[str]
-) -> tuple[ParsedDataset, list[str], list[str]]:
-    """The dataset, its classes before `class_map`, and those that it labels, after it."""
+) -> tuple[ParsedDataset, list[str]]:
+    """The dataset, and the names of its classes before `class_map`."""
     class_file = options.classes or _own_class_file(path)
     classes = given or (read_classes(class_file) if class_file else [])
-    background = options.unlabelled_as_background
     masks = bool(getattr(options, "copy_paste", 0))  # only a training recipe has the key
-    choices = options.format, background, masks
+    choices = options.format, options.unlabelled_as_background, masks
     cache = label_cache.cache_file(path, os.getcwd(), choices, classes, wanted)
     source = label_cache.load(cache)
     if source is None:
@@ -107,7 +124,6 @@ def _open(
         with garbage_collection_paused():
             source = _read(files, path, classes, options, wanted, masks)
             label_cache.save(cache, source, files, started)
-    source.background = background
 
     others = f"; it also fits {', or '.join(source.others[:3])}" if source.others else ""
     say(f"{source.path}: {READERS[source.format].TITLE}{others}")
@@ -120,10 +136,15 @@ def _open(
         names = _mapped(written, options.class_map)
         merged, classes = joined([names]), joined([_mapped(classes, options.class_map)])
         source.annotations = source.annotations.relabel(merged, labels_in(merged, names))
+        left_out, source.left_out = source.left_out, Counter()
+        for (name, reason), boxes in left_out.items():
+            source.left_out[_mapped([name], options.class_map)[0], reason] += boxes
     # `--classes` lists the model's classes, and not what each dataset's labeller looked for.
     has_list = source.lists_classes and written != given
-    own = list(source.annotations.classes) if has_list else source.annotations.classes_of()
-    return _with_classes(source, classes, class_file) if classes else source, written, own
+    source.own_classes = (
+        [*source.annotations.classes] if has_list else source.annotations.classes_of()
+    )
+    return _with_classes(source, classes, class_file) if classes else source, written
 
 
 def _mapped(names: list[str], class_map: dict[str, str]) -> list[str]:
@@ -139,9 +160,7 @@ def _mapped(names: list[str], class_map: dict[str, str]) -> list[str]:
 def _warn_if_unmapped(class_map: dict[str, str], names: list[str]) -> None:
     for name, label in zip(class_map, labels_in(names, class_map), strict=True):
         if not label:
-            say(
-                f"warning: class_map: no class is {name!r}; the nearest is {nearest(name, names)!r}"
-            )
+            say(f"warning: class_map: no class is {name!r}; {suggestion(name, names)}")
 
 
 def _own_class_file(path: str) -> str:
@@ -172,6 +191,16 @@ def _read(
         first = f": {raw.problems[0]}" if raw.problems else ""
         raise InputError(f"{place.path}: has no labelled images{first}")
 
+    if options.unlabelled_as_background:
+        annotations = replace(annotations, labelled=annotations.labelled | annotations.has_image)
+    elif (skipped := skipped_frames(annotations)).any():
+        annotations = replace(annotations, labelled=annotations.labelled & ~skipped)
+        raw.notes.append(
+            f"left out {count(skipped.sum(), 'frame')} with no boxes, such as "
+            f"{annotations.ids[skipped][0]}: the objects of the labelled frames beside them are "
+            f"still there, so they are taken as not labelled ({AS_BACKGROUND} uses them)"
+        )
+
     has_images = bool(annotations.has_image.any())
     for record in raw.records:
         _report_unpaired(record, has_images, options.unlabelled_as_background)
@@ -182,6 +211,9 @@ def _read(
     problems = [(-1, problem) for problem in raw.problems]
     problems += [(row, p) for row, record in enumerate(raw.records) for p in record.problems]
     in_splits = {row for rows in raw.splits.values() for row in rows}
+    left_out: Counter[tuple[str, str]] = Counter()
+    for (name, reason), boxes in raw.left_out.items():
+        left_out[printable(tidy(name)), reason] += boxes
     return ParsedDataset(
         path=printable(shown(place.path)),
         format=place.format,
@@ -190,6 +222,7 @@ def _read(
         unlisted=raw.unlisted + (len(annotations) - len(in_splits) if raw.splits else 0),
         lists_classes=bool(raw.classes),
         annotations=annotations,
+        left_out=left_out,
         splits={name: np.array(rows, dtype=np.int64) for name, rows in raw.splits.items()},
         problems=[
             (row, Problem(printable(shown(file)), printable(message), fatal))
@@ -219,8 +252,7 @@ def _take_as_background(raw: RawLabels) -> None:
 
 def _report_unpaired(record: Record, has_images: bool, background: bool) -> None:
     if record.image_file and not record.label_file and not background:
-        cure = "--set unlabelled_as_background=true uses it"
-        record.report(f"has no labels; left out ({cure})")
+        record.report(f"has no labels; left out ({AS_BACKGROUND} uses it)")
     elif record.label_file and not record.image_file and has_images:
         record.report_image("has no image; left out")
 
@@ -239,10 +271,7 @@ def _with_classes(source: ParsedDataset, classes: list[str], class_file: str) ->
     problems = list(source.problems)
     for row, label in zip(annotations.owners[unknown], annotations.labels[unknown], strict=True):
         name = annotations.classes[label - 1]
-        message = (
-            f"the class {name!r} is not in {shown(class_file)}; "
-            f"the nearest there is {nearest(name, classes)!r}"
-        )
+        message = f"the class {name!r} is not in {shown(class_file)}; {suggestion(name, classes)}"
         problems.append((row, Problem(shown(annotations.label_files[row]), message, fatal=True)))
     annotations = annotations.relabel(classes, labels)
     return replace(source, annotations=annotations, problems=problems, lists_classes=True)
@@ -252,5 +281,5 @@ def _kept(classes: list[str], keep: list[str]) -> list[str]:
     labels = labels_in(classes, keep)
     if 0 in labels:
         name = keep[labels.index(0)]
-        raise InputError(f"keep_classes: no class is {name!r}; try {nearest(name, classes)!r}")
+        raise InputError(f"keep_classes: no class is {name!r}; {suggestion(name, classes)}")
     return [classes[label - 1] for label in sorted(set(labels))] or classes

@@ -4,7 +4,6 @@ import re
 from http.client import HTTPException
 from pathlib import Path
 
-from data.reading.archives import unpacked as unpacked
 from utils.files import UNFINISHED, PathLike, replace_file
 from utils.messages import InputError, first_line, say
 

@@ -1,17 +1,19 @@
 """One dataset as it was read, and the images of each of its splits."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
 
-from data.annotations import Annotations, Problem
+from data.annotations import Annotations, Problem, join
 from data.formats.common.records import split_name
 from data.reading.hold_out import hold_out, stable_order
 from utils.messages import InputError, count, say
 
 
-@dataclass
+@dataclass(eq=False)
 class ParsedDataset:
     """Every row of one dataset, with its splits and its problems."""
 
@@ -26,7 +28,20 @@ class ParsedDataset:
     annotations: Annotations  # every row, usable or not
     splits: dict[str, np.ndarray]  # name → rows
     problems: list[tuple[int, Problem]]  # each with its row, or −1 if it concerns all
-    background: bool = False  # images without labels count as images without objects
+    left_out: Counter[tuple[str, str]]  # (class, reason) → boxes that `annotations` lacks
+    own_classes: list[str] = field(default_factory=list)  # those that its labeller looked for
+
+    def leave_out(self, images: Annotations, objects: np.ndarray, reason: str) -> None:
+        counts = zip(images.classes, images.class_counts(objects).tolist(), strict=True)
+        self.left_out += Counter({(name, reason): boxes for name, boxes in counts})
+
+    def holds(self, images: Annotations) -> np.ndarray:
+        """A mask of its rows that are among `images`."""
+        return np.isin(self.annotations.serials, images.serials)
+
+    def owns(self, images: Annotations) -> np.ndarray:
+        """A mask of the `images` that are its own."""
+        return np.isin(images.serials, self.annotations.serials)
 
     def every_split(self) -> dict[str, np.ndarray]:
         """The splits, without `trainval` where its parts exist."""
@@ -34,18 +49,7 @@ class ParsedDataset:
         return {s: rows for s, rows in self.splits.items() if not (has_parts and s == "trainval")}
 
     def select(self, split: str) -> Annotations:
-        """A split's usable images. Without a `val` split, the hold-out serves as one."""
-        name = self.name_of(split)
-        stands_in = name == "val" or (name == "train" and name not in self.splits)
-        if stands_in and not self.has_images_in("val"):
-            pool = self.subset(self.rows("train"))
-            train, held_out = hold_out(pool)
-            say(
-                f"{self.path}: has no val images, so the 10% hold-out of training is used as val "
-                f"({held_out.sum():,} of {count(len(pool), 'image')}; the split `all` has them all)"
-            )
-            return pool.take(held_out if name == "val" else train)
-        return self.subset(self.rows(name))
+        return select([self], split)
 
     def has_images_in(self, name: str) -> bool:
         return name in self.splits and len(self.usable(self.splits[name])) > 0
@@ -76,7 +80,7 @@ class ParsedDataset:
         has_image, labelled = self.annotations.has_image, self.annotations.labelled
         if not has_image.any():
             return rows[labelled[rows]]
-        return rows[(has_image & (labelled | self.background))[rows]]
+        return rows[(has_image & labelled)[rows]]
 
     def subset(self, rows: np.ndarray) -> Annotations:
         """The usable images among `rows`, with the problems of all of them."""
@@ -85,9 +89,43 @@ class ParsedDataset:
         return self.annotations.take(self.usable(rows)).with_problems(problems)
 
 
+def select(sources: Sequence[ParsedDataset], split: str) -> Annotations:
+    """A split's usable images. Where a dataset has no `val` split, the hold-out serves as one."""
+    name = split_name(split)
+    lacking = [
+        source
+        for source in sources
+        if (source.name_of(split) == "val" or (name == "train" and name not in source.splits))
+        and not source.has_images_in("val")
+    ]
+    if not lacking:
+        return join([source.subset(source.rows(split)) for source in sources])
+    training = [s for s in sources if s in lacking or s.splits.keys() & {"train", "trainval"}]
+    pool = join([source.subset(source.rows("train")) for source in training])
+    train, held = hold_out(pool, [source.owns(pool) for source in lacking])
+    parts = []
+    for source in sources:
+        own = source.owns(pool)
+        if source in lacking and own.any():
+            size = f"{sum(held & own):,} of {count(own.sum(), 'image')}"
+            say(
+                f"{source.path}: has no val images, so the 10% hold-out of training is used as val "
+                f"({size}; the split `all` has them all)"
+            )
+        if source in lacking or (name == "train" and own.any()):
+            parts.append(pool.take(own & (held if name == "val" else train)))
+        else:
+            parts.append(source.subset(source.rows(split)))
+    return join(parts)
+
+
 def first_images(images: Annotations, limit: int | None) -> Annotations:
-    """A stable sample of at most `limit` images."""
-    return images.take(np.sort(stable_order(images)[:limit])) if limit else images
+    """A stable sample of at most `limit` images, and any from a `background` folder."""
+    if not limit:
+        return images
+    order = stable_order(images)
+    chosen = np.isin(np.arange(len(images)), order[~images.background[order]][:limit])
+    return images.take(chosen | images.background)
 
 
 def _union(parts: list[np.ndarray]) -> np.ndarray:

@@ -5,11 +5,10 @@ scene, but can't see one chess piece move; the thumbnails themselves then can.
 """
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
-import cv2
 import numpy as np
 
 from data.formats.common.files import stamp
@@ -21,6 +20,13 @@ from utils.messages import InputError, progress
 SIDE, FREQUENCIES = 32, 16
 # A photo's spectrum falls as 1 / frequency. This gives detail an equal say, and brightness none.
 WEIGHTS = np.hypot(*np.mgrid[:FREQUENCIES, :FREQUENCIES], dtype=np.float32)
+COSINES = np.cos(np.outer(np.arange(FREQUENCIES), np.arange(SIDE) + 0.5) * np.pi / SIDE)
+DCT = (COSINES / np.linalg.norm(COSINES, axis=1, keepdims=True)).astype(np.float32)
+# A flip only changes the sign of the odd frequencies along its axis. So a hash has four parts,
+# and these are their signs as it is, mirrored, upside down, and both.
+FLIPS = np.array([[1, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1], [1, -1, -1, 1]], np.float32)
+CANDIDATES = 8  # of the photos of one scene, only the likest are compared
+TREES, LEAF = 8, 256
 
 
 def thumbnails_of(files: Sequence[ImageFile]) -> np.ndarray:
@@ -48,15 +54,68 @@ def thumbnails_of(files: Sequence[ImageFile]) -> np.ndarray:
 
 
 def hashes_of(thumbnails: np.ndarray) -> np.ndarray:
-    """[n, 256] of length 1, so that a dot product is a likeness: 1 for a copy, 0 by chance.
+    """[n, 4, 64] of length 1, so that a dot product is a likeness: 1 for a copy, 0 by chance.
 
     A blank picture's is 0, and is like no other.
     """
-    hashes = np.zeros((len(thumbnails), FREQUENCIES**2), np.float32)
-    for row, thumbnail in enumerate(thumbnails):
-        spectrum = cv2.dct(thumbnail.astype(np.float32))[:FREQUENCIES, :FREQUENCIES]
-        hashes[row] = (spectrum * WEIGHTS).ravel()
-    return hashes / np.linalg.norm(hashes, axis=1, keepdims=True).clip(1)
+    spectra = DCT @ thumbnails.astype(np.float32) @ DCT.T * WEIGHTS
+    spectra /= np.linalg.norm(spectra, axis=(1, 2), keepdims=True).clip(1)
+    parts = np.stack([spectra[:, y::2, x::2] for y in (0, 1) for x in (0, 1)], axis=1)
+    return parts.reshape(len(parts), 4, FREQUENCIES**2 // 4)
+
+
+def likeness_of(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """[n], of two arrays of hashes, row by row."""
+    return np.einsum("nij,nij->n", a, b)
+
+
+def alike(hashes: np.ndarray, others: np.ndarray, least: float) -> tuple[np.ndarray, ...]:
+    """For each hash, the few likest `others` whose likeness is over `least` under some flip.
+
+    Returns each pair's row, other row, row of `FLIPS` and likeness, with the likest pairs first.
+    """
+    found = [np.zeros((3, 0))]
+    for rows, columns in _blocks(hashes[:, 0], others[:, 0]):
+        even, x, y, xy = hashes[rows].swapaxes(0, 1) @ others[columns].transpose(1, 2, 0)
+        likeness = np.maximum(even + x + abs(y + xy), even - x + abs(y - xy))
+        is_over = likeness > least
+        if (crowded := is_over.sum(axis=1) > CANDIDATES).any():
+            rest = np.argpartition(likeness[crowded], -CANDIDATES)[:, :-CANDIDATES]
+            is_over[np.flatnonzero(crowded)[:, None], rest] = False
+        a, b = np.nonzero(is_over)
+        flipped = FLIPS @ np.stack([part[a, b] for part in (even, x, y, xy)])
+        flipped[0] += 0.01  # a symmetric picture is not taken for a flipped one
+        pair = rows[a] * len(others) + columns[b]
+        found.append(np.stack([pair, flipped.argmax(axis=0), likeness[a, b]]))
+    pairs = np.concatenate(found, axis=1)
+    pair, flips, likeness = pairs[:, np.unique(pairs[0], return_index=True)[1]]
+    rows, columns = np.divmod(pair.astype(np.int64), max(1, len(others)))
+    order = np.lexsort([-likeness, rows])
+    order = order[np.arange(len(rows)) - np.searchsorted(rows, rows) < CANDIDATES]
+    order = order[np.argsort(-likeness[order], kind="stable")]
+    return rows[order], columns[order], flips[order].astype(np.int64), likeness[order]
+
+
+def _blocks(a: np.ndarray, b: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Rows of `a` and of `b` to compare: all, or for many, the leaves of random projection trees.
+
+    A tree halves the points again and again, so near ones mostly end in one leaf.
+    """
+    if len(a) * len(b) <= TREES * LEAF * (len(a) + len(b)) / 2:  # no more work than the trees
+        step = max(1, LEAF**2 // max(1, len(b)))
+        for start in range(0, len(a), step):
+            yield np.arange(start, min(start + step, len(a))), np.arange(len(b))
+        return
+    points, random = np.concatenate([a, b]), np.random.default_rng(0)
+    nodes = [np.arange(len(points))] * TREES
+    while nodes:
+        rows = nodes.pop()
+        if len(rows) <= 2 * LEAF:
+            yield rows[rows < len(a)], rows[rows >= len(a)] - len(a)
+        else:
+            own = points[rows]
+            one, other = own[random.integers(len(own), size=2)]
+            nodes += np.array_split(rows[np.argsort(own @ (one - other), kind="stable")], 2)
 
 
 def _thumbnail(file: ImageFile) -> bytes:

@@ -1,7 +1,7 @@
 """Which images train and which validate, with no image doing both."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,12 +9,14 @@ import numpy as np
 
 from configs.schema import SplitOptions
 from data.annotations import Annotations, join
-from data.reading.copies import copied_from, digests_of, leak, listed, twins
+from data.reading import ledger
+from data.reading.background import HELD_OUT, read_background
+from data.reading.copies import copied_from, digests_of, leak, listed
 from data.reading.hold_out import hold_out, stable_order
 from data.reading.labels import announce, open_sources
+from data.reading.neighbours import neighbours_of
 from data.reading.parsed_dataset import ParsedDataset, first_images
-from utils.images import ImageFile
-from utils.messages import InputError, count, nearest, say
+from utils.messages import InputError, count, say, suggestion
 
 Stored = dict[str, Any] | None
 
@@ -25,59 +27,102 @@ class Splits(NamedTuple):
     train: Annotations
     val: Annotations  # may be empty
     val_decides: bool  # its score may steer training and choose the best weights
+    neighbours: int  # the validation images that are near frames or mirror images of training ones
+    ledger: ledger.Ledger
 
 
 def training_splits(options: SplitOptions, stored: Stored = None) -> Splits:
     """`stored` is the provenance of a run that resumes, which keeps its validation images."""
-    stored = None if options.limit else stored  # it then lists only a sample of them
     wanted = [options.train_split, options.val_split]
-    sources = open_sources([*options.data, *options.val_data], options, wanted)
-    own, others = sources[: len(options.data)], sources[len(options.data) :]
+    sources = open_sources(options.data, options, wanted, options.val_data)
     for source in sources:
         if not source.annotations.has_image.any():
             raise InputError(f"{source.path}: has labels but no images, and training needs both")
-
-    if others:
-        train = join([source.subset(source.rows(options.train_split)) for source in own])
-        val = join([_validation(source, options.val_split) for source in others])
-    else:
-        pairs = [_divide(source, options, stored) for source in own]
-        train, val = join([train for train, _ in pairs]), join([val for _, val in pairs])
-    val = without_leaks(train, val, stored)
-    if others and not len(val) and options.hold_out:
-        train, val = _hold_out(train, "--val-data", stored)
+    # With a limit, the provenance lists only a sample of them.
+    splits = divide(sources, options, None if options.limit else stored)
+    train, val = splits.train, splits.val
     announce(train.with_problems(val.problems).problems)
-    if not len(train):
-        raise InputError(f"{own[0].path}: the split {options.train_split} has no usable images")
+    if train.background.all():
+        raise InputError(f"{sources[0].path}: the split {options.train_split} has no usable images")
+    if not stored and (lost := ledger.lost_classes(splits.ledger)):
+        raise InputError(_first_of(lost))
+    if line := ledger.left_out_line(splits.ledger):
+        say(line)
+    if not splits.val_decides:
+        say("a test split is only reported: the last epoch's weights are kept")
+
+    own = sources[: len(options.data)]
+    tests = [source.subset(source.splits["test"]) for source in own if "test" in source.splits]
+    if untrained := untrained_classes(train, {options.val_split: val, "test": join([val, *tests])}):
+        say(f"warning: {_first_of(untrained)}")
+    # The other files that show training images, so that scoring them counts them as seen.
+    rest = join([source.subset(source.rows("all")) for source in sources])
+    rest = rest.take(~np.isin(rest.serials, [*train.serials, *val.serials]))
+    copies = tuple(rest.take(copied_from(train, rest)).files())
+    return splits._replace(train=replace(train, copies=copies))
+
+
+def _first_of(messages: list[str]) -> str:
+    return messages[0] + f" (and {count(len(messages) - 1, 'other class')})" * (len(messages) > 1)
+
+
+def divide(
+    sources: Sequence[ParsedDataset], options: SplitOptions, stored: Stored = None
+) -> Splits:
+    """`sources` are the datasets of `data`, and then those of `val_data`."""
+    own, others = [*dict.fromkeys(sources[: len(options.data)])], sources[len(options.data) :]
+    pool = join([source.subset(source.rows(options.train_split)) for source in own])
+    if others:
+        given = [join([_validation(source, options.val_split) for source in others])]
+        pools = [("--val-data", np.ones(len(pool), dtype=bool))]
+    else:
+        given = [_own_validation(source, options.val_split) for source in own]
+        pools = [(source.path, source.owns(pool)) for source in own]
+    vals = [without_leaks(pool, val, stored) for val in given]
+    lacking = {
+        name: part
+        for (name, part), val in zip(pools, vals, strict=True)
+        if options.hold_out and part.any() and not len(val)
+    }
+    train, held = _hold_out(pool, lacking, stored) if lacking else (pool, pool.take(slice(0)))
+    whole = join([train, *vals, held])
+    train, val = (
+        first_images(train, options.limit),
+        first_images(join([*vals, held]), options.limit),
+    )
 
     is_test = "test" in options.val_split.lower()
-    if is_test:
-        say("a test split is only reported: the last epoch's weights are kept")
-    train, val = first_images(train, options.limit), first_images(val, options.limit)
-    tests = [source.subset(source.splits["test"]) for source in own if "test" in source.splits]
-    untrained = untrained_classes(train, {options.val_split: val, "test": join([val, *tests])})
-    if untrained:
-        more = f" (and {count(len(untrained) - 1, 'other class')})" * (len(untrained) > 1)
-        say(f"warning: {untrained[0]}{more}")
-    return Splits(replace(train, copies=_copies(train, val, sources)), val, not is_test)
+    parts = {
+        ledger.TRAINED: train,
+        ledger.TEST if is_test else ledger.VALIDATED: val,
+        ledger.LIMIT: whole,
+        ledger.NEAR_HELD_OUT: pool,
+        ledger.LEAK: join(given),
+    }
+    neighbours = int(neighbours_of(train, val).sum())
+    if options.background:
+        train, val = _with_background(train, val, join([*parts.values()]), options)
+    return Splits(train, val, not is_test, neighbours, ledger.ledger_of(sources, parts))
 
 
-def _copies(
-    train: Annotations, val: Annotations, sources: list[ParsedDataset]
-) -> tuple[ImageFile, ...]:
-    """The other files that show training images, so that scoring them counts them as seen."""
-    used = {*train.files(), *val.files()}
-    every = (file for source in sources for file in source.subset(source.rows("all")).files())
-    rest = [file for file in every if file not in used]
-    return tuple({rest[row]: None for row, _ in twins(rest, train.files())})
+def _with_background(
+    train: Annotations, val: Annotations, labelled: Annotations, options: SplitOptions
+) -> tuple[Annotations, Annotations]:
+    photos = read_background(options.background, labelled)
+    trained, held = photos, photos.take(slice(0))
+    if options.hold_out:
+        trained, held = map(photos.take, hold_out(photos, share=HELD_OUT))
+    say(f"background: {count(len(trained), 'photo')} to train on, and {len(held):,} held out")
+    return join([train, trained]), join([val, held])
 
 
 def without_leaks(train: Annotations, val: Annotations, stored: Stored = None) -> Annotations:
     """`val` without the images that are also in `train`, as the same file or a copy."""
-    leaks = np.flatnonzero(copied_from(train, val)).tolist()
+    kept = _among(val, stored, "val")
+    is_leak = copied_from(train, val) | (_among(val, stored, "train") & ~kept)
     # Never a file that is in both, as when the run held out a part of its own `val` list.
-    trained, kept = set(train.files()), _among(val, stored, "val")
-    leaks = [row for row in leaks if not kept[row] or val.image(row) in trained]
+    trained = set(train.files())
+    leaks = [row for row in np.flatnonzero(is_leak) if not kept[row] or val.image(row) in trained]
     if len(leaks) == len(val):  # as when training on trainval: no single file is at fault
         return val.take(slice(0))
     problems = [leak(val, row, "train") for row in leaks]
@@ -92,7 +137,7 @@ def untrained_classes(train: Annotations, others: Mapping[str, Annotations]) -> 
             if name not in trained and name not in messages:
                 messages[name] = (
                     f"the class {name!r} has objects in {split} and none in train, so it is never "
-                    f"learnt; the nearest trained class is {nearest(name, trained)!r}"
+                    f"learnt; {suggestion(name, trained, 'add some to train')}"
                 )
     return list(messages.values())
 
@@ -103,23 +148,19 @@ def _validation(source: ParsedDataset, split: str) -> Annotations:
     return source.subset(source.rows("all" if whole else split))
 
 
-def _divide(
-    source: ParsedDataset, options: SplitOptions, stored: Stored
+def _own_validation(source: ParsedDataset, split: str) -> Annotations:
+    has_none = source.name_of(split) == "val" and "val" not in source.splits
+    return source.annotations.take(slice(0)) if has_none else source.subset(source.rows(split))
+
+
+def _hold_out(
+    images: Annotations, pools: dict[str, np.ndarray], stored: Stored
 ) -> tuple[Annotations, Annotations]:
-    train = source.subset(source.rows(options.train_split))
-    val = train.take(slice(0))
-    if source.name_of(options.val_split) != "val" or "val" in source.splits:
-        val = without_leaks(train, source.subset(source.rows(options.val_split)), stored)
-    return (
-        _hold_out(train, source.path, stored) if options.hold_out and not len(val) else (train, val)
-    )
-
-
-def _hold_out(images: Annotations, name: str, stored: Stored) -> tuple[Annotations, Annotations]:
-    held = _among(images, stored, "val")
-    train, held = hold_out(images, held if held.any() else None)
+    held = _among(images, stored, "val") & np.any([*pools.values()], axis=0)
+    train, held = hold_out(images, [*pools.values()], held if held.any() else None)
     train |= ~held & _among(images, stored, "train")
-    lacks = f"{name}: has no validation images apart from the training ones"
+    has = "has" if len(pools) == 1 else "have"
+    lacks = f"{', '.join(pools)}: {has} no validation images apart from the training ones"
     if not held.any():
         say(f"{lacks}, and none of those can be spared")
     else:

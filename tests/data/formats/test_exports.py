@@ -154,7 +154,7 @@ def test_class_map_renames_and_merges(capsys, declared):
         write("set/pascal_voc_classes.json", declared)
     setting = "class_map={puppy: Dog, cat: ant, dgo: x}"
     status, _, err = command(capsys, "convert", "--data", data, "--to", "voc", "--set", setting)
-    assert status == 0 and "no class is 'dgo'; the nearest is 'dog'" in err
+    assert status == 0 and "no class is 'dgo'; did you mean 'dog'" in err
     images = read("runs/convert-1")
     assert images.classes == ("ant", "dog")
     assert contents(images) == {"a": [("dog", [1, 2, 30, 40]), DOG, ("ant", DOG[1])]}

@@ -111,7 +111,7 @@ def test_a_bad_class_json_is_named(text):
 
 def test_a_name_that_the_class_json_lacks():
     write("set/pascal_voc_classes.json", ["cat", "dog"])
-    with pytest.raises(InputError, match=r"a\.xml: the class 'dgo' .* nearest there is 'dog'"):
+    with pytest.raises(InputError, match=r"a\.xml: the class 'dgo' .* did you mean 'dog'"):
         read_split([voc_set(a=voc_xml(("dgo", DOG[1])))], "all", load_recipe())
 
 

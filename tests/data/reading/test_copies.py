@@ -52,7 +52,7 @@ def test_a_set_that_holds_itself_twice_is_named_and_leaks_nothing_into_the_hold_
     for path in list(Path("set").glob("*/*")):
         shutil.copy(path, path.with_stem(f"{path.stem} (2)"))
     assert problems(read()).count("its image is a copy of set/JPEGImages/p") == 10
-    train, val, _ = training_splits(load_recipe(changes={"data": "set"}))
+    train, val, *_ = training_splits(load_recipe(changes={"data": "set"}))
     trained, held_out = ({name[:2] for name in images.ids} for images in (train, val))
     assert len(val) == 2 and not trained & held_out and len(trained | held_out) == 10
 

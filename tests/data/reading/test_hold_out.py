@@ -1,4 +1,5 @@
 import hashlib
+import json
 import shutil
 
 import numpy as np
@@ -6,10 +7,12 @@ import pytest
 from PIL import Image, ImageDraw, ImageOps
 
 from configs.recipes import load_recipe
-from data.reading.copies import decode_all, digests_of, find_leaks
+from data.reading.copies import digests_of
+from data.reading.labels import read_split
 from data.reading.splits import training_splits
 from engine.evaluate.provenance import record, seen_in_training
-from tests.helpers import DOG, photo, problems, read, voc_xml, write
+from tests.helpers import DOG, command, photo, problems, read, voc_xml, write
+from tools.check import decode_all, find_leaks
 from tools.shapes import draw_shapes
 
 
@@ -30,7 +33,7 @@ def pan(seed, frames, speed=1):
 
 
 def split(stored=None):
-    train, val, _ = training_splits(load_recipe(changes={"data": "set"}), stored)
+    train, val, *_ = training_splits(load_recipe(changes={"data": "set"}), stored)
     return train.ids.tolist(), val.ids.tolist()
 
 
@@ -115,3 +118,58 @@ def test_a_photo_that_was_replaced_is_looked_at_again():
     Image.open("set/train/a.jpg").save("new.png")
     shutil.copy("new.png", "set/val/b.jpg")
     assert split()[1] == ["c"]
+
+
+def moving(path, n, side=40, size=(320, 120)):
+    """Frame `n` of a still camera, before which a box moves by 4 pixels a frame."""
+    box, frame = [20 + 4 * n, 40, 20 + 4 * n + side, 40 + side], pan(1, 1)[0].resize(size)
+    ImageDraw.Draw(frame).rectangle(box, fill="red")
+    write(f"{path}.xml", voc_xml(("dog", box), size=size))
+    frame.save(f"{path}.jpg")
+
+
+@pytest.mark.parametrize("folders", [["a"], ["a", "b"]])
+def test_frames_stay_apart_under_random_names_and_in_two_sets(folders):
+    frames = {hashlib.sha256(bytes([n])).hexdigest()[:12]: n for n in range(40)}
+    for name, n in frames.items():
+        moving(f"{folders[n % len(folders)]}/{name}", n)
+    recipe = load_recipe(changes={"data": folders})
+    run = training_splits(recipe)
+    train, val = (np.array([frames[name] for name in each.ids]) for each in run[:2])
+    assert len(val) == 4 and len(train) >= 24 and abs(train[:, None] - val).min() > 4
+    assert sorted(read_split(folders, "val", recipe).ids) == sorted(run.val.ids)
+    resumed = training_splits(recipe, record(recipe, run))
+    assert [each.files() for each in resumed[:2]] == [each.files() for each in run[:2]]
+
+
+@pytest.mark.parametrize("flip", [ImageOps.mirror, ImageOps.flip])
+def test_a_flipped_copy_stays_with_its_photo(flip):
+    box = [110, 20, 150, 60] if flip is ImageOps.mirror else [10, 60, 50, 100]
+    for n in range(10):
+        save(f"p{n}", picture(n))
+        write(f"set/m{n}.xml", voc_xml(("dog", box), size=(160, 120)))
+        flip(picture(n)).save(f"set/m{n}.jpg")
+    train, val = split()
+    assert (len(train), len(val), len({name[1] for name in val})) == (18, 2, 1)
+
+
+def test_a_given_split_of_one_clip_is_kept_and_its_neighbours_are_counted(capsys, monkeypatch):
+    monkeypatch.setattr("tools.check.dataset_overview", lambda *_: b"")
+    for n in range(15):
+        moving(f"set/{'val' if n % 5 == 2 else 'train'}/f{n}", n)
+    moving("set/val/later", 60)
+    run = training_splits(load_recipe(changes={"data": "set"}))
+    assert (len(run.train), len(run.val), run.neighbours) == (12, 4, 3)
+    _, out, err = command(capsys, "check", "--data", "set", "--json")
+    assert json.loads(out)["neighbours"] == 3 and "3 of the 4 validation images are near" in err
+
+
+def test_a_still_cameras_photos_differ_by_their_labels():
+    """The objects are too small for a thumbnail. A run that took them for copies goes on so."""
+    for n in range(6):
+        moving(f"set/{'val' if n < 2 else 'train'}/{'uvwxyz'[n]}", 20 * n, 2, (640, 480))
+    run = training_splits(load_recipe(changes={"data": "set"}))
+    assert (run.val.ids.tolist(), run.neighbours) == (["u", "v"], 0)
+    digests = digests_of(read().files())
+    held = digests.pop(read().ids.tolist().index("z"))
+    assert split({"train": "".join(digests), "val": held}) == (["w", "x", "y"], ["z"])

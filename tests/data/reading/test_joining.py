@@ -1,6 +1,13 @@
+import shutil
+
+import pytest
+from PIL import Image, ImageDraw
+
 from configs.recipes import load_recipe
 from data.reading.labels import read_split
-from tests.helpers import photo, voc_set, voc_xml, write
+from data.reading.ledger import by_class
+from data.reading.splits import training_splits
+from tests.helpers import contents, photo, voc_set, voc_xml, write
 
 BOX = [10, 20, 50, 60]
 
@@ -51,3 +58,34 @@ def test_what_is_known_follows_its_photo_and_its_class():
     assert images.known.tolist() == [[False, True], [True, False]]
     turned = images.relabel(["banana", "new", "apple"], [3, 1])
     assert turned.known.tolist() == [[True, True, False], [False, True, True]]
+
+
+@pytest.mark.parametrize("size", [(100, 80), (200, 160)])
+def test_a_photo_in_two_sets_is_one_photo_with_the_labels_of_both(size):
+    """The set that has splits decides them, though it is named second."""
+    apple, banana, scale = ("apple", BOX), ("banana", [70, 10, 78, 18]), size[0] // 100
+    splits = {"train": "a", "val": "b"}
+    voc_set("apples", splits, a=voc_xml(apple), b=voc_xml(apple))
+    for name, objects in (("a", [banana]), ("b", [banana, ("apple", [12, 20, 50, 62])])):
+        scaled = [(each, [scale * x for x in box]) for each, box in objects]
+        write(f"both/{name}2.xml", voc_xml(*scaled, size=size))
+        shutil.copy(f"apples/JPEGImages/{name}.jpg", f"both/{name}2.jpg")
+        if scale > 1:
+            Image.open(f"both/{name}2.jpg").resize(size).save(f"both/{name}2.jpg")
+    run = training_splits(load_recipe(changes={"data": ["both", "apples"]}))
+    assert contents(run.train) == {"a": [apple, banana]} and run.train.known.all()
+    assert contents(run.val) == {"b": [apple, banana]} and run.val.known.all()
+    assert by_class(run.ledger) == {
+        "apple": {"trained on": 1, "validated on": 1, "doubled": 1},
+        "banana": {"trained on": 1, "validated on": 1},
+    }
+
+
+def test_two_exports_of_a_still_camera_share_no_photo():
+    ground = Image.open(photo("ground.png", (640, 480)))
+    for name, x, quality in (("a", 100, 95), ("b", 400, 60)):
+        box, picture = [x, 200, x + 5, 205], ground.copy()
+        ImageDraw.Draw(picture).rectangle(box, fill="red")
+        write(f"{name}/{name}.xml", voc_xml(("ant", box), size=(640, 480)))
+        picture.save(f"{name}/{name}.jpg", quality=quality)
+    assert read_split(["a", "b"], "all", load_recipe()).ids.tolist() == ["a", "b"]

@@ -49,7 +49,7 @@ def test_no_dataset(name, message):
     [
         ({}, ("Dog", "zebra", "ant"), [1, 3, 2, 1]),
         ({"keep_classes": ["ant", "dog"]}, ("Dog", "ant"), [1, 2, 1]),
-        ({"single_class": True}, ("object",), [1, 1, 1, 1]),
+        ({"single_class": True}, ("object",), [1, 1, 1]),  # one box had two names
         ({"single_class": True, "keep_classes": "zebra"}, ("object",), [1]),
     ],
 )
@@ -63,7 +63,7 @@ def test_datasets_of_mixed_formats_are_joined_by_name(keys, classes, expected):
 
 
 def test_keeping_an_unknown_class():
-    with pytest.raises(InputError, match="no class is 'dogs'; try 'dog'"):
+    with pytest.raises(InputError, match="no class is 'dogs'; did you mean 'dog'"):
         read(voc_set(a=voc_xml(DOG)), keep_classes=["dogs"])
 
 

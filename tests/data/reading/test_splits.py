@@ -16,7 +16,7 @@ def twenty(root="set", **splits):
 
 
 def split(*data, **keys):
-    train, val, decides = training_splits(load_recipe(changes={"data": data, **keys}))
+    train, val, decides, *_ = training_splits(load_recipe(changes={"data": data, **keys}))
     return train.ids.tolist(), val.ids.tolist(), decides
 
 
@@ -79,7 +79,7 @@ def test_a_class_that_is_never_trained_on_is_named(capsys, where):
     voc_set(splits={"train": "raccoon\nant", where: "coon"}, **labels)
     expected = (
         f"the class 'coon' has objects in {where} and none in train, so it is never learnt; "
-        "the nearest trained class is 'raccoon'"
+        "did you mean 'raccoon'?"
     )
     split("set", hold_out=False)
     assert f"warning: {expected}\n" in capsys.readouterr().err
