@@ -76,9 +76,9 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
             records[bare[0]].append(record)
 
     rows = {}
-    for image, own in records.items():
-        rows[image] = range(len(raw.records), len(raw.records) + len(own))
-        raw.records += own
+    for image, rivals in records.items():
+        rows[image] = range(len(raw.records), len(raw.records) + len(rivals))
+        raw.records += rivals
     raw.splits = {s: [r for i in own for r in rows[i]] for s, own in layout.splits.items() if s}
     _add_orphans(files, raw, layout, texts, known)
     if layout.by_folder:

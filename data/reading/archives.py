@@ -126,7 +126,8 @@ def _tarred(path: str, stack: ExitStack) -> Iterator[Member]:
         link = member.linkname and os.path.normpath(os.path.join(start, member.linkname))
         if link.partition(os.sep)[0] == ".." or link.startswith(os.sep):
             raise tarfile.TarError(f"{member.name} is a link to outside the archive")
-        if member.isfile() or link:
+        # tar stores a file that it is given twice as a link to itself.
+        if member.isfile() or link not in ("", os.path.normpath(member.name)):
             yield Member(member.name, member.size, partial(archive.extractfile, member), link)
     # tarfile takes a header that is cut or damaged for the end, which is blocks of zeros.
     is_whole = archive.fileobj.tell() - archive.offset == tarfile.BLOCKSIZE
