@@ -1,10 +1,12 @@
 """`.tflite` files, which LiteRT runs on phones and small boards."""
 
+import io
 import json
 import shutil
 import threading
 import zipfile
 from collections.abc import Mapping, Sequence
+from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +34,8 @@ class LiteRtBackend(ExportedBackend):
         if samples is None:
             shutil.copyfile(traced, out)
         else:
-            out.write_bytes(_quantised(traced, samples))
+            with redirect_stderr(io.StringIO()):  # its progress bars, and advice to its makers
+                out.write_bytes(_quantised(traced, samples))
         with zipfile.ZipFile(out, "a") as archive:
             archive.writestr(zipfile.ZipInfo(METADATA), json.dumps(from_text(metadata)))
 
@@ -97,9 +100,8 @@ def _quantised(source: Path, samples: Sequence[np.ndarray]) -> bytes:
     ranges = None
     if samples:
         quantizer.add_static_config(BACKBONE, "*", 8, 8)
-        inputs = ({"images": _in_square(image, len(image[0]))} for (image,) in samples)
+        inputs = [{"images": np.ascontiguousarray(x.transpose(0, 2, 3, 1))} for x in samples]
         ranges = quantizer.calibrate({"serving_default": inputs}, num_threads=threads())
     else:
         quantizer.add_dynamic_config(BACKBONE, "FULLY_CONNECTED", 8)
-    quiet = {"enable_progress_bar": False, "enable_progress_report": False}
-    return quantizer.quantize(ranges, **quiet).quantized_model
+    return quantizer.quantize(ranges, enable_progress_report=False).quantized_model
