@@ -10,6 +10,7 @@ from data.annotations import join
 from data.formats.common.writing import DatasetWriter
 from data.formats.recognise import WRITERS
 from data.reading.labels import announce, open_sources
+from data.reading.ledger import TRAINED, ledger_of, left_out_line
 from data.reading.locate import find_dataset
 from tools.cli import Parser, changes_from
 from utils.files import PathLike, output_folder, refuse_if_taken, written_aside
@@ -27,7 +28,9 @@ def main(argv: list[str] | None = None) -> int:
         args.data,
         args.to,
         args.out,
-        load_recipe(args.config, changes_from(args, LabelOptions.model_fields)),
+        load_recipe(
+            args.config, changes_from(args, LabelOptions.model_fields.keys() - {"background"})
+        ),
     )
     return 0
 
@@ -69,10 +72,10 @@ def gather(data: list[PathLike], options: LabelOptions) -> DatasetWriter:
         for name, members in own.items():
             splits[name] = np.append(splits.get(name, place[:0]), place[source.usable(members)])
         start += len(rows)
-        if source.unlisted:
-            say(f"note: left out {count(source.unlisted, 'file')} in no split of {source.path}")
     images = join(parts)
     announce(images.problems)
+    if left_out := left_out_line(ledger_of(sources, {TRAINED: images})):
+        say(f"note: {left_out}")
     if not images.known.all():
         say(
             "note: the sets label different classes, which no format can say; in the new set, "

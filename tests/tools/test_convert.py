@@ -184,3 +184,11 @@ def test_what_a_killed_run_left_is_no_dataset_and_blocks_nothing(capsys):
     assert "is unfinished" in command(capsys, "check", "--data", left).err
     convert(capsys, voc_set(b=voc_xml(DOG)), "voc", "out")
     assert contents(read("out")) == {"b": [DOG]} and not list(Path("out").glob(".*"))
+
+
+def test_what_is_left_out_is_counted(capsys):
+    data = voc_set(a=voc_xml(DOG, DOG), b=voc_xml(DOG), splits={"train": "a"})
+    flags = "--data", data, "--to", "voc", "--set", "background=empty"
+    status, _, err = command(capsys, "convert", *flags)
+    assert status == 0 and "left out 2 of 3 boxes" in err and "in no split (1)" in err
+    assert any("warning" in line and "background" in line for line in err.splitlines())

@@ -1,6 +1,5 @@
 """Each box of a damaged dataset is read, or is counted under the reason for its damage."""
 
-import os
 import random
 from collections import Counter
 
@@ -9,9 +8,9 @@ import pytest
 import torch
 from torchvision.ops import box_iou
 
-from data.formats.common.files import Files
-from data.formats.recognise import read_places, recognise
-from data.reading.validate import validate
+from configs.recipes import load_recipe
+from data.reading.labels import open_sources
+from data.reading.ledger import TRAINED, ledger_of
 from tests.data.formats.label_files import (
     FORMATS,
     NAMES,
@@ -23,7 +22,6 @@ from tests.data.formats.label_files import (
 )
 from tests.helpers import DOG, photo, problems, read, voc_set, voc_xml, write
 
-KEPT = "trained on"
 BOX_FAULTS = {
     "no area": lambda x: [x, 10, x, 30],
     "outside the image": lambda x: [102 + x / 10, 10, 120, 30],
@@ -37,7 +35,7 @@ def random_objects(rng, fault):
     objects = []
     for x in range(0, 10 * rng.randint(1, 4), 10):
         name = rng.choice(NAMES)
-        objects.append((name, [x, 10, x + 8, 30], fault or KEPT))
+        objects.append((name, [x, 10, x + 8, 30], fault or TRAINED))
         if rng.random() < 0.3:
             reason = rng.choice([*BOX_FAULTS])
             objects.append((name, BOX_FAULTS[reason](x), fault or reason))
@@ -75,10 +73,8 @@ def damaged_set(format, rng):
 
 
 def ledger():
-    files = Files()
-    raw, _, _ = read_places(files, recognise(files, os.path.abspath("set"), "auto"), [], [])
-    images = validate(raw, files)
-    return raw.left_out + Counter((images.classes[k - 1], KEPT) for k in images.labels)
+    (source,) = open_sources(["set"], load_recipe())
+    return ledger_of([source], {TRAINED: source.subset(source.rows("all"))})
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -95,7 +91,7 @@ def test_files_that_no_list_names_are_counted(format):
     box = [10, 20, 50, 60]
     write_labels(format, "", [("a.jpg", [("ant", box)]), ("b.jpg", [("ant", box), ("bee", box)])])
     write("set/train.txt", "a.jpg")
-    assert ledger() == {("ant", KEPT): 1, ("ant", "in no split"): 1, ("bee", "in no split"): 1}
+    assert ledger() == {("ant", TRAINED): 1, ("ant", "in no split"): 1, ("bee", "in no split"): 1}
 
 
 TAGGED = cvat([("a.jpg", [DOG, ("", DOG[1])])]).replace("<box", '<tag label="day"/><box', 1)
@@ -124,7 +120,7 @@ def test_what_only_some_formats_can_hold_is_counted(files, left_out):
     photo("set/a.jpg"), photo("set/b.jpg")
     for name, content in files.items():
         write(f"set/{name}", content)
-    assert ledger() == Counter([("dog", KEPT), *left_out])
+    assert ledger() == Counter([("dog", TRAINED), *left_out])
 
 
 def test_doubles_are_those_that_comparing_every_pair_finds():
