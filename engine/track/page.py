@@ -12,7 +12,7 @@ from lxml.html.builder import E
 from engine.track.counters import Line, Zone
 from engine.track.paths import MOST_PATHS
 from engine.track.summary import STAY_EDGES, Summary
-from engine.track.tally import Tally
+from engine.track.tally import Tally, name_place
 from engine.track.tracker import Tracker
 from utils import page
 from utils.messages import count
@@ -97,7 +97,7 @@ class CountsPage:
         ]
         places = []
         for name, corners, colour in tally.outlines():
-            x, y = np.clip(100 * corners[corners[:, 1].argmax()] / size, 0, 100)
+            x, y = np.clip(100 * name_place(name, corners) / size, 0, 100)
             labels.append(_label(name, x, y, (x, y), colour))
             pixels = " ".join(f"({x:.0f},{y:.0f})" for x, y in corners)
             shares = " ".join(f"({x:.3g}%,{y:.3g}%)" for x, y in 100 * corners / size)

@@ -61,6 +61,7 @@ class ZoneCount(NamedTuple):
 
 
 COLOURS = {LineCount: "yellow", ZoneCount: "cyan"}
+IGNORED = "ignored"
 
 
 class Tally(NamedTuple):
@@ -112,7 +113,7 @@ class Tally(NamedTuple):
     def outlines(self) -> list[tuple[str, np.ndarray, str]]:
         """The name, corners and colour of each line, zone and ignored polygon."""
         counters = [(each.name, each.points, COLOURS[type(each)]) for each in self.counters]
-        return counters + [("ignored", polygon, "silver") for polygon in self.ignored]
+        return counters + [(IGNORED, polygon, "silver") for polygon in self.ignored]
 
     def outline(self, picture: Image.Image, thickness: int) -> None:
         """In place."""
@@ -123,14 +124,19 @@ class Tally(NamedTuple):
             draw.line(points, colour, thickness)
 
     def write_names(self, picture: Image.Image, font_size: int) -> None:
-        """In place: each at its lowest corner, away from the counts. A lone counter needs none."""
+        """In place. A lone counter needs none."""
         if len(self.counters) < 2 and not self.ignored:
             return
         for name, corners, colour in self.outlines():
-            x, y = corners[corners[:, 1].argmax()] * self.scale
-            x = np.clip(x + 3, 0, picture.width - 4 * font_size)
+            x, y = name_place(name, corners) * self.scale
+            x = np.clip(x - 2 * font_size, 0, picture.width - 4 * font_size)
             y = np.clip(y, 1.3 * font_size, picture.height) - 1.3 * font_size
             _write(picture, (x, y), name, colour, font_for("", size=font_size))
+
+
+def name_place(name: str, corners: np.ndarray) -> np.ndarray:
+    """A counter's lowest corner, away from the counts; in an ignored polygon, it hides nothing."""
+    return corners.mean(axis=0) if name == IGNORED else corners[corners[:, 1].argmax()]
 
 
 def _write(

@@ -165,7 +165,7 @@ def test_an_ignored_poster_is_not_counted_and_its_polygon_is_drawn_and_listed(ca
     )
     detector = Detector.load(track=True, ignore="170,0,224,80")
     _, shrunken = detector([frames[0], scene((90, 0, 15, 1), size=(112, 56))])
-    assert not shrunken and shrunken.draw().getpixel((85, 10)) == (192, 192, 192)
+    assert not shrunken and shrunken.draw().getpixel((85, 35)) == (192, 192, 192)
 
 
 def test_an_ignored_polygon_outside_a_small_photo_gets_one_warning(capsys):
