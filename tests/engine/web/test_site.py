@@ -15,7 +15,8 @@ from engine.predict.detector import Detector
 from engine.web import site as web
 from tests.helpers import ROOT, command, write
 
-SNIPPET = re.search(r"```html\n(.*?)```", (ROOT / "docs/web.md").read_text("utf-8"), re.S)[1]
+MANUAL = (ROOT / "docs/web.md").read_text("utf-8")
+SNIPPET = re.search(r"```html\n(.*?)```", MANUAL, re.S)[1]
 CONF = 0.1
 BOXES_ON_SHOW = """() => {
     const canvas = document.querySelector("canvas"), photo = canvas.getBoundingClientRect();
