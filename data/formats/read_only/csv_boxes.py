@@ -10,7 +10,7 @@ from data.formats.common.collect import Collector
 from data.formats.common.files import Files, stem
 from data.formats.common.records import SPLIT, RawLabels, Record, number, split_name
 from data.formats.common.shapes import CORNER_AND_SIZE, envelope
-from utils.messages import InputError, nearest
+from utils.messages import InputError, suggestion
 
 TITLE = "CSV"
 SPLITS = ("train", "val", "test", "trainval", "validation")
@@ -112,7 +112,7 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
     placed = {id(raw.records[row]) for own in raw.splits.values() for row in own}
     for record, line_number, cell in unsplit:
         if (cell or id(record) not in placed) and not record.reason:
-            fault = f"the split {cell!r}; the nearest is {nearest(cell.lower(), SPLITS)!r}"
+            fault = f"the split {cell!r} ({suggestion(cell, SPLITS)})"
             record.leave_out(
                 "unknown split", f"line {line_number} has {fault if cell else 'no split'}"
             )

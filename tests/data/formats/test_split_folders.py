@@ -68,7 +68,7 @@ def test_a_column(data, heading, cells, expected):
         (
             "a:train b:tarin c:val",
             {"train": "a", "val": "c"},
-            "b.jpg: line 3 has the split 'tarin'; the nearest is 'train'",
+            "b.jpg: line 3 has the split 'tarin' (did you mean 'train'?)",
         ),
         ("a:train b: c:val", {"train": "a", "val": "c"}, "b.jpg: line 3 has no split"),
         ("a: a:train a:trian c:val", {"train": "a", "val": "c"}, ""),
