@@ -1,13 +1,10 @@
 """Parsed labels, kept in the user's cache folder until anything they were made from changes."""
 
-import hashlib
 import importlib.util
 import io
 import json
 import time
-import zlib
 from collections import Counter
-from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -17,29 +14,28 @@ import numpy as np
 from data.annotations import PER_IMAGE, PER_OBJECT, TEXT, TEXTS, Annotations, Problem
 from data.formats.common.files import Files, digest, stamp
 from data.reading.parsed_dataset import ParsedDataset
-from utils.files import cache_folder, write_whole
+from utils.disk_cache import DiskCache
 
+LIMIT = 1e9  # bytes, for all datasets together
 NUMBERS = [name for name in (*PER_IMAGE, *PER_OBJECT, "offsets") if name not in TEXTS]
 
 
 def cache_file(*request: Any) -> Path:
-    key = hashlib.sha256(json.dumps(request).encode()).hexdigest()[:24]
-    return cache_folder() / "labels" / f"{key}.npz"
+    return DiskCache("labels", LIMIT).file(json.dumps(request).encode())
 
 
 def load(path: Path) -> ParsedDataset | None:
     """None if there is no cache, or it is damaged or out of date."""
-    try:
-        with np.load(_checked(path)) as arrays:
-            saved = json.loads(arrays["json"].tobytes())
-            if saved["code"] != _code() or any(digest(f) != d for f, d in saved["folders"].items()):
-                return None
-            stamps = list(chain.from_iterable(map(stamp, saved["files"])))
-            if stamps != arrays["stamps"].ravel().tolist():
-                return None
-            parts = {name: arrays[name] for name in NUMBERS}
-    except (OSError, ValueError, KeyError):
+    if not (content := DiskCache("labels", LIMIT).read(path)):
         return None
+    with np.load(io.BytesIO(content)) as arrays:
+        saved = json.loads(arrays["json"].tobytes())
+        if saved["code"] != _code() or any(digest(f) != d for f, d in saved["folders"].items()):
+            return None
+        stamps = list(chain.from_iterable(map(stamp, saved["files"])))
+        if stamps != arrays["stamps"].ravel().tolist():
+            return None
+        parts = {name: arrays[name] for name in NUMBERS}
     parts |= {name: np.array(saved[name], dtype=TEXT) for name in TEXTS}
     return ParsedDataset(
         annotations=Annotations(tuple(saved["classes"]), **parts),
@@ -74,22 +70,7 @@ def save(path: Path, source: ParsedDataset, files: Files, started_ns: int) -> No
     np.savez(
         buffer, json=np.frombuffer(json.dumps(saved).encode(), np.uint8), stamps=stamps, **arrays
     )
-    buffer.write(_checksum(buffer.getvalue()))
-    with suppress(OSError):  # without a cache, the next start is only slower
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, buffer.getbuffer())
-
-
-def _checked(path: Path) -> io.BytesIO:
-    """A zip's own checksums cover neither its headers nor an array that is read only in part."""
-    content = path.read_bytes()
-    if content[-8:] != _checksum(memoryview(content)[:-8]):
-        raise ValueError("damaged")
-    return io.BytesIO(content[:-8])
-
-
-def _checksum(content: bytes | memoryview) -> bytes:
-    return b"%08x" % zlib.crc32(content) if content else b"none"
+    DiskCache("labels", LIMIT).write(path, buffer.getvalue())
 
 
 def _code() -> list[list[int]]:

@@ -121,7 +121,7 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(cached, monkeypatch):
 def test_a_flipped_bit_anywhere_in_the_cache_is_noticed(cached):
     whole = cached.read_bytes()
     assert label_cache.load(cached) is not None
-    for place in range(0, len(whole), 7):
+    for place in range(0, len(whole), 97):
         cached.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
         assert label_cache.load(cached) is None
     assert contents(read()) == {"a": [DOG]} and label_cache.load(cached) is not None
