@@ -80,7 +80,8 @@ class Annotations:
         return ImageFile(unescaped(self.image_files[index]), *self.spans[index].tolist())
 
     def files(self) -> list[ImageFile]:
-        return [self.image(row) for row in range(len(self))]
+        paths = map(unescaped, self.image_files.tolist())
+        return list(map(ImageFile, paths, *self.spans.T.tolist()))
 
     def objects(self, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """One image's boxes, labels and difficult flags."""
@@ -120,7 +121,7 @@ class Annotations:
         """
         labels = np.array([0, *new_labels], dtype=np.int64)[self.labels]
         known = np.ones((len(self), len(classes) + 1), dtype=bool)
-        for old in np.flatnonzero(~self.known.all(axis=0)):
+        for old in np.flatnonzero(~self.known.all(axis=0)).tolist():
             known[:, new_labels[old]] &= self.known[:, old]
         renamed = replace(self, classes=tuple(classes), labels=labels, known=known[:, 1:])
         return renamed.keep_objects(labels > 0)
@@ -147,6 +148,8 @@ def printable(text: str) -> str:
 
 def unescaped(name: str) -> str:
     """The file name that `printable` was given."""
+    if "\\u" not in name:
+        return name
     return re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda match: chr(int(match[1], 16)), name)
 
 

@@ -15,7 +15,7 @@ from data.reading.hold_out import hold_out
 from data.reading.validate import validate
 from utils.files import shown
 from utils.images import SUFFIXES
-from utils.messages import InputError, flag
+from utils.messages import InputError, flag, say
 
 HELD_OUT = 0.2
 
@@ -31,21 +31,23 @@ def with_background(images: Annotations, folders: Sequence[str], part: str = "al
 
 
 def read_background(folders: Sequence[str], labelled: Annotations) -> Annotations:
-    """The folders' photos, but for those that are damaged or have objects in `labelled`."""
+    """The folders' photos, but for those that are damaged or are in `labelled` too."""
     files, records = Files(), {}
     for folder in folders:
         path = os.path.abspath(os.path.expanduser(folder))
         if not os.path.exists(path):
             raise InputError(f"{flag('background', folder)}: no such folder")
-        if not (found := files.below(unpacked(path), *SUFFIXES)):
+        if not (found := files.below(path := unpacked(path), *SUFFIXES)):
             raise InputError(f"{flag('background', folder)}: holds no photos")
+        if {*map(stem, found)} & {*map(stem, files.below(path, ".xml", ".txt", ".json"))}:
+            say(f"warning: {flag('background', folder)}: its label files are not read")
         records |= {file: Record(stem(file), file, file) for file in found}
     photos = validate(RawLabels([*records.values()]), files)
     photos = photos.relabel(labelled.classes, [0] * len(photos.classes))
-    is_copy = copied_from(labelled.take(np.diff(labelled.offsets) > 0), photos)
+    is_copy = copied_from(labelled, photos)
     for record, is_labelled in zip(records.values(), is_copy, strict=True):
         if is_labelled:
-            record.report("has objects in the dataset, so it is no background; left out")
+            record.report("is in the dataset too, so it is left out of the background")
     problems = [problem for record in records.values() for problem in record.problems]
     photos = replace(photos, background=np.ones(len(photos), bool), serials=-1 - photos.serials)
     return photos.take(photos.readable & ~is_copy).with_problems(

@@ -46,24 +46,20 @@ def hold_out(
     scenes = _scenes(images)
     if held is None:
         held = _choose(images, scenes, pools or [np.ones(len(images), dtype=bool)], share)
-    train = np.ones(len(images), dtype=bool)
+    train, cut = np.ones(len(images), dtype=bool), np.zeros(len(images), dtype=bool)
     for scene in scenes:
+        every = _rows(scene, 0, len(scene))
+        cut[every] = held[every].any() and not held[every].all()
         for place, rows in enumerate(scene):
             if held[rows].any():
                 train[_rows(scene, place, place + 1, _gap(scene, images))] = False
-    return _without_neighbours(images, train, held), held
 
-
-def _without_neighbours(images: Annotations, train: np.ndarray, held: np.ndarray) -> np.ndarray:
-    """Where nothing in a video moves, all frames are neighbours, and only the likest can go."""
-    pairs = compare(images.take(train), images.take(held))
-    near = np.flatnonzero(train)[pairs.rows[pairs.is_near]]
-    rest = train.copy()
-    rest[[*dict.fromkeys(near.tolist())][: min(2 * held.sum(), train.sum() // 4)]] = False
-    before, after = (
-        images.classes_of(each[images.owners] & ~images.difficult) for each in (train, rest)
-    )
-    return rest if before == after else train
+    # Where little moves in a video, the neighbours reach further; but only so many can be spared.
+    pairs = compare(images.take(train & cut), images.take(held & cut))
+    near = dict.fromkeys(np.flatnonzero(train & cut)[pairs.rows[pairs.is_near]].tolist())
+    rest = train & ~np.isin(np.arange(len(images)), [*near][: min(2 * sum(held), sum(train) // 4)])
+    before, after = (images.classes_of(k[images.owners] & ~images.difficult) for k in (train, rest))
+    return rest if before == after else train, held
 
 
 def _choose(

@@ -35,7 +35,10 @@ def compare(images: Annotations, others: Annotations) -> Pairs:
     """Each of `images` with the few `others` that look most like it."""
     own = thumbnails_of(images.files() if len(others) else [])
     theirs = own if others is images else thumbnails_of(others.files() if len(images) else [])
-    rows, columns, flips, likeness = alike(hashes_of(own), hashes_of(theirs), NEAR)
+    hashes = hashes_of(own)
+    found = alike(hashes, hashes if others is images else hashes_of(theirs), NEAR)
+    is_other = (found[0] != found[1]) | (others is not images)
+    rows, columns, flips, likeness = (column[is_other] for column in found)
     (boxes, labels), (their_boxes, their_labels) = _largest(images), _largest(others)
     difference, shading, near, same = np.zeros((4, len(rows)))
     for flip in range(4):

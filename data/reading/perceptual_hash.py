@@ -75,7 +75,7 @@ def alike(hashes: np.ndarray, others: np.ndarray, least: float) -> tuple[np.ndar
     Returns each pair's row, other row, row of `FLIPS` and likeness, with the likest pairs first.
     """
     found = [np.zeros((3, 0))]
-    for rows, columns in _blocks(hashes[:, 0], others[:, 0]):
+    for rows, columns in _blocks(hashes, others):
         even, x, y, xy = hashes[rows].swapaxes(0, 1) @ others[columns].transpose(1, 2, 0)
         likeness = np.maximum(even + x + abs(y + xy), even - x + abs(y - xy))
         is_over = likeness > least
@@ -99,19 +99,21 @@ def alike(hashes: np.ndarray, others: np.ndarray, least: float) -> tuple[np.ndar
 def _blocks(a: np.ndarray, b: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Rows of `a` and of `b` to compare: all, or for many, the leaves of random projection trees.
 
-    A tree halves the points again and again, so near ones mostly end in one leaf.
+    A tree halves the points again and again, so near ones mostly end in one leaf. It sees only
+    the part of a hash that no flip changes.
     """
     if len(a) * len(b) <= TREES * LEAF * (len(a) + len(b)) / 2:  # no more work than the trees
         step = max(1, LEAF**2 // max(1, len(b)))
         for start in range(0, len(a), step):
             yield np.arange(start, min(start + step, len(a))), np.arange(len(b))
         return
-    points, random = np.concatenate([a, b]), np.random.default_rng(0)
-    nodes = [np.arange(len(points))] * TREES
+    points = a[:, 0] if a is b else np.concatenate([a[:, 0], b[:, 0]])
+    nodes, random = [np.arange(len(points))] * TREES, np.random.default_rng(0)
     while nodes:
         rows = nodes.pop()
-        if len(rows) <= 2 * LEAF:
-            yield rows[rows < len(a)], rows[rows >= len(a)] - len(a)
+        if len(rows) <= LEAF:
+            first = len(points) - len(b)
+            yield rows[rows < len(a)], rows[rows >= first] - first
         else:
             own = points[rows]
             one, other = own[random.integers(len(own), size=2)]

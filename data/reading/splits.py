@@ -15,7 +15,7 @@ from data.reading.copies import copied_from, digests_of, leak, listed
 from data.reading.hold_out import hold_out, stable_order
 from data.reading.labels import announce, open_sources
 from data.reading.neighbours import neighbours_of
-from data.reading.parsed_dataset import ParsedDataset, first_images
+from data.reading.parsed_dataset import ParsedDataset, first_images, select
 from utils.messages import InputError, count, say, suggestion
 
 Stored = dict[str, Any] | None
@@ -56,7 +56,7 @@ def training_splits(options: SplitOptions, stored: Stored = None) -> Splits:
     if untrained := untrained_classes(train, {options.val_split: val, "test": join([val, *tests])}):
         say(f"warning: {_first_of(untrained)}")
     # The other files that show training images, so that scoring them counts them as seen.
-    rest = join([source.subset(source.rows("all")) for source in sources])
+    rest = select(sources, "all")
     rest = rest.take(~np.isin(rest.serials, [*train.serials, *val.serials]))
     copies = tuple(rest.take(copied_from(train, rest)).files())
     return splits._replace(train=replace(train, copies=copies))
@@ -99,9 +99,10 @@ def divide(
         ledger.NEAR_HELD_OUT: pool,
         ledger.LEAK: join(given),
     }
-    neighbours = int(neighbours_of(train, val).sum())
+    has_whole_scenes = len(whole) == len(pool) and not any(vals)
+    neighbours = 0 if has_whole_scenes else int(neighbours_of(train, val).sum())
     if options.background:
-        train, val = _with_background(train, val, join([*parts.values()]), options)
+        train, val = _with_background(train, val, select(sources, "all"), options)
     return Splits(train, val, not is_test, neighbours, ledger.ledger_of(sources, parts))
 
 

@@ -34,13 +34,15 @@ def test_a_stable_fifth_is_held_out_and_a_limit_counts_none(keys):
     assert counts(training_splits(load_recipe(changes=keys | {"hold_out": False})).train) == (3, 10)
 
 
-def test_a_labelled_or_damaged_photo_is_no_background(keys):
+def test_a_labelled_or_damaged_photo_is_no_background(keys, capsys):
+    write("empty/q.xml", voc_xml(DOG))
     shutil.copy("set/JPEGImages/d.jpg", "empty/copy.jpg")
     write("empty/broken.jpg", "text")
     train, val, *_ = training_splits(load_recipe(changes=keys))
     assert train.background.sum() + val.background.sum() == 10
-    assert "copy.jpg: has objects in the dataset" in problems(train)
+    assert "copy.jpg: is in the dataset too" in problems(train)
     assert "broken.jpg: " in problems(train)
+    assert "empty: its label files are not read" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
