@@ -1,10 +1,11 @@
 """Weight files: `best.safetensors`, the weights inside `last.pt`, and darknet's."""
 
+import copy
 import pickle
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import safetensors
 import safetensors.torch
@@ -23,6 +24,7 @@ from utils.messages import InputError, first_line
 from utils.user_code import is_user_code
 
 BACKBONES = ("network.backbone.model.", "network.context.model.")
+FINER = "stride8."  # marks the tensors that a start for fine-tuning adds or replaces at stride 8
 
 
 class Settings(ModelOptions):
@@ -54,6 +56,14 @@ class Weights(Description):
         tensors = {key: value.cpu().contiguous() for key, value in self.state.items()}
         write_whole(path, safetensors.torch.save(tensors, to_text(self.description())))
 
+    def at_stride(self, stride: int) -> Self:
+        """The same weights, with their level of stride 8 if that is asked for and they have one."""
+        finer = {k.removeprefix(FINER): t for k, t in self.state.items() if k.startswith(FINER)}
+        other = copy.copy(self)
+        if stride == 8 and finer:
+            other.state, other.settings = self.state | finer, self.settings | {"stride": 8}
+        return other
+
     def build(self, backbone: str | nn.Module | None = None) -> YOLOv1:
         """A user's own `backbone` must be named again: a weight file never makes code run."""
         settings = dict(self.settings)
@@ -71,7 +81,8 @@ class Weights(Description):
             model = YOLOv1(**settings, pretrained=not is_context and file, pretrained_context=file)
             own = model.state_dict() if self.hub_backbone else {}
             fetched = {key: value for key, value in own.items() if self.on_the_hub in key}
-            model.load_state_dict(fetched | self.state)
+            state = {key: value for key, value in self.state.items() if not key.startswith(FINER)}
+            model.load_state_dict(fetched | state)
         except InputError:
             raise
         except (RuntimeError, ValueError) as error:

@@ -1,0 +1,152 @@
+"""Pretrain voc-tiny further, on VOC2007 and on other labelled sets, with DINOv2 as its teacher.
+
+    python -m benchmarks.pretrain VOC2007 SETS --out DIR [--weights voc-tiny] [--steps N]
+
+SETS holds a folder for each set. A run that was cut short goes on from DIR. It writes
+DIR/start.safetensors, which `benchmarks.bundle` takes.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+
+from benchmarks.pretrain.photos import Photo, collate, prepare, view
+from benchmarks.pretrain.student import WEIGHTS, Student
+from configs.recipes import load_recipe
+from data.reading.labels import read_split
+from data.reading.splits import training_splits
+from engine.device import avoid_slow_kernels
+from engine.train.optim import FREEZE, orthogonalised
+from models.io.find import find_weights
+from models.io.weights import FINER, load_weights
+from models.yolo import YOLOv1
+
+SIDE, LAST_SIDE = 320, 448  # of the views; the larger is for the last twentieth of the steps
+VOC_VIEWS, OTHER_SETS, SET_VIEWS = 12, 3, 4  # in a step
+LR = {"backbone": 0.002, "head": 0.006}  # Muon's: a step's size as a share of the weights'
+ADAMW_LR = 0.002
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("voc")
+    parser.add_argument("sets", type=Path)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--weights", default="voc-tiny")
+    parser.add_argument("--steps", type=int, default=10_000)
+    args = parser.parse_args()
+    args.out.mkdir(parents=True, exist_ok=True)
+    recipe = load_recipe(changes={"data": args.voc, "train_split": "trainval"})
+    sets = {"voc": training_splits(recipe).train}
+    sets |= {each.name: read_split([each], "all", recipe) for each in sorted(args.sets.iterdir())}
+    photos = list(prepare(sets, args.out).values())
+
+    torch.manual_seed(0)
+    weights = load_weights(find_weights(args.weights))
+    fine, coarse = weights.at_stride(8).build(), weights.build().network.output
+    student = Student(fine, coarse, [len(images.classes) for images in sets.values()]).train()
+    student.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    freeze_early_and_depthwise(fine)
+    average = AveragedModel(student, multi_avg_fn=get_ema_multi_avg_fn(0.998), use_buffers=True)
+    avoid_slow_kernels(student, torch.device("cpu"), torch.bfloat16)
+    optimizer = Optimizer(student)
+    parts, file, first = (student, average, optimizer), args.out / "last.pt", 0
+    if file.exists():
+        first, states = torch.load(file)
+        for part, state in zip(parts, states, strict=True):
+            part.load_state_dict(state)
+
+    compiled, losses, started = torch.compile(student.features, dynamic=False), [], time.time()
+    for step in range(first, args.steps):
+        left = 1 - step / args.steps
+        side = SIDE if left > 0.05 else LAST_SIDE
+        losses.append(learn(student, compiled, photos, side, np.random.default_rng(step)))
+        optimizer.update(min(1, (step + 1) / 200, left / 0.6))
+        average.update_parameters(student)
+        if (step + 1) % 100 == 0 or step + 1 == args.steps:
+            means = torch.stack(losses[-100:]).mean(0).numpy().round(3)
+            print(f"step {step + 1}, {time.time() - started:.0f} s: {means}", flush=True)
+            torch.save((step + 1, [part.state_dict() for part in parts]), args.out / "next.pt")
+            (args.out / "next.pt").replace(file)
+            weights.state = start_of(average.module, set(weights.build().state_dict()))
+            weights.save(args.out / "start.safetensors")
+
+
+def learn(
+    student: Student, features: object, sets: list[list[Photo]], side: int, random: np.random.Generator
+) -> torch.Tensor:
+    """Takes a batch's gradient. Returns VOC's and the others' losses by level, and the terms."""
+    chances = np.sqrt([len(photos) for photos in sets[1:]])
+    others = 1 + random.choice(len(chances), OTHER_SETS, replace=False, p=chances / chances.sum())
+    chosen, counts = [0, *others.tolist()], [VOC_VIEWS, *[SET_VIEWS] * OTHER_SETS]
+    groups = [
+        collate([view(sets[k], side, random) for _ in range(n)])
+        for k, n in zip(chosen, counts, strict=True)
+    ]
+    images, teacher = (torch.cat([group[i] for group in groups]) for i in (0, 1))
+    with torch.autocast("cpu", torch.bfloat16):
+        levels, terms = features(images, teacher.contiguous(memory_format=torch.channels_last))  # type: ignore[operator]
+    detection = torch.stack(
+        [
+            student.detection_loss(level, k, own, group)
+            for level, maps in enumerate(levels)
+            for k, own, group in zip(chosen, maps.split(counts), groups, strict=True)
+        ]
+    ).view(2, -1) / len(images)
+    (detection.sum() / 2 + terms @ torch.tensor([*WEIGHTS.values()]).float()).backward()
+    return torch.cat([detection[:, 0], detection[:, 1:].sum(1), terms]).detach()
+
+
+def freeze_early_and_depthwise(model: YOLOv1) -> None:
+    for name, layer in model.network.backbone.model.named_modules():
+        if any(Path(name).match(pattern) for pattern in FREEZE[model.settings["backbone"]] if name):
+            layer.requires_grad_(False).eval()
+
+
+class Optimizer(torch.optim.AdamW):
+    """Muon turns each hidden matrix by a set angle, and keeps its norm. AdamW trains the rest."""
+
+    def __init__(self, student: Student) -> None:
+        groups = [
+            {"params": [p for p in getattr(student, part).parameters() if p.ndim > 1], "turn": lr}
+            for part, lr in LR.items()
+        ]
+        taken = {weight for group in groups for weight in group["params"]}  # type: ignore[attr-defined]
+        rest = {"params": [weight for weight in student.parameters() if weight not in taken]}
+        super().__init__([*groups, rest], betas=(0.9, 0.99), weight_decay=0.01, fused=True)
+
+    @torch.no_grad()
+    def update(self, rate: float) -> None:
+        torch.nn.utils.clip_grad_norm_([p for g in self.param_groups for p in g["params"]], 100)
+        for group in self.param_groups:
+            group["lr"] = rate * ADAMW_LR
+            for weight in group["params"] if "turn" in group else []:
+                if weight.grad is not None:
+                    state, norm = self.state[weight], weight.norm()
+                    if not state:
+                        state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
+                    ahead = weight.grad.lerp(state["momentum"].lerp_(weight.grad, 0.05), 0.95)
+                    step = orthogonalised(ahead.flatten(1).bfloat16()).float().view(weight.shape)
+                    weight -= step * (rate * group["turn"] * norm / step.norm())
+                    weight *= norm / weight.norm()
+                    weight.grad = None
+        self.step()
+        self.zero_grad()
+
+
+def start_of(student: Student, of_stride_16: set[str]) -> dict[str, torch.Tensor]:
+    """The tensors of VOC's network of stride 16, and those that stride 8 adds or replaces."""
+    coarse, fine = (level[0] for level in student.outputs)
+    state = student.backbone.state_dict(prefix="network.backbone.")
+    state |= student.head.state_dict(prefix="network.head.")
+    state = {key if key in of_stride_16 else FINER + key: value for key, value in state.items()}
+    state |= coarse.state_dict(prefix="network.output.")
+    return state | fine.state_dict(prefix=f"{FINER}network.output.")
+
+
+if __name__ == "__main__":
+    main()
