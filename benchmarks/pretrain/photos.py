@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 
@@ -17,7 +18,7 @@ from models.backbones import Pretrained
 from utils.images import read_image
 
 SIZE = 448  # of a stored photo's long side
-PATCHES = 20  # of the teacher, along that side
+PATCHES = 196  # of the teacher, in a photo
 COMPONENTS = 128  # of its 384 channels, by PCA
 MOSAIC = 0.4
 
@@ -41,7 +42,10 @@ class View(NamedTuple):
 
 def prepare(sets: dict[str, Annotations], folder: Path) -> dict[str, list[Photo]]:
     """Each set's photos, which are kept in `folder`."""
-    teacher, prepared = Pretrained("dinov2-small", True, SIZE).eval().bfloat16(), {}
+    teacher, prepared = Pretrained("dinov2-small", True, SIZE).eval(), {}
+    for layer in teacher.modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.bfloat16()  # once, and not for each photo
     for name, images in sets.items():
         file = folder / f"{name}.pt"
         if not file.exists():
@@ -54,15 +58,17 @@ def prepare(sets: dict[str, Annotations], folder: Path) -> dict[str, list[Photo]
 @torch.no_grad()
 def _photo(images: Annotations, row: int, teacher: Pretrained) -> Photo:
     size, pixels = images.sizes[row], read_image(images.image(row))
-    stored, patches = (np.maximum(1, size * n / size.max()).round() for n in (SIZE, PATCHES))
+    scales = SIZE / size.max(), (PATCHES / size.prod()) ** 0.5
+    stored, patches = (np.maximum(1, size * scale).round() for scale in scales)
     pixels, seen = (
         torch.from_numpy(cv2.resize(pixels, to.astype(int).tolist(), interpolation=cv2.INTER_AREA))
         for to in (stored, 14 * patches)
     )
-    features = teacher.maps(seen.permute(2, 0, 1)[None].bfloat16() / 255)[0][0]
+    with torch.autocast("cpu", torch.bfloat16), sdpa_kernel(SDPBackend.MATH):  # the quickest here
+        features = teacher.maps(seen.permute(2, 0, 1)[None] / 255)[0][0].bfloat16()
     boxes, labels, difficult = images.objects(row)
     boxes = torch.tensor(boxes / np.tile(size, 2), dtype=torch.float32)
-    return Photo(pixels, features.clone(), boxes, torch.tensor(labels * ~difficult))
+    return Photo(pixels, features, boxes, torch.tensor(labels * ~difficult))
 
 
 def _reduced(sets: dict[str, list[Photo]]) -> dict[str, list[Photo]]:
