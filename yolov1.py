@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tools.cli import run
-from utils.messages import InputError, nearest
+from utils.messages import InputError, suggestion
 
 if TYPE_CHECKING:
     from data.dataset import My_Dataset
@@ -81,7 +81,7 @@ def __dir__() -> list[str]:
 
 def _command(name: str) -> Callable[[list[str]], int]:
     if name not in _COMMANDS:
-        raise InputError(f"unknown command {name!r}; did you mean {nearest(name, _COMMANDS)!r}?")
+        raise InputError(f"unknown command {name!r}; {suggestion(name, _COMMANDS)}")
     folder = "tools." if name not in _EVERYDAY or _PACKAGE else ""
     return import_module(_PACKAGE + folder + name).main
 

@@ -61,15 +61,15 @@ photos() {
 
 stage_tests() { timed -m pytest -q "$root/tests/engine/test_cuda.py" "$root/tests/test_simulated.py"; }
 stage_tuned() {
-    train tuned --weights voc-fine --limit 200 --epochs 2 --set compile=true
+    train tuned --weights voc-tiny --limit 200 --epochs 2 --set compile=true
     local all=("$(photos)"/*)
     timed "$root/predict.py" "${all[0]}" --weights "$out/tuned" --out "$out/tuned/predicted"
 }
-stage_cold() { row cold --config cpu; }
-stage_warm() { row warm --config cpu; }
+stage_cold() { row cold --config voc-fast; }
+stage_warm() { row warm --config voc-fast; }
 stage_voc() { row voc --config voc; }
-stage_best() { row best --config best; }
-stage_tiny() { row tiny --config tiny; }
+stage_best() { row best --config voc-large; }
+stage_tiny() { row tiny --config voc-tiny; }
 stage_benchmark() {
     local size=(--data "$data" --split trainval)
     [[ $smoke ]] && size=(--rounds 1 --set image_size=128 batch_size=2 compile=false)

@@ -65,7 +65,7 @@ def measure(data: Path, split: str, run: Path, flags: list[str]) -> dict[str, An
     score += ["--weights", str(run), "--metric", "voc12", "--out", str(run / "scores"), "--json"]
     scores = json.loads(subprocess.run(score, check=True, stdout=subprocess.PIPE).stdout)
     recipe = load_recipe(run / "config.yaml")
-    keys = ("image_size", "stride", "crop", *["context_stride"] * recipe.has_context, "epochs")
+    keys = ("image_size", "stride", "crop", *["context_stride"] * recipe.uses_context, "epochs")
     return {
         "flags": flags,
         "map": scores["map"],

@@ -51,9 +51,9 @@ def unused_keys(recipe: Recipe) -> dict[str, str]:
             backbone not in ("paper", "fast"),
             "backbone is not paper or fast",
         ),
-        (("context",), not recipe.has_context, "head is not fpn"),
-        (("context_stride",), not recipe.has_context, "there is no context"),
-        (("blocks",), not (is_transformer or recipe.has_context), "there is no DINOv2"),
+        (("context",), not recipe.uses_context, "head is not fpn"),
+        (("context_stride",), not recipe.uses_context, "there is no context"),
+        (("blocks",), not (is_transformer or recipe.uses_context), "there is no DINOv2"),
         (("cell_patches",), not is_transformer, "backbone is not DINOv2"),
         (("pretrained",), starts_elsewhere, "no backbone starts from its own weights"),
         (("cfg",), not str(recipe.weights).endswith(".weights"), "--weights is no darknet file"),
@@ -109,13 +109,13 @@ def _of_the_network(recipe: Recipe) -> Iterator[str]:
     if head == "fpn" and backbone in TRANSFORMERS:
         yield (
             f"backbone={backbone} gives one feature map, and head=fpn needs a pyramid; "
-            f"set context={backbone} in its place, or start from --config voc"
+            "start from --config voc"
         )
     if head == "fpn" and is_user_code(backbone):
         yield f"your own backbone gives one feature map, and head=fpn needs more; set {PLAIN_HEAD}"
     if conflict := shape_conflict(backbone, head, recipe.image_size, recipe.stride):
         yield conflict
-    if transformer := TRANSFORMERS.get(recipe.context or "" if recipe.has_context else backbone):
+    if transformer := TRANSFORMERS.get(recipe.context or "" if recipe.uses_context else backbone):
         if max(recipe.blocks, default=0) > transformer.blocks:
             yield f"blocks must be {transformer.blocks} at most, not {max(recipe.blocks)}"
         if recipe.blocks != sorted(set(recipe.blocks)):

@@ -1,6 +1,6 @@
-# `frozen`, shrunk so that an experiment takes minutes of a CPU. See docs/paper.md.
-version: 2
-extends: frozen
+# `voc-paper`, shrunk so that an experiment takes minutes of a CPU. See docs/paper.md.
+version: 3
+extends: voc-paper
 
 train_split: trainval
 limit: 1000

@@ -9,8 +9,9 @@ from typing import Any
 from configs.backbones import TRANSFORMERS
 from configs.schema import INHERITED, assignment_of
 from utils.files import read_yaml
+from utils.messages import say
 
-RECIPE_VERSION, WEIGHTS_VERSION = 2, 3
+RECIPE_VERSION, WEIGHTS_VERSION = 3, 4
 
 # fmt: off
 # Each key that a recipe of version 1 leaves out. Runs of versions 1 and 2 have such a recipe.
@@ -73,6 +74,9 @@ NAMED_1: dict[str, dict[str, Any]] = {
         "shift": 0.2, "saturation": 0.405, "exposure": 0.405,
     },
 }
+# The defaults of recipe version 2 that have changed since.
+RECIPE_2: dict[str, Any] = {"completely_labelled": True, "flip_classes": True}
+RENAMED = {"tiny": "voc-tiny", "cpu": "voc-fast", "best": "voc-large", "frozen": "voc-paper"}
 # What the settings of weights leave out, up to version 2.
 SETTINGS_2: dict[str, Any] = {
     "head": "convolutional", "blocks": [], "cell_patches": None, "context": None,
@@ -81,26 +85,53 @@ SETTINGS_2: dict[str, Any] = {
 # fmt: on
 
 
-def recipe_keys(values: dict[str, Any]) -> dict[str, Any]:
-    """Keys of version 1, in today's words. Boxes are now always scaled with their photos."""
+def recipe(values: dict[str, Any], version: int, path: Path) -> dict[str, Any]:
+    """A recipe file's keys, in today's words. A file that names no version may be of any age."""
+    parent = str(values.get("extends") or "default")
+    if not (path.parent / parent).is_file():
+        if version == 1 and parent in NAMED_1:
+            values = NAMED_1[parent] | values | {"extends": None}
+        elif parent in RENAMED:
+            values = values | {"extends": RENAMED[parent]}
+    if values.get("weights") == "voc-fine":
+        say(f"note: {path}: starts from voc-tiny with no context, since voc-fine is gone")
+        values = values | {"weights": "voc-tiny", "context": None}
+    if values.get("weights") == "auto":
+        values = {key: value for key, value in values.items() if key != "weights"}
+    return _keys_of_1(values) if version == 1 else values
+
+
+def _keys_of_1(values: dict[str, Any]) -> dict[str, Any]:
+    """Boxes are now always scaled with their photos, and one loss has another name."""
     values = {key: value for key, value in values.items() if key != "scale_boxes"}
     return values | {"loss": "giou"} if values.get("loss") == "modern" else values
 
 
 def implied(version: int) -> dict[str, Any]:
     """What a recipe of this version means by the keys that it leaves out."""
-    return recipe_keys(RECIPE_1) if version == 1 else {}
+    return {1: _keys_of_1(RECIPE_1), 2: RECIPE_2}.get(version, {})
 
 
 def weights(stored: dict[str, Any], path: Path) -> dict[str, Any]:
     """The description of weights, or a whole checkpoint. Damage is left for the schema to name."""
-    if int(stored["version"]) == WEIGHTS_VERSION or not isinstance(stored.get("settings"), dict):
+    version = int(stored["version"])
+    if version == WEIGHTS_VERSION or not isinstance(stored.get("settings"), dict):
         return stored
+    today = dict(stored) if version == 3 else _of_version_2(stored, path)
+    if "recipe" in today:
+        today["recipe"] = RECIPE_2 | {"background": []} | today["recipe"]
+    if isinstance(today.get("trained_by"), dict):
+        today["trained_by"] = {"flip_classes": True} | today["trained_by"]
+    return today
+
+
+def _of_version_2(stored: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Or of version 1."""
     settings = SETTINGS_2 | stored["settings"]
     short_sides = stored.get("short_sides") or []
     today = stored | {"settings": settings, "input": _input(stored, settings, short_sides)}
     if "recipe" in stored:
-        today["recipe"] = recipe_keys(RECIPE_1 | stored["recipe"])
+        today["recipe"] = _keys_of_1(RECIPE_1 | stored["recipe"])
         today["adapters"] = stored.get("adapters", {})
 
     # Version 1 weights don't hold their recipe, but their run's folder does.
@@ -108,7 +139,7 @@ def weights(stored: dict[str, Any], path: Path) -> dict[str, Any]:
     if not trained_by and beside.is_file():
         trained_by = read_yaml(beside)
     if trained_by and isinstance(trained_by, dict):
-        trained_by = recipe_keys(RECIPE_1 | trained_by) | {"short_sides": short_sides}
+        trained_by = _keys_of_1(RECIPE_1 | trained_by) | {"short_sides": short_sides}
         if trained_by["assignment"] == assignment_of("auto", trained_by["loss"], settings["head"]):
             trained_by["assignment"] = "auto"  # so that it follows a change of the loss
         today["trained_by"] = {key: trained_by[key] for key in INHERITED}

@@ -1,9 +1,8 @@
 # Section 2.2 of the paper, without its ImageNet pretraining. See docs/paper.md.
-version: 2
+version: 3
 
 weights: null
 backbone: paper
-context: null
 resize: stretch
 image_size: 448
 stride: 64

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from configs import migrate
 from configs.schema import Recipe
 from utils.files import PathLike, parse_yaml, read_json, read_yaml
-from utils.messages import InputError, nearest
+from utils.messages import InputError, suggestion
 
 FOLDER = Path(__file__).parent
 
@@ -52,11 +52,8 @@ def read_recipe(config: PathLike | None, extended_by: tuple[Path, ...] = ()) -> 
     if path.resolve() in [other.resolve() for other in extended_by]:
         raise InputError(f"{path}: extends itself, directly or through another recipe")
     version, values = _read(path)
-    parent = str(values.pop("extends", None) or "default")
-    if version == 1 and parent in migrate.NAMED_1 and not (path.parent / parent).is_file():
-        base = Stated(migrate.NAMED_1[parent], {})
-    else:
-        base = read_recipe(parent, (*extended_by, path))
+    parent = values.pop("extends", None)
+    base = read_recipe(parent and str(parent), (*extended_by, path))
     return Stated(base.keys | values, migrate.implied(version) or base.implied)
 
 
@@ -116,6 +113,8 @@ def _find(config: Any, extended_by: Path | None) -> Path:
             return path
     names = ", ".join(sorted(path.stem for path in FOLDER.glob("*.yaml")))
     where = f"{extended_by}: extends" if extended_by else "--config"
+    if config in migrate.RENAMED:
+        raise InputError(f"{where} {config}: that recipe is now {migrate.RENAMED[config]}")
     raise InputError(f"{where} {config}: is neither a file nor one of the recipes {names}")
 
 
@@ -128,7 +127,7 @@ def _read(path: Path) -> tuple[int, dict[str, Any]]:
     version = str(values.pop("version", newest))
     if version not in map(str, range(1, newest + 1)):
         raise InputError(f"{path}: has recipe version {version}, and this release reads {newest}")
-    values = migrate.recipe_keys(values) if version == "1" else values
+    values = migrate.recipe(values, int(version), path)
     _check_keys(values.keys() - {"extends"}, f"{path}: ")
     return int(version), values
 
@@ -136,8 +135,8 @@ def _read(path: Path) -> tuple[int, dict[str, Any]]:
 def _check_keys(values: Iterable[str], where: str) -> None:
     for key in values:
         if key not in Recipe.model_fields:
-            meant = nearest(str(key), Recipe.model_fields)
-            raise InputError(f"{where}unknown recipe key {key!r}; did you mean {meant!r}?")
+            meant = suggestion(str(key), Recipe.model_fields, "configs/default.yaml lists them all")
+            raise InputError(f"{where}unknown recipe key {key!r}; {meant}")
 
 
 def _plain(value: Any) -> Any:

@@ -90,7 +90,7 @@ class NetworkOptions(ModelOptions):
     tile: Annotated[int, Field(ge=32)] | None
 
     @property
-    def has_context(self) -> bool:
+    def uses_context(self) -> bool:
         return bool(self.context) and self.head == "fpn" and self.backbone not in FULLY_CONNECTED
 
     @property
@@ -100,7 +100,7 @@ class NetworkOptions(ModelOptions):
         if self.cell_patches and self.backbone in TRANSFORMERS:
             stride = TRANSFORMERS[self.backbone].patch * self.cell_patches
         # A photo lies in the middle of its square, so it starts at a whole patch of the context.
-        multiple = math.lcm(2 * self.context_stride, stride) if self.has_context else 0
+        multiple = math.lcm(2 * self.context_stride, stride) if self.uses_context else 0
         return {
             "size": self.image_size * stride // self.stride,
             "stride": stride,
@@ -229,6 +229,8 @@ class Recipe(AugmentOptions, OptimizerOptions, NetworkOptions, SplitOptions):
         return [key for key, is_on in keys.items() if is_on]
 
 
+# The keys that fix a network's tensors, so that weights fit only their own values.
+LAYERS = ("backbone", "head", "head_width", "num_boxes", "context", "blocks", "width", "batch_norm")
 # How a model was trained, apart from on what and where. A run that starts from it does the same.
 INHERITED = (
     *OptimizerOptions.model_fields,

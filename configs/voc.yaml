@@ -1,6 +1,6 @@
-# The recipe of the bundled voc: cpu on 28×28 patches, with a wider head.
-version: 2
-extends: cpu
+# voc-fast on 28×28 patches, with a wider head.
+version: 3
+extends: voc-fast
 
 cell_patches: 4
 head_width: 192

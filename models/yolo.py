@@ -26,7 +26,7 @@ class YOLOv1(nn.Module):
     your own module, or its `file.py:name`. `activation` is by default "linear" for the paper's
     networks, and else "sigmoid". The backbone "darknet" is built from the text `darknet_cfg`.
     `pretrained_context` is as `pretrained`, for the `context`. `calibration` is the slope and
-    offset of the scores' logits. The other arguments are recipe keys.
+    offset of Platt scaling. The other arguments are recipe keys.
     """
 
     def __init__(
@@ -107,7 +107,7 @@ class YOLOv1(nn.Module):
         if needed not in (None, self.activation):
             raise InputError(
                 f"head={head} needs a loss that takes {needed}, such as loss={needed}; "
-                f"for any other, set {PLAIN_HEAD}, or start from --config frozen"
+                f"for any other, set {PLAIN_HEAD}, or start from --config voc-paper"
             )
         self._start_from_empty_cells(depth)
 
@@ -116,8 +116,8 @@ class YOLOv1(nn.Module):
 
     def activate(self, raw: Tensor) -> Tensor:
         grid = ACTIVATIONS[self.activation].apply(raw.float(), self.num_boxes)
-        line = self.settings["calibration"]
-        return calibrated(grid, self.num_boxes, line) if line else grid
+        platt = self.settings["calibration"]
+        return calibrated(grid, self.num_boxes, *platt) if platt else grid
 
     @torch.no_grad()
     def _start_from_empty_cells(self, depth: int) -> None:
@@ -142,11 +142,11 @@ class Network(nn.Module):
         self.backbone, self.head, self.output, self.context = backbone, head, output, context
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.output(self.head(self.features(images)))
+        return self.output(self.head(self.backbone_maps(images)))
 
-    def features(self, images: Tensor, cached_context: Tensor | None = None) -> Any:
+    def backbone_maps(self, images: Tensor) -> Any:
         features = self.backbone(images)
         if self.context is None:
             return features
-        context = self.context(images) if cached_context is None else cached_context
+        context = self.context(images)
         return features | {"context": context.contiguous() if context.is_mps else context}

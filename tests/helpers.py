@@ -20,7 +20,7 @@ from engine.train.trainer import Trainer
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
 # The default recipe, shrunk, and with nothing to download.
-TINY = {"backbone": "test_resnet", "pretrained": False, "context": None, "image_size": 64}
+TINY = {"backbone": "test_resnet", "pretrained": False, "weights": None, "image_size": 64}
 TINY |= {"stride": 16, "head_width": 16, "batch_size": 4, "epochs": 1, "validate_every": 1}
 TINY |= {"resize": "stretch", "min_val_images": 1, "device": "cpu", "precision": "float32"}
 # The same with the head that takes any loss and any backbone.
@@ -29,12 +29,12 @@ PLAIN = TINY | {"head": "convolutional", "loss": "giou", "optimizer": "adamw"}
 SMALL = {"batch_size": 4, "epochs": 1, "min_val_images": 1, "device": "cpu", "precision": "float32"}
 ON_DINOV2 = SMALL | {"head_width": 16, "image_size": 128, "blocks": [1, 2]}
 SHIPPED = {
-    "default": ON_DINOV2 | {"backbone": "test_resnet", "pretrained": False, "crop": 64},
-    "tiny": TINY | {"resize": "rectangle"},
-    "cpu": ON_DINOV2,
+    "default": SMALL | {"image_size": 96, "crop": 64},
+    "voc-tiny": TINY | {"resize": "rectangle"},
+    "voc-fast": ON_DINOV2,
     "voc": ON_DINOV2,
-    "best": ON_DINOV2,
-    "frozen": ON_DINOV2,
+    "voc-large": ON_DINOV2,
+    "voc-paper": ON_DINOV2,
     "paper": SMALL | {"image_size": 128, "width": 0.03, "lr": 0.001},
 }
 STILL = dict.fromkeys(["flip", "scale", "aspect", "shift", "saturation", "exposure"], 0)

@@ -20,7 +20,7 @@ VOC = "voc-annotations.tar.xz"
 )
 def test_vocs_counts(capsys, published, year, split, counts, lost):
     data = published(VOC) / f"VOCdevkit/VOC{year}"
-    flags = "--data", data, "--split", split, "--config", "frozen"  # the paper's centre cell
+    flags = "--data", data, "--split", split, "--config", "voc-paper"  # the paper's centre cell
     report = json.loads(command(capsys, "check", *flags, "--json").out)
     assert [report[key] for key in ("images", "objects", "difficult")] == counts
     assert report["lost_to_grid"] == pytest.approx(lost, abs=10)

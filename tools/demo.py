@@ -13,7 +13,7 @@ PHOTO = Path(__file__).parents[1] / "docs/photo.jpg"
 # 112 pixels at stride 16 keep the 7×7 grid for a fraction of the work.
 RECIPE = {"backbone": "resnet10t", "pretrained": False, "image_size": 112, "stride": 16}
 RECIPE |= {"head_width": 96, "batch_size": 8, "lr": 0.002, "scale": 0.2}
-RECIPE |= {"context": None, "resize": "stretch", "crop": None}
+RECIPE |= {"weights": None, "resize": "stretch", "crop": None}
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 from utils.messages import InputError, first_line
 
+KEYS = ("backbone", "loss", "box_transform")  # of a recipe, which may name such an object
 GIVEN_IN_PYTHON = "given in Python"  # what a stored recipe holds in place of such an object
 
 

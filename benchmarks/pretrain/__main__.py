@@ -9,6 +9,7 @@ DIR/start.safetensors, which `benchmarks.bundle` takes.
 import argparse
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,7 +26,7 @@ from models.io.find import find_weights
 from models.io.weights import FINER, load_weights
 from models.yolo import YOLOv1
 
-SIDE, LAST_SIDE = 320, 448  # of the views; the larger is for the last twentieth of the steps
+SIDE, LAST_SIDE = 320, 448  # of the views; the larger is for the last fortieth of the steps
 VOC_VIEWS, OTHER_SETS, SET_VIEWS = 12, 3, 4  # in a step
 LR = {"backbone": 0.002, "head": 0.006}  # Muon's: a step's size as a share of the weights'
 ADAMW_LR = 0.002
@@ -37,7 +38,7 @@ def main() -> None:
     parser.add_argument("sets", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--weights", default="voc-tiny")
-    parser.add_argument("--steps", type=int, default=10_000)
+    parser.add_argument("--steps", type=int, default=3400)
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     recipe = load_recipe(changes={"data": args.voc, "train_split": "trainval"})
@@ -51,7 +52,7 @@ def main() -> None:
     student = Student(fine, coarse, [len(images.classes) for images in sets.values()]).train()
     student.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     freeze_early_and_depthwise(fine)
-    average = AveragedModel(student, multi_avg_fn=get_ema_multi_avg_fn(0.998), use_buffers=True)
+    average = AveragedModel(student, multi_avg_fn=get_ema_multi_avg_fn(0.99), use_buffers=True)
     avoid_slow_kernels(student, torch.device("cpu"), torch.bfloat16)
     optimizer = Optimizer(student)
     parts, file, first = (student, average, optimizer), args.out / "last.pt", 0
@@ -63,8 +64,8 @@ def main() -> None:
     compiled, losses, started = torch.compile(student.features, dynamic=False), [], time.time()
     for step in range(first, args.steps):
         left = 1 - step / args.steps
-        side = SIDE if left > 0.05 else LAST_SIDE
-        losses.append(learn(student, compiled, photos, side, np.random.default_rng(step)))
+        side, features = (SIDE, compiled) if left > 0.025 else (LAST_SIDE, student.features)
+        losses.append(learn(student, features, photos, side, np.random.default_rng(step)))
         optimizer.update(min(1, (step + 1) / 200, left / 0.6))
         average.update_parameters(student)
         if (step + 1) % 100 == 0 or step + 1 == args.steps:
@@ -77,7 +78,11 @@ def main() -> None:
 
 
 def learn(
-    student: Student, features: object, sets: list[list[Photo]], side: int, random: np.random.Generator
+    student: Student,
+    features: Any,
+    sets: list[list[Photo]],
+    side: int,
+    random: np.random.Generator,
 ) -> torch.Tensor:
     """Takes a batch's gradient. Returns VOC's and the others' losses by level, and the terms."""
     chances = np.sqrt([len(photos) for photos in sets[1:]])
@@ -89,7 +94,7 @@ def learn(
     ]
     images, teacher = (torch.cat([group[i] for group in groups]) for i in (0, 1))
     with torch.autocast("cpu", torch.bfloat16):
-        levels, terms = features(images, teacher.contiguous(memory_format=torch.channels_last))  # type: ignore[operator]
+        levels, terms = features(images, teacher.contiguous(memory_format=torch.channels_last))
     detection = torch.stack(
         [
             student.detection_loss(level, k, own, group)

@@ -11,36 +11,35 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from configs.backbones import TRANSFORMERS
-from configs.schema import Recipe
+from configs.schema import FULLY_CONNECTED, Recipe
 from data.annotations import Annotations
 from data.resize import Resize
 from data.tiling import OVERLAP
 from engine.device import choose_precision
+from utils.messages import InputError, count
 
-DECIDED = ("image_size", "stride", "tile", "crop", "context_stride", "epochs", "validate_every")
+DECIDED = ("image_size", "stride", "tile", "crop", "epochs", "validate_every")
 
-SMALL = 17  # pixels of the input that small objects should have: two cells
+SMALL = 17  # pixels of the input that small objects should have: two cells of stride 8
 SIZES = 320, 448, 1024  # for large objects, for most, and the most; in pixels
 CROP = 320
 ENLARGE = 1.3  # how far a photo may be enlarged
-CONTEXT_STRIDES = (16, 24, 32, 48, 64)
-FEATURES_SHARE = 0.4  # of the time, at most
-CACHE_BYTES = 2.4e9  # of pixels and features, at most, unless the coarsest stride needs more
-EPOCHS = 3, 120
+EPOCHS = 3, 120  # on a CPU
 VALIDATIONS = 2  # beside the first epoch's
-ON_A_GPU = 3  # times the work of two cores, in less time than they take
+ON_A_GPU = 5  # times a CPU's optimiser steps
+CPU_BATCH = 8
+# Seconds for a megapixel.
+STEP_COST, VALIDATION_COST = {torch.float32: 0.45, torch.bfloat16: 0.32}, 0.2
+# For the heads other than the FPN.
+AUTO_STEPS, AUTO_EPOCHS = 600, (7, 60)
 
 
-class Costs(NamedTuple):
-    """In seconds."""
+class Need(NamedTuple):
+    """What the objects in photos of one size need, in pixels."""
 
-    step: float  # of a megapixel that is trained on
-    validation: float  # of a megapixel
-    patch: float  # of DINOv2-small, in an image of few patches
-
-
-FLOAT32, BFLOAT16 = Costs(0.45, 0.2, 3.0e-4), Costs(0.32, 0.2, 1.6e-4)
+    size: float  # the long side to which such a photo should be resized
+    photo: int  # its own long side
+    small: float  # the mean side of its small objects
 
 
 def budget(photos: int) -> float:
@@ -49,9 +48,9 @@ def budget(photos: int) -> float:
 
 
 def decide(
-    images: Annotations, recipe: Recipe, free: Collection[str], device: torch.device
+    images: Annotations, recipe: Recipe, free: Collection[str], device: torch.device, processes: int
 ) -> tuple[dict[str, Any], list[str]]:
-    """Values for the `free` keys of `DECIDED`, which suit the others, and the reasons."""
+    """For the FPN: values for the `free` keys of `DECIDED`, which suit the others, and reasons."""
     chosen: dict[str, Any] = {}
 
     def take(**values: Any) -> Recipe:
@@ -59,49 +58,51 @@ def decide(
         return recipe.model_copy(update=chosen)
 
     images = images.take(images.readable) if images.readable.any() else images
+    if recipe.head != "fpn" or recipe.backbone in FULLY_CONNECTED or not len(images):
+        return {}, []
+    wanted, photo, small = max(map(_need, _by_photo_size(images)))
+    # Tiles cost several times the work, so they must show twice the detail.
+    tile = round(photo * SIZES[2] / wanted) if min(wanted, photo) >= 2 * SIZES[2] else None
+    now = take(tile=tile and max(tile, SIZES[2]))
+    seen = min(photo, now.tile or photo)  # the pixels of a photo that become one input
+    size = min(wanted * seen / photo, SIZES[2])
+    now = take(stride=8 if small * size / seen < 3 * SMALL else 16)
+    step = max(32, Resize.of(now).step)
+    now = take(image_size=max(2, round(size / step)) * step)
+
+    crop = max(CROP, math.ceil(_object_sizes(images)[1] * now.image_size / 64) * 64)
+    can_crop = crop < 0.85 * now.image_size and now.resize != "shortest" and not now.teacher
+    now = take(crop=crop if can_crop else None)
+    now = take(epochs=_epochs(images, now, device, processes))
+    interval = math.ceil(int(now.epochs) / VALIDATIONS)
+    now = take(
+        validate_every=min(interval, max(1, now.patience // 2)) if now.patience else interval
+    )
+
+    def listed(*keys: str) -> str:
+        return " ".join(f"{key}={chosen[key]}" for key in keys if chosen.get(key))
+
+    reasons = {
+        listed("image_size", "stride", "tile"): f"the small objects have {small:.0f} pixels a "
+        f"side in photos of {photo}, and {small * now.image_size / seen:.0f} in the input",
+        listed("crop", "epochs"): f"that fits the time for {count(len(images), 'photo')}",
+    }
+    return chosen, [f"chose {keys}: {why}" for keys, why in reasons.items() if keys]
+
+
+def _by_photo_size(images: Annotations) -> list[Annotations]:
+    """Photos within a factor of two of each other, where they hold a tenth of the objects."""
+    sides = images.sizes.max(axis=1)
+    octaves = np.log2(sides / np.median(sides)).round()
+    groups = [images.take(octaves == octave) for octave in np.unique(octaves)]
+    return [group for group in groups if 10 * len(group.labels) >= len(images.labels)] or [images]
+
+
+def _need(images: Annotations) -> Need:
     small, large = _object_sizes(images)
     photo = int(np.median(images.sizes.max(axis=1)))
     usual = np.clip(CROP / large, *SIZES[:2])
-    wanted = min(max(usual, SMALL / small), ENLARGE * photo)
-    # Tiles cost several times the work, so they must show twice the detail.
-    tile = round(photo * SIZES[2] / wanted) if min(wanted, photo) >= 2 * SIZES[2] else None
-    now = take(stride=recipe.stride, tile=tile and max(tile, SIZES[2]))
-    seen = min(photo, now.tile or photo)  # the pixels of a photo that become one input
-    views = 1 + (math.ceil((photo / seen - 1) / (1 - OVERLAP)) + 1) ** 2 if seen < photo else 1
-    shape = float(np.mean(images.sizes.min(axis=1) / images.sizes.max(axis=1)))
-    inputs = views * len(images) * (shape if Resize.of(now).varies and views == 1 else 1)
-
-    if small * min(wanted, SIZES[2] * photo / seen) < 3 * SMALL:  # under three cells of stride 16
-        take(stride=8)
-
-    is_cpu = device.type == "cpu"
-    is_reduced = not is_cpu or choose_precision(recipe.precision, device) == torch.bfloat16
-    costs = BFLOAT16 if is_reduced else FLOAT32
-    seconds, features = budget(len(images)) * (1 if is_cpu else ON_A_GPU), 0.0
-    for stride in CONTEXT_STRIDES:
-        step = max(32, Resize.of(take(context_stride=stride)).step)
-        size = min(wanted * seen / photo, SIZES[2])
-        now = take(image_size=max(2, round(size / step)) * step)
-        features, memory = _features(now, inputs, views * len(images), costs)
-        is_light = features <= FEATURES_SHARE * seconds and memory <= CACHE_BYTES
-        if is_light and not now.image_size % Resize.of(now).step:
-            break
-    else:
-        if now.image_size % Resize.of(now).step:  # the user's own size fits no coarse stride
-            now = take(context_stride=CONTEXT_STRIDES[0])
-
-    crop = max(CROP, math.ceil(large * now.image_size / 64) * 64)
-    can_crop = crop < 0.85 * now.image_size and now.resize != "shortest" and not now.teacher
-    now = take(crop=crop if can_crop else None)
-    whole = inputs * now.image_size**2 / 1e6  # megapixels
-    an_epoch = costs.step * (views * len(images) * now.crop**2 / 1e6 if now.crop else whole)
-    if now.needing_pixels:  # the context then runs in each step
-        an_epoch += features
-    validating = (3 + VALIDATIONS) * costs.validation * whole / 5
-    epochs = int(np.clip((seconds - features - validating) / an_epoch, *EPOCHS))
-    now = take(epochs=epochs)
-    now = take(validate_every=math.ceil(int(now.epochs) / VALIDATIONS))
-    return chosen, _reasons(now, chosen, photo, small * photo, len(images))
+    return Need(min(max(usual, SMALL / small), ENLARGE * photo), photo, small * photo)
 
 
 def _object_sizes(images: Annotations) -> tuple[float, float]:
@@ -119,32 +120,57 @@ def _object_sizes(images: Annotations) -> tuple[float, float]:
     return float(min([np.quantile(means, 0.1), *typical])), float(np.quantile(sides.max(1), 0.9))
 
 
-def _features(recipe: Recipe, inputs: float, squares: int, costs: Costs) -> tuple[float, float]:
-    """The context's seconds, and both caches' bytes, with a fifth more images for validation."""
-    if not (recipe.has_context and recipe.context in TRANSFORMERS):
-        return 0, 0
-    channels = TRANSFORMERS[recipe.context].channels
-    patches = (recipe.image_size / recipe.context_stride) ** 2
-    attention = 1 + patches * inputs / squares / (6 * channels)  # which grows with their square
-    seconds = inputs * patches * attention * costs.patch * (channels / 384) ** 2
-    each = 2 * patches * channels * max(1, len(recipe.blocks)) + 3 * recipe.image_size**2
-    return 1.2 * seconds, 1.2 * squares * each
+def _epochs(images: Annotations, recipe: Recipe, device: torch.device, processes: int) -> int:
+    """As many as fit a CPU's time. A GPU's batches are larger, so its work is counted in steps."""
+    inputs = count_inputs(images, recipe.tile)
+    is_narrow = Resize.of(recipe).varies and inputs == len(images)
+    shape = np.mean(images.sizes.min(axis=1) / images.sizes.max(axis=1)) if is_narrow else 1
+    whole = inputs * shape * recipe.image_size**2 / 1e6  # megapixels
+    precision = choose_precision(recipe.precision, device) if device.type == "cpu" else None
+    cost = STEP_COST.get(precision or torch.bfloat16, STEP_COST[torch.float32])
+    if recipe.context:  # DINOv2 runs in each step
+        cost *= 1 + 2 * (16 / recipe.context_stride) ** 2
+    an_epoch = cost * (inputs * recipe.crop**2 / 1e6 if recipe.crop else whole)
+    validating = (3 + VALIDATIONS) * VALIDATION_COST * whole / 5
+    epochs = int(np.clip((budget(len(images)) - validating) / an_epoch, *EPOCHS))
+    if device.type == "cpu":
+        return epochs
+    steps = ON_A_GPU * epochs * math.ceil(inputs / CPU_BATCH)
+    return math.ceil(steps / math.ceil(inputs / _batch_size(recipe, inputs, device, processes)))
 
 
-def _reasons(
-    recipe: Recipe, chosen: dict[str, Any], photo: int, small: float, photos: int
-) -> list[str]:
-    def listed(*keys: str) -> str:
-        return " ".join(f"{key}={chosen[key]}" for key in keys if chosen.get(key))
+def count_inputs(images: Annotations, tile: int | None) -> int:
+    """An epoch's: each photo, and its tiles."""
+    if not tile:
+        return len(images)
+    tiles = (np.ceil((images.sizes - tile).clip(0) / (tile * (1 - OVERLAP))) + 1).prod(axis=1)
+    return len(images) + int(tiles[tiles > 1].sum())
 
-    at_input = small * recipe.image_size / min(photo, recipe.tile or photo)
-    sizes = (
-        f"the small objects have {small:.0f} pixels a side in photos of {photo}, "
-        f"and {at_input:.0f} in the input"
-    )
-    work = ("crop", *["context_stride"] * recipe.has_context, "epochs")
-    reasons = {
-        listed("image_size", "stride", "tile"): sizes,
-        listed(*work): f"that is the work that fits the time for {photos:,} photos",
-    }
-    return [f"chose {keys}: {why}" for keys, why in reasons.items() if keys]
+
+def schedule(recipe: Recipe, inputs: int, device: torch.device, processes: int) -> dict[str, Any]:
+    """`batch_size` and `epochs` as numbers."""
+    size, epochs = _batch_size(recipe, inputs, device, processes), recipe.epochs
+    if recipe.quad and size % (4 * processes):
+        raise InputError(f"quad needs a --batch-size that is a multiple of {4 * processes}")
+    if epochs == "auto":
+        steps = max(1, math.ceil(inputs / size))
+        epochs = int(np.clip(math.ceil(AUTO_STEPS / steps), *AUTO_EPOCHS))
+    return {"batch_size": size, "epochs": epochs}
+
+
+def _batch_size(recipe: Recipe, inputs: int, device: torch.device, processes: int) -> int:
+    """`auto` keeps 20 steps in an epoch, from 8 images up to what the device works best with."""
+    parts = processes * recipe.accumulate
+    if recipe.batch_size != "auto":
+        if recipe.batch_size < parts:
+            raise InputError(
+                f"--batch-size {recipe.batch_size} can't be cut into {parts} parts "
+                f"({count(processes, 'process')} × accumulate={recipe.accumulate})"
+            )
+        return recipe.batch_size
+    most = 32 if recipe.cache_features else CPU_BATCH
+    if device.type == "cuda":
+        gigabytes = torch.cuda.get_device_properties(device).total_memory / 2**30
+        most = int(min(64, 4 * gigabytes * (448 / (recipe.crop or recipe.image_size)) ** 2))
+    size = min(max(CPU_BATCH, inputs // 20), most * processes)
+    return max(parts, 2 ** max(1, size.bit_length() - 1))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from engine.train.trainer import Trainer
-from models.io.weights import load_weights
+from models.io.weights import Weights, load_weights
 from utils.messages import say
 
 
@@ -37,18 +37,22 @@ def reconsider_best(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
     run.save_best(best)
 
 
-def calibrate_best(trainer: Trainer) -> float | None:
-    """On the validation images, if they have enough detections. Returns the new mAP."""
-    run, distributed = trainer.run, trainer.distributed
+def finish_best(trainer: Trainer) -> Weights:
+    """Calibrate the best weights' scores, if validation allows, and mark them as finished."""
+    state, run, validator = trainer.state, trainer.run, trainer.validator
+    run.write_history(state.history)
+    run.history = state.history
+    run.map = state.history[-1]["map"] if state.best_map is None else state.best_map
+    distributed, step = trainer.distributed, trainer.train_step
     best = distributed.gather(load_weights(run.best) if distributed.leads else None)[0]
     assert best is not None
-    model = trainer.train_step.ema.copy_with(best.state)
-    line = trainer.validator(model, calibrates=True).calibration
-    if line is None:
-        return None
-    model.settings["calibration"] = best.settings["calibration"] = line
-    scores = trainer.validator(model)
-    best.conf = scores.conf
+    if trainer.recipe.calibrate and validator.decides and step.loss.activation != "linear":
+        model = step.ema.copy_with(best.state)
+        if calibration := validator(model, calibrates=True).calibration:
+            model.settings["calibration"] = best.settings["calibration"] = calibration
+            scores = validator(model)
+            best.conf, run.map = scores.conf, scores.map
+            say("the scores are calibrated on the validation images")
+    best.finished = True
     run.save_best(best)
-    say(f"scores are calibrated on the validation images; the threshold is {best.conf}")
-    return scores.map
+    return best

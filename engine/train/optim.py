@@ -105,7 +105,7 @@ class Muon(torch.optim.AdamW):
         ]
         own = {"params": matrices, "lr_scale": lr_scale, "weight_decay": decay, "muon": True}
         # Fused, it is told of float16's overflows in a tensor, so no step waits for the device.
-        super().__init__([*rest, own], betas=betas, fused=precision == torch.float16)
+        super().__init__([*rest, own], betas=betas, fused=True)
         self.precision = precision if precision == torch.bfloat16 else torch.float32
 
     @torch.no_grad()

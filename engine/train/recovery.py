@@ -11,7 +11,7 @@ from torch import Tensor
 
 from configs.schema import Recipe
 from data.loading.loader import Batch
-from engine.train.checkpoint import Run
+from engine.train.run import Run
 from engine.train.step import TrainStep
 from utils.memory import is_out_of_memory
 from utils.messages import InputError, say, shell_quote
@@ -159,5 +159,8 @@ def _stop(number: int) -> None:
 
 
 def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:
-    if targets:
-        torch._foreach_copy_(targets, sources)
+    """One type at a time, as CUDA would copy a mixed list tensor by tensor."""
+    for dtype in {tensor.dtype for tensor in targets}:
+        torch._foreach_copy_(
+            *([t for t in part if t.dtype == dtype] for part in (targets, sources))
+        )

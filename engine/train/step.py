@@ -19,12 +19,12 @@ class Objective(nn.Module):
     """A network and its criterion as one module, so that processes share all that is trained."""
 
     def __init__(
-        self, model: YOLOv1, criterion: Criterion, precision: torch.dtype, has_features: bool
+        self, model: YOLOv1, criterion: Criterion, precision: torch.dtype, skips_backbone: bool
     ) -> None:
-        """If the batches hold the backbone's features, that is passed over."""
+        """The backbone is skipped where the batches hold its cached output."""
         super().__init__()
         self.network, self.criterion, self.precision = model.network, criterion, precision
-        if has_features:
+        if skips_backbone:
             self.network = Network(nn.Identity(), self.network.head, self.network.output)
 
     def forward(self, batch: Batch) -> Tensor:
@@ -35,7 +35,7 @@ class Objective(nn.Module):
         with autocast(batch.images.device, self.precision):
             if not isinstance(self.network, Network):
                 return self.network(batch.images), None
-            features = self.network.features(batch.images, batch.features)
+            features = self.network.backbone_maps(batch.images)
             return self.network.output(self.network.head(features)), features
 
 
@@ -112,7 +112,7 @@ class TrainStep:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Adapters that `state` lacks start afresh: they come last in each group of weights."""
+        """A loss's adapters that `state` lacks start afresh. They come last in each group."""
         self.ema.model.load_state_dict(state["averaged"])
         self.model.load_state_dict(state["model"])
         self.loss.adapters.load_state_dict(state["adapters"], strict=False)

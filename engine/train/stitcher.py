@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from engine.train.checkpoint import TrainState
 from engine.train.distributed import Distributed
+from engine.train.trainer import TrainState
 from models.loss import GridLoss
 from models.loss_wrapper import LossWrapper
 from utils.messages import InputError

@@ -1,8 +1,9 @@
-"""`train`: puts the data, the model and the run folder together, and starts the loop."""
+"""`train` puts a run together: the data, the recipe, the model, and then the loop."""
 
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,36 +11,30 @@ import torch
 
 from configs.backbones import TRANSFORMERS
 from configs.recipes import load_recipe
-from configs.schema import Recipe
 from data.augment.box_transform import BoxTransform
-from data.dataset import My_Dataset
-from data.loading.loader import TrainLoader
-from data.loading.variants import new_loader
-from data.reading.crowding import lost_share
+from data.reading.locate import download
 from data.reading.splits import Splits, training_splits
-from data.resize import Resize
-from engine.device import choose_device, choose_precision, describe
+from engine.device import choose_device
 from engine.evaluate import provenance
-from engine.recipe.resolve import USER_CODE, Plan, resolve, resumed, with_sizes
-from engine.train import parts
-from engine.train.best import calibrate_best, reconsider_best
-from engine.train.checkpoint import Run, TrainState, run_to_resume
+from engine.recipe.decide import count_inputs
+from engine.recipe.resolve import Plan, resolve, resumed
+from engine.train.best import finish_best, reconsider_best
 from engine.train.compiler import Compiler
-from engine.train.criterion import new_loss
+from engine.train.criterion import Criterion, new_loss
 from engine.train.distributed import Distributed
+from engine.train.feeding import loader_and_validator
+from engine.train.model import new_model
 from engine.train.recovery import Recovery, explaining_out_of_memory
-from engine.train.rehearsal import expected_time, rehearse
+from engine.train.run import Run, new_run, run_to_resume
 from engine.train.step import TrainStep
 from engine.train.stitcher import Stitcher
-from engine.train.trainer import Trainer
-from engine.train.validate import Validator
+from engine.train.summary import print_end, print_start
+from engine.train.trainer import Trainer, TrainState
+from models.distillation import Distillation
 from models.io.weights import described_weights, load_checkpoint
-from utils.files import PathLike, output_folder
+from utils import user_code
+from utils.files import PathLike
 from utils.messages import InputError, count, first_few, say, shell_quote
-from utils.user_code import GIVEN_IN_PYTHON
-
-WORRY = 0.1  # the share of objects that the grid may lose without a warning
-TIMED = 200  # steps; a shorter run is over before it is worth saying how long it takes
 
 
 def train(
@@ -57,107 +52,117 @@ def train(
     `.history`.
     """
     keys |= {} if data is None else {"data": data}
-    given = {key: keys[key] for key in USER_CODE if callable(keys.get(key))}
-    keys |= dict.fromkeys(given, GIVEN_IN_PYTHON)
-    checkpoint: dict[str, Any] = {}
+    objects = {key: keys[key] for key in user_code.KEYS if callable(keys.get(key))}
+    keys |= dict.fromkeys(objects, user_code.GIVEN_IN_PYTHON)
+    begin = partial(_resumed_run, resume) if resume else _new_run
     with ExitStack() as held:
-        if resume:
-            if config is not None:
-                raise InputError("--resume goes on with the run's own recipe; leave out --config")
-            run = run_to_resume(resume, out)
-            held.enter_context(run.locked())  # first, or another training might yet change it
-            checkpoint = load_checkpoint(run.last)
-            start = described_weights(checkpoint, checkpoint.get("model"), run.last)
-            plan = resumed(checkpoint, start, keys)
-        elif out is not None:
-            Run(out).refuse_if_taken()
-        asked = plan.recipe if resume else load_recipe(config, keys)
-
-        device, distributed = choose_device(asked.device), Distributed()
-        held.enter_context(distributed.joined(device))
-        # The first process goes first, in case there is something to download.
-        distributed.gather(parts.with_data_found(asked) if distributed.leads else None)
-        # A run keeps its hold-out, unless it is asked for other splits.
-        is_redivided = keys.keys() & {"train_split", "val_split", "val_data", "hold_out"}
-        held_out = None if is_redivided else checkpoint.get("provenance")
-        splits = training_splits(parts.with_data_found(asked), held_out)
-        if not resume:
-            plan = _new_plan(config, keys, asked, splits, device)
-        elif list(splits.train.classes) != checkpoint["classes"]:
-            raise InputError("the data's classes have changed; start a new run with --weights")
-        recipe = parts.with_data_found(plan.recipe)
-        loss = new_loss(recipe, given.get("loss"))
-        own_transform = given.get("box_transform", recipe.box_transform)
-        transform = BoxTransform(own_transform) if own_transform else None
-        dataset = parts.dataset_of(splits.train, recipe)
-        parts.refuse_dropping_every_box(dataset, recipe)
-        if not resume:
-            recipe = parts.with_room_for_features(recipe, len(dataset) + len(splits.val), device)
-            recipe = distributed.gather(recipe)[0]  # all follow the first process
-        recipe = with_sizes(recipe, len(dataset), device, distributed.size)
-
+        distributed = Distributed()
+        plan, splits, device, run, checkpoint = begin(config, out, keys, distributed, held)
+        recipe = plan.recipe
         held.enter_context(explaining_out_of_memory(recipe))
-        classes, backbone = splits.train.classes, given.get("backbone")
-        model = parts.new_model(recipe, classes, plan.start, loss.activation, backbone)
-        criterion = parts.new_criterion(loss, recipe, model)
-        _print_summary(recipe, splits, device, distributed.size)
-        compiler = Compiler.for_run(recipe, device, len(dataset), distributed.size)
-        step = TrainStep(model, criterion, recipe, device, distributed, compiler)
+        step = new_step(plan, splits, device, distributed, objects)
+        print_start(recipe, splits, device, distributed.size)
+
+        state = TrainState(**checkpoint.get("position", {}))
+        own = objects.get("box_transform", recipe.box_transform)
+        transform = BoxTransform(own) if own else None
         if checkpoint:
             step.load_state_dict(checkpoint)
-        state = TrainState(**checkpoint.get("position", {}))
-        loader, validator = _loader_and_validator(dataset, splits, step, state, transform)
+        loader, validator = loader_and_validator(splits, step, transform, lambda: state.stitch)
+
+        run = run or held.enter_context(new_run(out, distributed))
+        held.enter_context(run.opened(recipe))
+        stitchers = [part for part in step.criterion.modules() if isinstance(part, Stitcher)]
+        after_step = [partial(stitcher.decide, state, distributed) for stitcher in stitchers]
         if checkpoint:
             _resume_at(state, checkpoint, loader.steps)
-
-        if not resume:
-            run = Run(
-                distributed.gather(output_folder(out, "train") if distributed.leads else "")[0]
-            )
-            held.enter_context(run.locked())
-            run.refuse_if_taken()
-        held.enter_context(run.opened(recipe))
-        say(f"run: {run.folder}")
-        stitchers = [part for part in criterion.modules() if isinstance(part, Stitcher)]
-        after_step = [partial(stitcher.decide, state, distributed) for stitcher in stitchers]
         description = _description(plan, splits)
         trainer = Trainer(Recovery(step), loader, validator, run, state, description, after_step)
         if checkpoint:
             reconsider_best(trainer, checkpoint)
         trainer.train()
-        run.write_history(state.history)
-        run.history = state.history
-        run.map = state.history[-1]["map"] if state.best_map is None else state.best_map
-        if recipe.calibrate and validator.decides and loss.activation != "linear":
-            run.map = calibrate_best(trainer) or run.map
-
-    score = "" if run.map is None else f", mAP {run.map:.3f}"
-    say(f"weights: {run.best} (epoch {state.best_epoch}{score})")
+        print_end(trainer, splits, finish_best(trainer).conf)
     return run
 
 
-def _new_plan(
-    config: PathLike | None,
-    keys: dict[str, Any],
-    asked: Recipe,
-    splits: Splits,
-    device: torch.device,
-) -> Plan:
-    plan = resolve(config, keys, splits.train, device)
-    if asked.weights != "auto":
-        _refuse_forgetting(plan, splits)
-    elif plan.recipe.has_context and "context" not in keys:
-        from models.io import hub  # its client is slow to import
+# With the run and the checkpoint that it goes on from, if it is resumed.
+Beginning = tuple[Plan, Splits, torch.device, Run | None, dict[str, Any]]
 
-        try:
-            hub.fetch(TRANSFORMERS[plan.recipe.context or ""].repository)
-        except InputError:
-            say(f"{plan.recipe.context} can't be downloaded, so this trains the smaller voc-tiny")
-            plan = resolve(config, keys | {"context": None}, splits.train, device)
+
+def _new_run(
+    config: PathLike | None,
+    out: PathLike | None,
+    keys: dict[str, Any],
+    distributed: Distributed,
+    held: ExitStack,
+) -> Beginning:
+    if out is not None:
+        Run(out).refuse_if_taken()
+    asked = load_recipe(config, keys)
+    if not asked.data:
+        raise InputError("give the dataset with --data, or go on with a run with --resume")
+    device = choose_device(asked.device)
+    held.enter_context(distributed.joined(device))
+    for name in [*asked.data, *asked.val_data] if asked.download and distributed.leads else []:
+        download(name)
+    distributed.gather(None)  # the others wait for that
+    splits = training_splits(asked)
+
+    plan = resolve(config, keys, splits.train, device, distributed.size, len(splits.val))
+    plan = replace(plan, recipe=distributed.gather(plan.recipe)[0])  # all follow the first process
     for note in plan.notes:
         say(note)
+    if "weights" in keys or asked.weights != load_recipe().weights:  # the user's own choice
+        _refuse_forgetting(plan, splits)
     provenance.warn_if_trained_on(getattr(plan.start, "provenance", None), splits.val)
-    return plan
+    return plan, splits, device, None, {}
+
+
+def _resumed_run(
+    folder: PathLike | bool,
+    config: PathLike | None,
+    out: PathLike | None,
+    keys: dict[str, Any],
+    distributed: Distributed,
+    held: ExitStack,
+) -> Beginning:
+    if config is not None:
+        raise InputError("--resume goes on with the run's own recipe; leave out --config")
+    run = run_to_resume(folder, out)
+    held.enter_context(run.locked())  # first, or another training might yet change it
+    checkpoint = load_checkpoint(run.last)
+    start = described_weights(checkpoint, checkpoint.get("model"), run.last)
+    plan = resumed(checkpoint, start, keys)
+    device = choose_device(plan.recipe.device)
+    held.enter_context(distributed.joined(device))
+    # A run keeps its hold-out, unless it is asked for other splits.
+    is_redivided = keys.keys() & {"train_split", "val_split", "val_data", "hold_out"}
+    splits = training_splits(plan.recipe, None if is_redivided else start.provenance)
+    if list(splits.train.classes) != start.classes:
+        raise InputError("the data's classes have changed; start a new run with --weights")
+    return plan, splits, device, run, checkpoint
+
+
+def new_step(
+    plan: Plan,
+    splits: Splits,
+    device: torch.device,
+    distributed: Distributed,
+    objects: dict[str, Any],
+) -> TrainStep:
+    """The model, its loss and its optimiser."""
+    recipe, loss = plan.recipe, new_loss(plan.recipe, objects.get("loss"))
+    classes = splits.train.classes
+    model = new_model(recipe, classes, plan.start, loss.activation, objects.get("backbone"))
+    if recipe.stitcher != "none":
+        loss = Stitcher(loss, recipe.stride, recipe.stitcher_threshold)
+    if recipe.teacher:
+        channels = model.network.backbone.channels
+        loss = Distillation(loss, channels, TRANSFORMERS[recipe.teacher].channels)
+    inputs = count_inputs(splits.train, recipe.tile)
+    compiler = Compiler.for_run(recipe, device, inputs, distributed.size)
+    criterion = Criterion(loss, recipe.assignment)
+    return TrainStep(model, criterion, recipe, device, distributed, compiler)
 
 
 def _refuse_forgetting(plan: Plan, splits: Splits) -> None:
@@ -174,77 +179,19 @@ def _refuse_forgetting(plan: Plan, splits: Splits) -> None:
         )
 
 
-def _loader_and_validator(
-    dataset: My_Dataset,
-    splits: Splits,
-    step: TrainStep,
-    state: TrainState,
-    transform: BoxTransform | None,
-) -> tuple[TrainLoader, Validator]:
-    """Each process validates on its share of the images."""
-    recipe, share = step.recipe, (step.distributed.rank, step.distributed.size)
-    cache, features = parts.new_caches(dataset, step, transform)
-    own = parts.dataset_of(splits.val.take(slice(share[0], None, share[1])), recipe)
-    val, context = (None, None) if splits.val.difficult.all() else parts.new_caches(own, step)
-    caches = [each for each in (cache, features, val, context) if each]
-    steps = (int(recipe.epochs) - state.epoch) * -(-len(dataset) // int(recipe.batch_size))
-    if steps >= TIMED:
-        say(expected_time(rehearse(step, cache, features, times=3), steps, caches))
-    elif step.device.type == "cuda":  # the network takes its memory before the caches do
-        rehearse(step, cache, features)
-    parts.fill(caches)
-    if not cache.readable.any():
-        raise InputError(f"{recipe.data[0]}: none of the training images can be read")
-    say(f"cache: {', and '.join(each.describe() for each in (cache, features) if each)}")
-
-    features = parts.teacher_cache(dataset, step) if recipe.teacher else features
-    loader = new_loader(
-        cache, recipe, features, share, lambda: state.stitch, step.compiler.function
-    )
-    is_enough = len(splits.val) >= recipe.min_val_images
-    if splits.val_decides and len(splits.val) and not is_enough:
-        say(f"{count(len(splits.val), 'validation image')} can't choose an epoch; the last is kept")
-    return loader, Validator(splits.val, val, context, step, splits.val_decides and is_enough)
-
-
 def _description(plan: Plan, splits: Splits) -> dict[str, Any]:
     """What the weight files say beside the model's settings. They are shared, so hold no path."""
     recipe, earlier = plan.recipe, getattr(plan.start, "provenance", None)
-    code = {key: os.path.basename(name) for key in USER_CODE if (name := plan.trained_by.get(key))}
+    code = {k: os.path.basename(name) for k in user_code.KEYS if (name := plan.trained_by.get(k))}
     return {
         "classes": list(splits.train.classes),
         "input": recipe.input,
         "tile": recipe.tile,
-        # If too few validation images choose none. With a context, uncalibrated scores are low.
-        "conf": 0.1 if recipe.has_context else None,
+        "conf": 0.1 if recipe.uses_context else None,  # a context's uncalibrated scores are low
         "provenance": provenance.record(recipe, splits, earlier),
         "trained_by": plan.trained_by | code,
         "decided": plan.decided,
     }
-
-
-def _print_summary(recipe: Recipe, splits: Splits, device: torch.device, processes: int) -> None:
-    train, val, (side, _) = splits.train, splits.val, recipe.grid
-    precision = str(choose_precision(recipe.precision, device)).removeprefix("torch.")
-    team = f", {processes} processes" if processes > 1 else ""
-    say(f"device: {describe(device)}, {precision}{team}")
-    classes = count(len(train.classes), "class")
-    say(f"data: {len(train):,} training and {len(val):,} validation images, {classes}")
-    context = f" with {recipe.context}" * recipe.has_context
-    say(
-        f"network: {recipe.backbone}{context}, {recipe.input['size']} px, {side}×{side} grid; "
-        f"{count(int(recipe.epochs), 'epoch')} at batch size {recipe.batch_size}"
-    )
-    if train.difficult.all():
-        say("warning: the training images have no objects to learn")
-    if (lost := lost_share(train, Resize.of(recipe), recipe.tile, recipe.assignment)) > WORRY:
-        say(f"warning: {lost:.0%} of the objects get no cell of their own; try a smaller stride")
-    scored = set(val.labels[~val.difficult].tolist())
-    unscored = [train.classes[k - 1] for k in sorted(set(train.labels.tolist()) - scored)]
-    if not scored:
-        say("validation has no objects, so there is no mAP; the last epoch's weights are kept")
-    elif unscored:
-        say(f"not scored, for lack of validation objects: {first_few(unscored)}")
 
 
 def _resume_at(state: TrainState, checkpoint: dict[str, Any], steps_per_epoch: int) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from data.annotations import Annotations
-from data.loading.image_cache import ImageCache, Request
+from data.loading.image_cache import ImageCache
 from data.loading.loader import Batch, TrainLoader
 from engine.evaluate import calibration
 from engine.evaluate.detections import best_threshold, detect_dataset, voc_ap
@@ -38,14 +39,9 @@ class Validator:
     """`cache` holds this process's share of `images`; it is None if they have no objects."""
 
     def __init__(
-        self,
-        images: Annotations,
-        cache: ImageCache | None,
-        context: ImageCache | None,
-        train_step: TrainStep,
-        decides: bool,
+        self, images: Annotations, cache: ImageCache | None, train_step: TrainStep, decides: bool
     ) -> None:
-        self.images, self.cache, self.context, self.train_step = images, cache, context, train_step
+        self.images, self.cache, self.train_step = images, cache, train_step
         self.decides = decides and cache is not None  # which weights are best, and their threshold
 
     def recalibrate_batch_norm(self, loader: TrainLoader, epoch: int, steps_done: int) -> None:
@@ -86,26 +82,24 @@ class Validator:
         ap = voc_ap(pairs, self.images, recipe.metric)
         shares = distributed.gather((float(sum(losses)), int(self.cache.readable.sum())))
         loss, images = np.sum(shares, axis=0).tolist()
-        line = calibration.fit(predicted, self.images) if calibrates else None
+        platt = calibration.fit(predicted, self.images) if calibrates else None
         conf = best_threshold(predicted, self.images)
-        return Scores(ap, mean_ap(ap), loss / max(1, images), conf, line)
+        return Scores(ap, mean_ap(ap), loss / max(1, images), conf, platt)
 
     def _batch(self, images: Tensor, rows: np.ndarray) -> Batch:
         """With the objects of these validation images, which share one canvas."""
         assert self.cache is not None
-        dataset, features = self.cache.dataset, None
+        dataset, device = self.cache.dataset, images.device
         boxes, labels = (torch.from_numpy(part) for part in self.cache.labels_of(rows))
         canvas = dataset.resize.canvas(dataset.annotations.sizes[rows[0]])
         boxes = 0.5 + (boxes - 0.5) * torch.tensor(dataset.resize.size / canvas).float().repeat(2)
-        if self.context:
-            [maps] = self.context.load([Request(rows)])
-            features = self.context.on_canvas(maps.images, rows[0])
-        return Batch(images, boxes.to(images.device), labels.to(images.device), features)
+        known = torch.from_numpy(dataset.annotations.known[rows])[:, None, None]
+        return Batch(images, boxes.to(device), labels.to(device), known=known.to(device))
 
 
 def _gathered(own: Detections, distributed: Distributed) -> Detections:
     """All processes' detections, in the images' order. Each had every `distributed.size`-th."""
-    own = own._replace(images=own.images * distributed.size + distributed.rank)
+    own = replace(own, images=own.images * distributed.size + distributed.rank)
     found = Detections.join(distributed.gather(own))
     return found.take(np.argsort(found.images, kind="stable"))
 

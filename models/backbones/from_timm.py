@@ -12,7 +12,7 @@ from torch import nn
 
 from configs.backbones import TRANSFORMERS
 from models.io import hub
-from utils.messages import InputError, first_line, nearest
+from utils.messages import InputError, first_line, suggestion
 
 
 def create(
@@ -29,7 +29,8 @@ def _load(name: str, pretrained: bool | str, image_size: int) -> nn.Module:
     name = name.removeprefix("timm/")
     if ":" in name or not timm.is_model(name):
         known = ["paper", "fast", *TRANSFORMERS, *timm.list_models()]
-        raise InputError(f"unknown backbone {name!r}; did you mean {nearest(name, known)!r}?")
+        meant = suggestion(name, known, "timm.list_models() lists timm's")
+        raise InputError(f"unknown backbone {name!r}; {meant}")
     try:
         config = timm.get_pretrained_cfg(name)
         if pretrained is True:

@@ -1,6 +1,6 @@
 """What a network ends in: from its raw output to a cell's x, y, √w, √h, confidence and classes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -58,15 +58,15 @@ def _within_the_image(side: Tensor) -> Tensor:
     return side.detach().clamp(1e-4, 1.0) + (side - side.detach())
 
 
-def calibrated(grid: Tensor, num_boxes: int, line: Sequence[float]) -> Tensor:
-    """Platt scaling: the logit of a box's best score becomes line[0] × itself + line[1].
+def calibrated(grid: Tensor, num_boxes: int, slope: float, offset: float) -> Tensor:
+    """Platt scaling: the logit of a box's best score becomes slope × itself + offset.
 
     That is done through the confidence alone, as a cell's boxes share its classes.
     """
     boxes, classes = grid[..., : 5 * num_boxes], grid[..., 5 * num_boxes :]
     boxes, best = boxes.unflatten(-1, (num_boxes, 5)), classes.amax(-1, keepdim=True)[..., None]
     score = (boxes[..., 4:] * best).clamp(1e-7, 1 - 1e-7)
-    chance = (line[0] * (score / (1 - score)).log() + line[1]).sigmoid()
+    chance = (slope * (score / (1 - score)).log() + offset).sigmoid()
     # Or the weakest would fall under the 0.001 down to which AP counts. This stays under 0.01.
     chance = chance.maximum(score / (1 + 100 * score))
     boxes = torch.cat([boxes[..., :4], (chance / best).clamp(max=1)], dim=-1)

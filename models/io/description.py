@@ -26,7 +26,8 @@ class Description:
     conf: Annotated[float, Field(ge=0, le=1)] | None = None  # the best F1's, on validation images
     provenance: dict[str, Any] | None = None  # which images trained and validated these weights
     trained_by: dict[str, Any] | None = None  # recipe keys, for a run that starts from them
-    decided: list[str] = field(default_factory=list)  # keys that its data chose, and the next will
+    decided: list[str] = field(default_factory=list)  # those keys that its own data chose
+    finished: bool = True  # its training came to an end
 
     @property
     def assignment(self) -> str | None:

@@ -56,6 +56,10 @@ class Weights(Description):
         tensors = {key: value.cpu().contiguous() for key, value in self.state.items()}
         write_whole(path, safetensors.torch.save(tensors, to_text(self.description())))
 
+    @property
+    def has_both_strides(self) -> bool:
+        return any(key.startswith(FINER) for key in self.state)
+
     def at_stride(self, stride: int) -> Self:
         """The same weights, with their level of stride 8 if that is asked for and they have one."""
         finer = {k.removeprefix(FINER): t for k, t in self.state.items() if k.startswith(FINER)}

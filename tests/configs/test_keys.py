@@ -34,11 +34,12 @@ DRAWING = [*GRID, *LABELS, "num_boxes=3", "tile=64", "train_split=val", "seed=1"
 GAINS = ["scale", "aspect", "shift", "saturation", "exposure", "brightness", "contrast"]
 CHANCES = ["flip", "flip_vertical", "mosaic", "mixup", "cutout", "copy_paste"]
 AUGMENTING = [
-    *(f"{key}=1" for key in [*GAINS, *CHANCES, "max_aspect"]),
+    *(f"{key}=1" for key in [*GAINS, *CHANCES]),
     *(f"{key}=0.3" for key in ("perspective", "hue")),
     "stride=16 multi_scale=0.5",
     *(f"{key}=40" for key in ("rotate", "shear")),
-    "min_size=500",
+    "shift=0.4 max_aspect=1",
+    "shift=0.4 min_size=500",
     "shift=0.4 min_visible=1",
     "quad=true",
     "crop=64",

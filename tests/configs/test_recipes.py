@@ -16,7 +16,7 @@ def test_default_yaml_explains_every_key():
     }
 
 
-@pytest.mark.parametrize("name", ["paper", "cpu", "voc", "best", "frozen"])
+@pytest.mark.parametrize("name", ["paper", "voc-fast", "voc", "voc-large", "voc-paper"])
 def test_the_recipes_for_voc_have_the_papers_input_and_grid(name):
     recipe = load_recipe(name)
     assert (recipe.image_size, recipe.grid, recipe.num_boxes) == (448, (7, 7), 2)
@@ -56,13 +56,15 @@ def test_keys_override_the_file_which_overrides_the_default():
 )
 def test_a_mistake_is_named(settings, message):
     with pytest.raises(InputError, match=message):
-        check_keys(load_recipe("frozen", {"cell_patches": None} | parse_settings(settings.split())))
+        check_keys(
+            load_recipe("voc-paper", {"cell_patches": None} | parse_settings(settings.split()))
+        )
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("version: 3", "version 3"),
+        ("version: 4", "version 4"),
         ("epoch: 1", "mine.yaml.*'epochs'"),
         ("a: [", "not valid"),
         ("- 1", "key: value"),

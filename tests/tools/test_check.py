@@ -43,7 +43,7 @@ def test_a_set_that_cannot_be_trained_on_lists_every_fault(capsys):
     ("flags", "grid", "lost"),
     [
         ("--config paper", "7×7 cells on 448", 2),
-        ("--config cpu", "7×7 cells on 448", 1),  # the large one has other cells
+        ("--config voc-fast", "7×7 cells on 448", 1),  # the large one has other cells
         ("--set image_size=448", "56×56 cells on 448", 0),
     ],
 )

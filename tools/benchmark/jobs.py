@@ -25,11 +25,12 @@ from data.loading.variants import new_loader
 from data.reading.labels import read_split
 from engine.backends import BACKENDS
 from engine.predict.detector import Detector
-from engine.recipe.resolve import resolve, with_sizes
+from engine.recipe.resolve import resolve
 from engine.train.compiler import Compiler
-from engine.train.criterion import new_loss
+from engine.train.criterion import Criterion, new_loss
 from engine.train.distributed import Distributed
-from engine.train.parts import dataset_of, fill, new_caches, new_criterion, new_model
+from engine.train.feeding import fill, new_cache
+from engine.train.model import new_model
 from engine.train.step import TrainStep
 from models.io.weights import save_weights
 from tools.benchmark.timing import Row, Stopwatch
@@ -71,7 +72,7 @@ class Jobs:
         )
 
     def training(self) -> Iterator[Row]:
-        recipe = with_sizes(self.recipe, len(self.images), self.device, 1)
+        recipe = self.recipe
         size, steps = int(recipe.batch_size), 4 if self.device.type == "cpu" else 50
         images, loss = self._photos(size * steps), new_loss(recipe)
         model = new_model(recipe, images.classes, None, loss.activation)
@@ -81,11 +82,10 @@ class Jobs:
             own = recipe if tuned else recipe.model_copy(update=UNTUNED)
             layout = None if tuned else torch.contiguous_format
             compiler = Compiler.for_run(own, self.device, len(images), 1)
-            parts = copy.deepcopy(model), new_criterion(loss, own, model), own, self.device
+            parts = copy.deepcopy(model), Criterion(loss, own.assignment), own, self.device
             step = TrainStep(*parts, Distributed(), compiler, layout)
-            cache, context = new_caches(dataset_of(images, own), step)
-            fill([each for each in (cache, context) if each])
-            loader = new_loader(cache, own, context, compile=compiler.function)
+            fill(cache := new_cache(images, step))
+            loader = new_loader(cache, own, compile=compiler.function)
             return step, (batch for epoch in itertools.count() for batch in loader.epoch(epoch))
 
         def learn(step: TrainStep, batches: Iterator[Batch]) -> None:

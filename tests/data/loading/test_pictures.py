@@ -19,7 +19,7 @@ def test_an_object_lost_to_a_shared_cell_is_marked_in_red(capsys, here):
         (picture,) = draw(capsys, here, voc_set(name, a=voc_xml(*objects)), *PAPERS)
         reds.append((picture == [255, 0, 0]).all(-1).sum())
     assert reds[0] == 0 and reds[1] > 200
-    (picture,) = draw(capsys, here, "shared", "--split", "all", "--config", "cpu")
+    (picture,) = draw(capsys, here, "shared", "--split", "all", "--config", "voc-fast")
     assert not (picture == [255, 0, 0]).all(-1).any()  # each covers other cells too
 
 

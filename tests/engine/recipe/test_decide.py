@@ -1,24 +1,30 @@
 """What the data decides. The datasets are labels alone, repeated."""
 
+import math
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 
+from data.tiling import tile_windows
+from engine.recipe.decide import count_inputs
 from engine.recipe.resolve import resolve
 from tests.helpers import DOG, read, voc_set, voc_xml
+
+DEVICES = torch.device("cpu"), torch.device("cuda")
 
 
 @pytest.fixture
 def plan():
     one = read(voc_set(a=voc_xml(("ant", DOG[1]))))
 
-    def make(photo, side, number=500, **keys):
+    def make(photo, side, number=500, device=DEVICES[0], **keys):
         images = one.take(np.zeros(number, int))
         boxes = np.tile([0.0, 0, side, side], (number, 1))
         images = replace(images, sizes=np.tile(photo, (number, 1)), boxes=boxes)
-        return resolve(None, {"precision": "float32"} | keys, images, torch.device("cpu"))
+        return resolve(None, {"precision": "float32"} | keys, images, device)
 
     return make
 
@@ -35,7 +41,7 @@ def plan():
     ],
 )
 def test_small_objects_get_a_larger_input_and_then_tiles(plan, photo, side, size, crop, tile):
-    recipe = plan(photo, side, context=None).recipe
+    recipe = plan(photo, side).recipe
     assert (recipe.image_size, recipe.crop, recipe.tile) == (size, crop, tile)
 
 
@@ -48,7 +54,36 @@ def test_the_work_grows_more_slowly_than_the_set(plan):
     recipes = {number: plan((1024, 768), 30, number).recipe for number in (50, 500, 5000)}
     few, some, many = (number * recipe.epochs for number, recipe in recipes.items())
     assert few < some < 10 * few and some < many < 10 * some
-    assert recipes[5000].context_stride > recipes[50].context_stride
+
+
+def test_a_gpu_takes_five_times_a_cpus_steps(plan, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: Mock(total_memory=2**34))
+    recipes = [plan((200, 200), 60, 1620, device, precision="bfloat16") for device in DEVICES]
+    cpu, gpu = (math.ceil(1620 / each.recipe.batch_size) * each.recipe.epochs for each in recipes)
+    assert recipes[1].recipe.batch_size == 64 and 5 * cpu <= gpu < 5.1 * cpu
+
+
+def test_patience_gets_the_validations_that_it_needs(plan):
+    assert plan((1024, 768), 100, epochs=40, patience=6).recipe.validate_every == 3
+
+
+@pytest.mark.parametrize(
+    ("photo", "side", "size", "tile"),
+    [((1024, 768), 23, 768, None), ((4000, 3000), 20, 1024, 1205)],  # as they would get alone
+)
+def test_objects_get_their_pixels_beside_many_smaller_photos(photo, side, size, tile):
+    images = read(voc_set(a=voc_xml(("ant", DOG[1])))).take(np.zeros(90, int))
+    sizes = np.repeat([photo, (320, 240)], [30, 60], axis=0)
+    boxes = np.repeat([[0.0, 0, side, side], [0, 0, 120, 120]], [30, 60], axis=0)
+    recipe = resolve(None, {}, replace(images, sizes=sizes, boxes=boxes), DEVICES[0]).recipe
+    assert (recipe.image_size, recipe.tile) == (size, tile)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_inputs_are_counted_as_they_are_cut(seed):
+    sizes = np.random.default_rng(seed).integers(50, 900, (20, 2))
+    images = replace(read(voc_set(a=voc_xml(DOG))).take(np.zeros(20, int)), sizes=sizes)
+    assert count_inputs(images, 200) == sum(len(tile_windows(*size, 200)) for size in sizes)
 
 
 def test_a_users_key_wins_and_the_others_suit_it(plan):
@@ -64,4 +99,4 @@ def test_whatever_the_data_the_choices_go_together(plan, seed):
     photo = np.exp(random.uniform(3, 9, 2)).astype(int)
     side = min(photo) * np.exp(random.uniform(-5, 0))
     recipe = plan(photo, side, int(np.exp(random.uniform(0, 9)))).recipe  # it raises on a conflict
-    assert recipe.image_size % recipe.input["multiple"] == 0 and recipe.image_size <= 1088
+    assert recipe.image_size % 32 == 0 and recipe.image_size <= 1024

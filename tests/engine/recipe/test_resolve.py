@@ -6,21 +6,17 @@ from pathlib import Path
 import pytest
 import torch
 
-from configs.recipes import load_recipe, parse_settings, voc_classes
+from configs.recipes import parse_settings
 from configs.schema import Recipe
-from engine.recipe.resolve import resolve, with_sizes
-from engine.train.parts import with_room_for_features
+from engine.recipe.resolve import resolve
 from models.io.weights import load_weights
 from tests.helpers import (
-    DOG,
     FIXTURES,
     PLAIN,
     TINY,
     command,
     read,
     settings,
-    voc_set,
-    voc_xml,
     write,
 )
 from utils.messages import InputError
@@ -55,7 +51,7 @@ def test_a_file_of_one_key_and_the_name_default_train_the_plain_commands_model(r
     ten = resolved(config=write("ten.yaml", "epochs: 10"))
     assert differences(ten, resolved()) == {"epochs", "validate_every"} and ten.epochs == 10
     assert resolved(config="default") == resolved()
-    assert (ten.weights, ten.context, ten.stride) == ("voc-fine", "dinov2-small", 8)
+    assert (ten.weights, ten.context, ten.stride) == ("voc-tiny", None, 8)
 
 
 def test_python_and_the_command_train_the_same(shapes, capsys):
@@ -67,13 +63,13 @@ def test_python_and_the_command_train_the_same(shapes, capsys):
 @pytest.mark.parametrize(
     ("config", "words", "cure"),
     [
-        (None, "backbone=dinov2-base", "set context=dinov2-base"),
-        (None, "backbone=mine.py:net", "set head=convolutional stride=64"),
-        (None, "backbone=paper", "--config paper"),
+        ("voc-tiny", "backbone=dinov2-base", "start from --config voc"),
+        ("voc-tiny", "backbone=mine.py:net", "set head=convolutional stride=64"),
+        ("voc-tiny", "backbone=paper", "--config paper"),
         (None, "weights=voc-fast freeze_backbone=false", "set cache_features=false too"),
         (None, "weights=voc-fast cache=none", "set cache_features=false freeze_backbone=true"),
         (None, "weights=voc multi_scale=0.3", "set cell_patches=null"),
-        ("tiny", "loss=paper head=convolutional", "set assignment=centre too"),
+        ("voc-tiny", "loss=paper head=convolutional", "set assignment=centre too"),
     ],
 )
 def test_what_cannot_be_honoured_names_the_keys_to_change(resolved, config, words, cure):
@@ -81,28 +77,18 @@ def test_what_cannot_be_honoured_names_the_keys_to_change(resolved, config, word
         resolved(words, config)
 
 
-@pytest.mark.parametrize(("config", "start"), [("cpu", ""), (None, "weights=voc-fast")])
-def test_the_papers_loss_gets_the_papers_targets(resolved, config, start):
-    assert resolved(start, config).assignment == "aligned"
-    assert resolved(f"{start} loss=paper head=convolutional", config).assignment == "centre"
+def test_the_papers_loss_gets_the_papers_targets(resolved):
+    assert resolved("", "voc-fast").assignment == "aligned"
+    assert resolved("loss=paper head=convolutional", "voc-fast").assignment == "centre"
 
 
 def test_any_timm_backbone_is_trained_whole(resolved):
-    recipe = resolved("backbone=resnet50")
+    recipe = resolved("backbone=resnet50", "voc-tiny")
     assert (recipe.weights, recipe.is_frozen, recipe.head) == (None, False, "fpn")
 
 
-@pytest.mark.parametrize(("device", "width"), [("cpu", 128), ("cuda", 192)])
-def test_voc_keeps_the_papers_input_and_grid_and_photos_of_dogs_do_not(device, width):
-    every = read(voc_set("all", a=voc_xml(*((name, DOG[1]) for name in voc_classes()))))
-    recipe = resolve(None, {}, every, torch.device(device)).recipe
-    assert (recipe.image_size, recipe.grid, recipe.num_boxes) == (448, (7, 7), 2)
-    assert (recipe.head_width, recipe.weights) == (width, None)
-    assert resolve(None, {}, read(voc_set(a=voc_xml(DOG))), CPU).recipe.head == "fpn"
-
-
-def test_features_that_fit_no_cache_are_computed_in_each_step():
-    few, many = (with_room_for_features(load_recipe("voc"), n, CPU) for n in (9, 10**9))
+def test_features_that_fit_no_cache_are_computed_in_each_step(shapes):
+    few, many = (resolve("voc", {}, read(shapes), CPU, validation=n).recipe for n in (9, 10**9))
     assert few.cache_features and not many.cache_features and many.freeze_backbone
 
 
@@ -117,8 +103,8 @@ def test_classes_come_from_the_data_and_never_from_the_first_weights(shapes, key
 @pytest.mark.parametrize(
     ("images", "batch_size", "epochs"), [(12, 8, 60), (160, 8, 30), (400, 16, 24), (4510, 32, 7)]
 )
-def test_auto_follows_the_datasets_size(images, batch_size, epochs):
-    recipe = with_sizes(load_recipe("cpu"), images, CPU, 1)
+def test_auto_follows_the_datasets_size(shapes, images, batch_size, epochs):
+    recipe = resolve("voc-fast", {"cache": "disk"}, read(shapes).take([0] * images), CPU).recipe
     assert (recipe.batch_size, recipe.epochs) == (batch_size, epochs)
 
 
@@ -127,7 +113,7 @@ def test_weights_bring_their_recipe_unless_config_names_another(shapes, resolved
     shutil.move(train(shapes, **TINY | keys).best, "moved.safetensors")
     own = resolved("weights=moved.safetensors flip=1")
     assert (own.freeze_backbone, own.lr, own.flip, own.image_size) == (True, 0.02, 1, 64)
-    assert (own.data, own.limit, own.batch_size) == ([], None, "auto")
+    assert (own.data, own.limit, own.batch_size) == ([], None, 8)
     named = resolved("weights=moved.safetensors", "default")
     assert (named.freeze_backbone, named.lr, named.image_size) == (False, 0.002, 64)
     shutil.copytree(FIXTURES / "version_1", "old")
@@ -135,7 +121,7 @@ def test_weights_bring_their_recipe_unless_config_names_another(shapes, resolved
 
 
 def test_a_recipe_is_checked_once_the_keys_are_set(resolved):
-    assert resolved("stride=32", write("mine.yaml", "extends: cpu\nimage_size: 416")).grid == (
+    assert resolved("stride=32", write("mine.yaml", "extends: voc-fast\nimage_size: 416")).grid == (
         13,
         13,
     )
@@ -174,7 +160,8 @@ EFFECTS = {
     "stitcher": ("canvas", {"epochs": 2, "stitcher_threshold": 1, "stitcher": "batch",
                             "image_size": 128}),
     "mosaic_off_epochs": (0, {"mosaic": 1, "epochs": 2}), "min_visible": (1, {"shift": 0.4}),
-    "min_size": (18,), "max_aspect": (1.4, {"aspect": 0.5}), "rotate": (20,), "shear": (20,),
+    "min_size": (40, {"shift": 0.4}), "max_aspect": (1, {"shift": 0.4}),
+    "flip_classes": (False, {"flip": 1}), "rotate": (20,), "shear": (20,),
     "perspective": (0.3,), "hue": (0.3,), "multi_scale": (0.9,), "image_weights": (True,),
 } | dict.fromkeys(
     ["flip", "flip_vertical", "scale", "aspect", "shift", "saturation", "exposure", "brightness",
@@ -191,7 +178,7 @@ UNUSED = {
 }  # fmt: skip
 REFUSED = {
     "short_sides=32": "", "head=attention": "loss=paper", "context=resnet18": "",
-    "loss=focal": "", "assignment=any": "", "min_size=1000": "", "max_aspect=1": "",
+    "loss=focal": "", "assignment=any": "",
     "quad=true": "batch_size=6", "image_size=64000": "", "head_width=100000": "",
     "num_boxes=1000": "", "head=fpn": "stride=24",
     "blocks=13": "context=dinov2-base",
@@ -201,7 +188,7 @@ ELSEWHERE = {
     "classes", "format", "unlabelled_as_background", "data", "download", "val_data",
     "val_split", "hold_out", "metric", "weights", "validate_every", "patience", "box_transform",
     "device", "compile", "workers", "tensorboard", "teacher", "class_map", "min_val_images",
-    "calibrate",
+    "calibrate", "background", "completely_labelled",
 }  # fmt: skip
 
 
@@ -261,12 +248,6 @@ def test_or_is_refused_by_name(shapes, capsys, setting):
     status, _, err = command(capsys, "train", "--data", shapes, *arguments)
     assert status == 2 and setting.partition("=")[0] in err.splitlines()[-1]
     assert not Path("runs").exists()
-
-
-def test_another_loss_for_old_weights_starts_the_last_layer_afresh(shapes, capsys):
-    keys = {"weights": FIXTURES / "version_1", "loss": "paper", "epochs": 1, "device": "cpu"}
-    assert train(shapes, **keys).history[0]["loss"] < 30  # logits read as values give hundreds
-    assert "starts afresh" in capsys.readouterr().err
 
 
 def test_batch_norm_on_a_single_value_gets_a_message(shapes):

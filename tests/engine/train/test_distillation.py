@@ -31,7 +31,7 @@ KEYS = TINY | {"freeze": [], "teacher": "dinov2-small"}
 def test_cached_features_move_with_the_pixels(shapes, resize, crop):
     """This teacher gives the mean colour of each 16×16 pixels, as the batch's images do."""
     keys = {"image_size": 256, "resize": resize, "rotate": 20, "saturation": 0, "exposure": 0}
-    recipe = load_recipe("tiny", KEYS | keys | {"epochs": 9, "crop": crop})
+    recipe = load_recipe("voc-tiny", KEYS | keys | {"epochs": 9, "crop": crop})
     dataset = My_Dataset.resized(read(shapes), Resize(**recipe.input), 2)
     pixels = ImageCache(dataset, CPU, "ram")
     teacher = FeatureCache(dataset, CPU, "ram", 0, nn.AvgPool2d(16), torch.float32)
@@ -62,14 +62,14 @@ def test_a_run_learns_from_its_teacher_resumes_exactly_and_leaves_it_behind(
     stand_in, shapes, monkeypatch
 ):
     keys = KEYS | {"epochs": 4, "accumulate": 2, "validate_every": 9}
-    whole = train(shapes, "tiny", **keys)
+    whole = train(shapes, "voc-tiny", **keys)
     assert whole.history[-1]["loss_teacher"] < 0.9 * whole.history[0]["loss_teacher"]
     assert "teacher" not in load_weights(whole.best).trained_by
 
     step = Trainer.step
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Trainer, "step", lambda t, b: 1 / 0 if t.steps_done == 7 else step(t, b))
-        train(shapes, "tiny", out="broken", **keys)
+        train(shapes, "voc-tiny", out="broken", **keys)
     with pytest.raises(InputError, match="can't change teacher"):
         train(resume="broken", teacher=None)
     ends = [load_checkpoint(run.last) for run in (whole, train(resume="broken"))]
@@ -82,7 +82,7 @@ def test_a_users_adapters_are_trained_beside_the_teachers(stand_in, shapes):
     loss.adapters.append(adapter := nn.Linear(1, 1))
     loss.auxiliary = lambda *_: {"own": adapter.weight.sum()}
     before = adapter.weight.item()
-    train(shapes, "tiny", loss=loss, **KEYS)
+    train(shapes, "voc-tiny", loss=loss, **KEYS)
     assert adapter.weight.item() < before
 
 
@@ -99,4 +99,4 @@ def test_a_users_adapters_are_trained_beside_the_teachers(stand_in, shapes):
 )
 def test_keys_that_a_teacher_cannot_follow_are_refused(keys, message):
     with pytest.raises(InputError, match=message):
-        check_keys(load_recipe("tiny", KEYS | keys))
+        check_keys(load_recipe("voc-tiny", KEYS | keys))

@@ -1,5 +1,7 @@
 """The README's recipes learn, on small stand-ins for their backbones."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -18,10 +20,8 @@ from models.io.weights import load_weights
 from models.loss import YoloLoss
 from tests.helpers import (
     DOG,
-    SHIPPED,
     STILL,
     TINY,
-    command,
     read,
     saving_only_at_the_end,
     voc_set,
@@ -29,7 +29,6 @@ from tests.helpers import (
 )
 from tools.shapes import write_shapes
 from utils.detections import Detections
-from utils.messages import InputError
 from yolov1 import Detector, YOLOv1, evaluate, export, train
 
 QUICK = STILL | {"mosaic": 0, "batch_size": 6, "validate_every": 99, "precision": "float32"}
@@ -38,7 +37,7 @@ QUICK = STILL | {"mosaic": 0, "batch_size": 6, "validate_every": 99, "precision"
 def test_the_cpu_recipe_learns_and_its_bundled_head_fine_tunes(stand_in, shapes, here):
     data = write_shapes(here / "few", 6, 2, size=(96, 72))
     with saving_only_at_the_end():
-        run = train(data, "cpu", device="cpu", epochs=50, head_width=32, lr=0.01, **QUICK)
+        run = train(data, "voc-fast", device="cpu", epochs=50, head_width=32, lr=0.01, **QUICK)
     assert evaluate(run.last, data, "train").map > 0.8
     assert load_weights(run.best).input["size"] == 196
     assert Detector.load().prepare(data / "JPEGImages/0000.jpg").inputs[0].shape == (196, 196, 3)
@@ -52,12 +51,17 @@ def test_the_cpu_recipe_learns_and_its_bundled_head_fine_tunes(stand_in, shapes,
     assert before < 0.7 and evaluate(run.last, shapes, "train").map > 0.8
 
 
-def test_the_default_recipe_learns_is_calibrated_and_exports(stand_in, shapes, monkeypatch):
+def test_the_plain_command_fine_tunes_offline_is_calibrated_and_exports(here, capsys, monkeypatch):
+    monkeypatch.setattr(hub, "fetch", None)
     monkeypatch.setattr(calibration, "fit", lambda *_: [2, 1])
-    keys = SHIPPED["default"] | QUICK | {"image_size": 96, "head_width": 32, "epochs": 40}
+    shapes = write_shapes(here / "shapes", 32, 20, size=(96, 72))
     with saving_only_at_the_end():
-        run = train(shapes, **keys | {"lr": 0.01, "backbone_lr": 1})
-    assert evaluate(run.best, shapes, "train").map > 0.7
+        run = train(shapes, epochs=15, device="cpu", precision="float32")
+    assert evaluate(run.best, shapes, "val").map > 0.6  # on photos that it did not train on
+    assert run.best.stat().st_size < 8e6
+    assert re.search(
+        r"mAP 0\.\d+\)\nits threshold is .* ms a photo.*\n.*--background", capsys.readouterr().err
+    )
 
     photo = shapes / "JPEGImages/0000.jpg"
     raw, calibrated = (Detector.load(w, precision="float32")(photo).grid for w in (run.last, run))
@@ -65,19 +69,9 @@ def test_the_default_recipe_learns_is_calibrated_and_exports(stand_in, shapes, m
     scores = raw[..., [4, 9]] * best
     chances = (2 * scores.logit() + 1).sigmoid().maximum(scores / (1 + 100 * scores))
     raw[..., [4, 9]] = chances.minimum(best) / best
-    assert calibrated.shape == (12, 12, 13)
+    assert calibrated.shape == (12, 16, 13)  # 128×96 pixels at stride 8
     torch.testing.assert_close(calibrated, raw, atol=1e-4, rtol=0)
     torch.testing.assert_close(Detector.load(export(run))(photo).grid, raw, atol=1e-3, rtol=0)
-
-
-def test_offline_the_plain_command_trains_voc_tiny_and_says_so(shapes, capsys, monkeypatch):
-    def refusing(_):
-        raise InputError("could not download")
-
-    monkeypatch.setattr(hub, "fetch", refusing)
-    status, _, err = command(capsys, "train", "--data", shapes, "--epochs", 1, "--device", "cpu")
-    assert status == 0 and "can't be downloaded" in err and "voc-tiny.safetensors" in err
-    assert load_weights(Detector.load().path).settings["context"] is None
 
 
 def test_platt_scaling_finds_the_line_that_made_the_outcomes():

@@ -8,11 +8,11 @@ from torch import nn
 
 from configs.recipes import load_recipe
 from data.loading.loader import Batch
-from engine.train.checkpoint import TrainState
 from engine.train.distributed import Distributed
 from engine.train.optim import ModelEMA, Muon, learning_rate
 from engine.train.step import Objective
 from engine.train.stitcher import Stitcher
+from engine.train.trainer import TrainState
 from engine.train.validate import recalibrate_batch_norm
 from yolov1 import YoloLoss, encode
 

@@ -18,7 +18,9 @@ from engine.predict.detector import Detector
 from engine.train.criterion import Criterion
 from engine.train.optim import ModelEMA
 from engine.train.train import train
+from engine.train.trainer import Trainer
 from engine.train.validate import Scores, Validator
+from models.io.find import find_weights
 from models.io.weights import load_checkpoint, load_weights
 from tests.helpers import (
     DOG,
@@ -190,9 +192,29 @@ def test_few_validation_images_choose_neither_the_epoch_nor_the_threshold(shapes
     torch.testing.assert_close(load_weights(run.best).state, load_weights(run.last).state)
 
 
-def test_with_a_context_the_threshold_that_nothing_chose_is_lower(stand_in, shapes):
-    run = train(shapes, **SHIPPED["default"] | {"min_val_images": 6})
-    assert Detector.load(run).conf == 0.1
+def test_a_few_validation_images_give_no_bare_score(shapes, capsys):
+    train(shapes, **TINY | {"min_val_images": 6})
+    assert "(epoch 1; 5 validation images can't score it)" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["config.yaml", "metrics.csv"])
+def test_out_never_overwrites_the_users_own_file(shapes, name):
+    own = write(f"mine/{name}", "my own")
+    with pytest.raises(InputError, match=f"its {name} would be overwritten"):
+        train(shapes, out="mine", **TINY)
+    assert own.read_text() == "my own"
+
+
+def test_an_unfinished_run_is_used_only_if_it_is_named(shapes, capsys, monkeypatch):
+    first, step = train(shapes, **TINY), Trainer.step
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Trainer, "step", lambda t, b: 1 / 0 if t.state.epoch else step(t, b))
+        train(shapes, **TINY | {"epochs": 2})
+    assert find_weights(None) == first.best and "is passed over" in capsys.readouterr().err
+    second = find_weights("runs/train-2")
+    assert "has not ended" in capsys.readouterr().err
+    train(resume="runs/train-2")
+    assert find_weights(None) == second
 
 
 def test_accumulating_gives_the_whole_batchs_step(shapes):

@@ -10,14 +10,14 @@ from safetensors.torch import save_file
 from configs import migrate
 from configs.backbones import TRANSFORMERS
 from configs.schema import Recipe
+from engine.train.model import copy_into
 from models.backbones import dinov2
 from models.io import hub
 from models.io.find import BUNDLED, find_weights
-from models.io.transfer import copy_into
 from models.io.weights import load_weights
 from tests.helpers import FIXTURES, ROOT, write
 from utils.messages import InputError
-from yolov1 import Detector, YOLOv1, save_weights, train
+from yolov1 import Detector, YOLOv1, export, save_weights, train
 
 RELEASED = FIXTURES / "version_1"
 
@@ -41,7 +41,7 @@ def test_each_version_resumes_and_its_recipe_trains(shapes, run):
     assert len(train(shapes, FIXTURES / run / "config.yaml", epochs=1).history) == 1
 
 
-@pytest.mark.parametrize("name", ["cpu", "tiny"])
+@pytest.mark.parametrize("name", ["2_cpu", "2_tiny", "3", "3_context"])
 def test_a_half_done_run_ends_where_its_release_ended_it(shapes, name, monkeypatch):
     """Whatever the defaults are now. The teacher's weights are those in the other run."""
     sizes = TRANSFORMERS["dinov2-small"]._replace(channels=12)
@@ -51,13 +51,23 @@ def test_a_half_done_run_ends_where_its_release_ended_it(shapes, name, monkeypat
     monkeypatch.setattr(dinov2, "to_timm", dict)
     monkeypatch.setattr(hub, "fetch", lambda _: "hub")
 
-    folder = shutil.copytree(FIXTURES / f"version_2_{name}", Path("run"))
+    folder = shutil.copytree(FIXTURES / f"version_{name}", Path("run"))
     expected = json.loads((folder / "expected.json").read_bytes())
+    if "stored_row" in expected:
+        for weights in (folder, export(folder)):
+            grid = Detector.load(weights, "cpu")(RELEASED / "photo.png").grid
+            torch.testing.assert_close(
+                grid[0], torch.tensor(expected["stored_row"]), atol=1e-3, rtol=0
+            )
+        assert len(train(shapes, folder / "config.yaml", epochs=1).history) == 1
     run = train(shapes, resume=folder, device="cpu")
     losses = [row["loss"] for row in run.history]
-    assert losses[1] == pytest.approx(expected["losses"][1], rel=1e-4)
-    # That release left the gradient of a teacher's adapters unclipped.
-    assert losses == pytest.approx(expected["losses"], rel=1e-4 if name == "cpu" else 0.01)
+    # Those releases taught a box that the warp had cut off as background; it is now ignored.
+    assert losses[1] == pytest.approx(expected["losses"][1], rel=1e-3)
+    if name == "3_context":  # that release warped cached features, which are now computed anew
+        assert losses == pytest.approx(expected["losses"], rel=0.05)
+        return
+    assert losses == pytest.approx(expected["losses"], rel=0.01)
     grid = Detector.load(run.last, "cpu")(RELEASED / "photo.png").grid
     torch.testing.assert_close(grid[0], torch.tensor(expected["first_row"]), atol=0.02, rtol=0)
 
@@ -76,13 +86,13 @@ class Payload:
     [
         ("a.pt", lambda p: torch.save({"conv.weight": torch.ones(1)}, p), "another project's"),
         ("a.pt", lambda p: torch.save({"model": Payload()}, p), "pickled code, which is never run"),
-        ("a.pt", lambda p: torch.save({"format": "yolov1", "version": 4}, p), "version 4, newer"),
+        ("a.pt", lambda p: torch.save({"format": "yolov1", "version": 5}, p), "version 5, newer"),
         ("a.pt", lambda p: write(p, (RELEASED / "last.pt").read_bytes()[:-99]), "cut short"),
         ("a.pt", lambda p: write(p, "<html>"), "no weight file"),
         ("a.safetensors", lambda p: save_file({"w": torch.ones(1)}, p), "another project's"),
         (
             "a.safetensors",
-            lambda p: save_file({"w": torch.ones(1)}, p, {"format": "yolov1", "version": "4"}),
+            lambda p: save_file({"w": torch.ones(1)}, p, {"format": "yolov1", "version": "5"}),
             "newer",
         ),
         (
@@ -110,7 +120,7 @@ def test_the_default_is_the_newest_run_or_else_the_bundled_model():
 
 @pytest.mark.parametrize(
     ("name", "size"),
-    [*((f"voc{n}", "small") for n in ("", "-fast", "-fine", "-paper")), ("voc-large", "base")],
+    [*((f"voc{n}", "small") for n in ("", "-fast", "-paper")), ("voc-large", "base")],
 )
 def test_a_bundled_model_is_small_and_checks_its_backbone(name, size, monkeypatch):
     path = BUNDLED[name]

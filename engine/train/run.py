@@ -1,4 +1,4 @@
-"""A run's folder, and where the run stands. Of several processes, only the first writes to it."""
+"""A run's folder. Of several processes, only the first writes to it."""
 
 import csv
 import io
@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,46 +17,14 @@ from configs.recipes import dump_recipe
 from configs.schema import Recipe
 from data.loading.loader import Batch
 from data.loading.pictures import batch_picture
+from engine.train.distributed import Distributed
 from models.io.find import BEST, LAST
 from models.io.weights import Weights
 from utils.draw_grid import save_picture
-from utils.files import RUNS, PathLike, write_whole
+from utils.files import RUNS, PathLike, output_folder, write_whole
 from utils.messages import InputError, import_extra, is_main_process, say
 
-
-@dataclass
-class TrainState:
-    """With the weights and the optimiser, all that resuming needs. `last.pt` stores these names."""
-
-    epoch: int = 0  # epochs done
-    step: int = 0  # steps done in this epoch
-    loss_sums: list[float] = field(default_factory=list)  # of each term, over those steps
-    seconds: float = 0  # spent in those steps
-    stitch: bool = False  # the next batch
-    ap: list[float | None] = field(default_factory=list)  # by class, for the image weights
-    best_epoch: int = 0  # whose weights are in best.safetensors
-    best_map: float | None = None
-    improved_epoch: int = 0  # the last that beat all before it
-    history: list[dict[str, Any]] = field(default_factory=list)  # metrics.csv's rows
-    conf: float | None = None  # the threshold that suited the latest validation
-
-    def is_best(self, score: float | None) -> bool:
-        """Take the epoch that just ended as the best, if it is. A tie goes to the later one."""
-        if score is None:  # with nothing to choose by, the latest is kept
-            is_best = self.best_map is None
-        else:
-            is_best = self.best_map is None or score >= self.best_map
-            if self.best_map is None or score > self.best_map:
-                self.improved_epoch, self.best_map = self.epoch, score
-        if is_best:
-            self.best_epoch = self.epoch
-        return is_best
-
-    def is_out_of(self, patience: int) -> bool:
-        just_scored = self.best_map is not None and self.history[-1]["map"] is not None
-        return just_scored and 0 < patience <= self.epoch - self.improved_epoch
-
-
+FILES = ("config.yaml", "metrics.csv", "curves.png", "first_batch.jpg")  # beside the weights
 REDRAW_SECONDS = 10  # drawing the curves can take longer than an epoch of few photos
 
 
@@ -93,6 +60,11 @@ class Run:
                 f"--out {self.folder}: already holds a run; "
                 f"go on with --resume {self.folder}, or choose another folder"
             )
+        for name in FILES if self._writes else []:
+            if (self.folder / name).exists():
+                raise InputError(
+                    f"--out {self.folder}: its {name} would be overwritten; choose another folder"
+                )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -118,6 +90,7 @@ class Run:
 
                 self._board = SummaryWriter(self.folder / "tensorboard")
             write_whole(self.folder / "config.yaml", dump_recipe(stored_recipe(recipe)))
+        say(f"run: {self.folder}")
         with self._board or nullcontext():
             yield
 
@@ -175,6 +148,15 @@ def stored_recipe(recipe: Recipe) -> dict[str, Any]:
         return "~" + value.removeprefix(str(Path.home())) if is_at_home else value
 
     return {key: shortened(value) for key, value in recipe.model_dump().items()}
+
+
+@contextmanager
+def new_run(out: PathLike | None, distributed: Distributed) -> Iterator[Run]:
+    """In `out`, or else in a new folder, which is locked."""
+    run = Run(distributed.gather(output_folder(out, "train") if distributed.leads else "")[0])
+    with run.locked():
+        run.refuse_if_taken()
+        yield run
 
 
 def run_to_resume(resume: PathLike | bool, out: PathLike | None) -> Run:

@@ -1,8 +1,7 @@
-# voc-tiny's recipe, for video: the default network without DINOv2 and its finest level.
-version: 2
+# The small network, from its backbone's ImageNet weights. docs/model-card.md has its later stages.
+version: 3
 
 weights: null
-context: null
 image_size: 448
 stride: 16
 tile: null

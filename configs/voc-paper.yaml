@@ -1,5 +1,5 @@
-# voc-paper's recipe: the paper's grid, targets and loss, with a convolutional head on frozen DINOv2.
-version: 2
+# The paper's grid, targets and loss, with a convolutional head on frozen DINOv2.
+version: 3
 extends: voc
 
 head: convolutional

@@ -1,5 +1,5 @@
-# voc-large's recipe: voc on DINOv2-base.
-version: 2
+# voc on DINOv2-base.
+version: 3
 extends: voc
 
 backbone: dinov2-base

@@ -1,5 +1,5 @@
-# voc-fast's recipe, for a CPU: DINOv2 runs once an image, on 14×14 patches, and a head trains alone.
-version: 2
+# For a CPU: DINOv2 runs once an image, on 14×14 patches, and a head trains alone.
+version: 3
 
 weights: null
 backbone: dinov2-small
@@ -7,7 +7,6 @@ cell_patches: 2
 cache_features: true
 head: attention
 head_width: 128
-context: null
 resize: stretch
 stride: 64
 
