@@ -20,8 +20,11 @@ def main(argv: list[str] | None = None) -> int:
         "--detections",
         type=Path,
         metavar="DIR|FILE",
-        help="score result files instead: comp4_det_*.txt, <image>.txt or COCO's JSON",
+        help="score result files instead: predict.py's --csv or --json, comp4_det_*.txt, "
+        "<image>.txt or COCO's JSON",
     )
+    purpose = "photos with none of the classes and no labels, in which to count false alarms"
+    add("--background", nargs="+", metavar="FOLDER", help=purpose)
     add("--metric", choices=METRICS, help="default: voc07")
     add("--conf", type=float, help="for precision and recall (default: the weights' own)")
     add("--flip", action="store_true", help="also detect in the mirror image, and merge the two")
@@ -31,12 +34,14 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_out("evaluate")
     parser.add_json()
     args = parser.parse_args(argv)
-    keys = changes_from(args, evaluate_keys(bool(args.detections)), (*KEY_FLAGS, "cfg", "metric"))
+    key_flags = *KEY_FLAGS, "background", "cfg", "metric"
+    keys = changes_from(args, evaluate_keys(bool(args.detections)), key_flags)
     if args.out:
         refuse_if_taken(Path(args.out))
 
+    from engine.evaluate.from_files import save_results
     from engine.evaluate.report import write_report
-    from engine.evaluate.scoring import evaluate, save_results
+    from engine.evaluate.scoring import evaluate
 
     flags = ("weights", "split", "detections", "config", "backbone", "conf", "flip", "size")
     scores = evaluate(**{flag: getattr(args, flag) for flag in flags}, **keys)
@@ -45,7 +50,7 @@ def main(argv: list[str] | None = None) -> int:
     say(scores.table())
     out = output_folder(args.out, "evaluate")
     if not args.detections:
-        save_results(scores, out)
+        save_results(scores.detections, scores.scored, out)
     write_report(scores, out)
     return 0
 

@@ -16,71 +16,96 @@ SIMILAR = (
     {"chair", "diningtable", "sofa"},
     {"aeroplane", "bird"},
 )
-APART = 0.3  # below this IoU with every label, a detection is no loose box around one of them
+APART = 0.3  # a detection with less IoU than this with every label is of an unlabelled object
 
 
 def best_f1(detections: Detections, truth: Truth) -> tuple[float, ...]:
-    """The threshold with the best F1 over all classes; then that F1, precision and recall."""
+    """A threshold that gives the best F1 over all classes; then that F1, precision and recall."""
     table = _by_threshold(detections, truth)
-    return tuple(table[table[:, 1].argmax()].tolist()) if len(table) else (0, 0, 0, 0)
+    if not len(table):
+        return 0, 0, 0, 0
+    floor, score, *figures = table[table[:, 2].argmax()].tolist()
+    return _rounded((floor + score) / 2, floor, score), *figures
 
 
 def steady_threshold(detections: Detections, truth: Truth) -> float | None:
     """The middle of the thresholds whose F1 is within 2% of the best.
 
-    On a handful of photos the best one is merely the score of the weakest object found, and
-    would lose any weaker one.
+    On a handful of photos, the best threshold is just the score of the weakest object found.
+    It would lose any weaker object in new photos.
     """
-    scores, f1, _, _ = _by_threshold(detections, truth).T
+    floors, scores, f1, _, _ = _by_threshold(detections, truth).T
     if not f1.any():
         return None
     good = np.flatnonzero(f1 >= 0.98 * f1.max())
-    floors = np.append(scores[1:], 0)  # each row holds for any threshold down to the next score
     middle = (scores[good[0]] + floors[good[-1]]) / 2
     nearest = np.clip(middle, floors[good], scores[good])
     row = good[np.abs(nearest - middle).argmin()]
-    if not floors[row] < middle < scores[row]:  # F1 dips there
+    if not floors[row] < middle < scores[row]:  # F1 dips there, so take the nearest good range
         middle = (floors[row] + scores[row]) / 2
-    return float(f"{middle:.3g}")
+    return _rounded(middle, floors[row], scores[row])
+
+
+def _rounded(threshold: float, low: float, high: float) -> float:
+    """To three digits, or to as many as keep it between the scores `low` and `high`."""
+    roundings = (float(f"{threshold:.{digits}g}") for digits in range(3, 10))
+    return next((value for value in roundings if low < np.float32(value) < high), float(low))
 
 
 def _by_threshold(detections: Detections, truth: Truth) -> np.ndarray:
-    """A row for each score, falling: it, and the F1, precision and recall of keeping it."""
+    """A row for each range of thresholds between two scores: its ends, F1, precision and recall."""
     outcome, _ = match(detections, truth)
     counted = np.flatnonzero(outcome != IGNORED)
     order = counted[np.argsort(-detections.scores[counted], kind="stable")]
     curve = Curve(detections.scores[order], outcome[order].cumsum(), (~truth.difficult).sum())
     f1 = 2 * curve.hits / (np.arange(1, len(order) + 1) + curve.objects)
-    possible = np.diff(curve.scores, append=-np.inf) < 0  # a threshold can't part equal scores
-    return np.column_stack([curve.scores, f1, curve.precision, curve.recall])[possible]
+    floors = np.append(curve.scores, 0)[1:]
+    table = np.column_stack([floors, curve.scores, f1, curve.precision, curve.recall])
+    return table[floors < curve.scores]  # a threshold can't separate equal scores
+
+
+def detected_as(detections: Detections, truth: Truth) -> np.ndarray:
+    """[M] the class that each object was detected as, at IoU 0.5, or 0.
+
+    True positives take their objects first. A false positive may then take a missed object of
+    another class.
+    """
+    detections = detections.take(np.argsort(-detections.scores, kind="stable"))
+    outcome, aimed = match(detections, truth)
+    labels = np.zeros_like(truth.labels)
+    labels[aimed[outcome == TRUE]] = detections.labels[outcome == TRUE]
+    missed, false = (
+        np.flatnonzero((labels == 0) & ~truth.difficult),
+        detections.take(outcome == FALSE),
+    )
+    best, overlap = best_overlap(
+        false.boxes, false.images, truth.boxes[missed], truth.images[missed]
+    )
+    close = np.flatnonzero(overlap >= 0.5)
+    close = close[truth.labels[missed[best[close]]] != false.labels[close]]
+    taken, first = np.unique(missed[best[close]], return_index=True)
+    labels[taken] = false.labels[close[first]]
+    return labels
 
 
 def confusion(detections: Detections, truth: Truth, num_classes: int) -> np.ndarray:
-    """Counts [true label, detected label], matched at IoU 0.5 whatever the class. 0 is nothing."""
-    detections = detections.take(np.argsort(-detections.scores, kind="stable"))
-    best, overlap = best_overlap(detections.boxes, detections.images, truth.boxes, truth.images)
-    close = np.flatnonzero(overlap >= 0.5)
-    counted = np.ones(len(best), dtype=bool)
-    counted[close] = ~truth.difficult[best[close]]
-    found, first = np.unique(best[close], return_index=True)
-    true_labels = np.zeros(len(best), dtype=int)
-    true_labels[close[first]] = truth.labels[found]
-    missed = ~truth.difficult
-    missed[found] = False
-
-    matrix = np.zeros((num_classes + 1, num_classes + 1), dtype=int)
-    np.add.at(matrix, (true_labels[counted], detections.labels[counted]), 1)
-    np.add.at(matrix, (truth.labels[missed], 0), 1)
+    """Counts [true label, detected label], where 0 is nothing. The diagonal is the hits."""
+    matrix, plain = np.zeros((num_classes + 1, num_classes + 1), dtype=int), ~truth.difficult
+    np.add.at(matrix, (truth.labels[plain], detected_as(detections, truth)[plain]), 1)
+    counted = detections.labels[match(detections, truth)[0] != IGNORED]
+    matrix[0, 1:] = (np.bincount(counted, minlength=len(matrix)) - matrix.sum(axis=0))[1:]
     return matrix
 
 
-def error_kinds(detections: Detections, truth: Truth, names: Sequence[str]) -> np.ndarray:
-    """Counts [class, kind] among each class's N best detections, for its N objects."""
+def error_kinds(
+    detections: Detections, truth: Truth, names: Sequence[str], best_only: bool = True
+) -> np.ndarray:
+    """Counts [class, kind]; with `best_only`, of each class's N best detections, for N objects."""
     outcome, _ = match(detections, truth)
     counts = np.zeros((len(names), len(KINDS)), dtype=int)
     for label, name in enumerate(names, 1):
         rows = np.flatnonzero((detections.labels == label) & (outcome != IGNORED))
-        objects = ((truth.labels == label) & ~truth.difficult).sum()
+        objects = ((truth.labels == label) & ~truth.difficult).sum() if best_only else None
         rows = rows[np.argsort(-detections.scores[rows], kind="stable")[:objects]]
         akin = {other for group in SIMILAR if name.lower() in group for other in group}
         similar = [k for k, other in enumerate(names, 1) if other.lower() in akin]
@@ -104,9 +129,9 @@ class Mistake(NamedTuple):
 def likely_mistakes(
     predicted: Detections, pairs: Detections, truth: Truth, conf: float
 ) -> list[Mistake]:
-    """Those of `predicted` that outscore a quarter of its true positives, the surest first.
+    """The false positives that outscore a quarter of the true positives, the highest first.
 
-    `pairs` has every class of each box, which shows whether the model wavers between two.
+    `pairs` has every class of each box, which shows whether the model also sees the labelled one.
     """
     outcome, aimed = match(predicted, truth)
     scores = predicted.scores

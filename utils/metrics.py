@@ -16,6 +16,13 @@ class Truth(NamedTuple):
     boxes: np.ndarray  # [M, 4]
     labels: np.ndarray  # [M]
     difficult: np.ndarray  # [M] bool
+    known: np.ndarray | None = None  # [images, C] bool: the classes labelled in each; None is all
+
+    def can_judge(self, detections: Detections) -> np.ndarray:
+        """A mask of the detections whose class was labelled in their image."""
+        if self.known is None:
+            return np.ones(len(detections.labels), dtype=bool)
+        return self.known[detections.images, detections.labels - 1]
 
 
 class Curve(NamedTuple):
@@ -81,7 +88,7 @@ def match(detections: Detections, truth: Truth) -> tuple[np.ndarray, np.ndarray]
     close = np.flatnonzero(overlap >= 0.5)
     close = close[np.argsort(-detections.scores[close], kind="stable")]
     _, first = np.unique(best[close], return_index=True)  # an object is found only once
-    outcome = np.full(len(best), FALSE)
+    outcome = np.where(truth.can_judge(detections), FALSE, IGNORED)
     outcome[close[first]] = TRUE
     outcome[close[truth.difficult[best[close]]]] = IGNORED
     return outcome, np.where(overlap >= 0.5, best, -1)

@@ -1,7 +1,7 @@
 """A self-contained HTML page. All text goes in through lxml, so it always stays text."""
 
 import base64
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from lxml import html
@@ -11,7 +11,7 @@ STYLE = """
 html { print-color-adjust: exact; -webkit-print-color-adjust: exact }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 1100px; margin: 2em auto; padding: 0 1em }
 h1, h2, p, li, figcaption { overflow-wrap: anywhere } h1 { font-size: 1.4em } li { margin: 0.4em 0 }
-h2 { margin-top: 1.8em; break-after: avoid } img { max-width: 100% }
+h2 { margin-top: 1.8em } h2, h2 + p { break-after: avoid } img { max-width: 100% }
 .warning { background: #fff3cd; padding: 0.6em 1em }
 .figures { display: flex; flex-wrap: wrap; gap: 12px } figure, tr { break-inside: avoid }
 .figures figure { width: min(340px, 100%); margin: 0 } .figures .curve { width: 150px }
@@ -31,12 +31,7 @@ h2 { margin-top: 1.8em; break-after: avoid } img { max-width: 100% }
   .table tr > :first-child { width: 100%; font-weight: 600 }
   .table td[data-name]::before { content: attr(data-name) ": "; color: #555 }
 }
-.bars { display: flex; gap: 3px; font-size: 11px; text-align: center }
-.bin { flex: 1; max-width: 110px; overflow: visible }
-.bin p { display: flex; align-items: end; height: 140px; margin: 0; border-bottom: 1px solid #888 }
-.bin span { flex: 1 } .bin i { display: block } .key i { padding: 0 8px; margin-right: 4px }
 """
-COLOURS = "#1e78dc", "#e68a00"
 LETTER = 0.64  # the width of a digit, or of an average letter, in a wide font of size 1
 
 
@@ -111,23 +106,6 @@ def curve(points: Iterable[tuple[float, float]], across: str, up: str, caption: 
 def figures(parts: Iterable[Any]) -> Any:
     """Side by side, as many as fit."""
     return E.div({"class": "figures"}, *parts)
-
-
-def bar_chart(labels: Sequence[str], series: Mapping[str, Sequence[int]]) -> Any:
-    """One or two series side by side, each bar with its number."""
-    tallest = max(1, *map(max, series.values()))
-    colours = dict(zip(series, COLOURS, strict=False))
-    bins = []
-    for place, label in enumerate(labels):
-        bars = E.p()
-        for name, values in series.items():
-            style = f"height: {120 * values[place] / tallest:.1f}px; background: {colours[name]}"
-            tip = plain(f"{label}, {name}: {values[place]}")
-            bars.append(E.span(str(values[place] or ""), E.i(style=style), title=tip))
-        bins.append(E.div({"class": "bin"}, bars, plain(label)))
-    keys = [E.span(E.i(style=f"background: {colours[n]}"), plain(n), " ") for n in series]
-    legend = [E.p({"class": "key"}, *keys)] if len(keys) > 1 else []
-    return E.div(*legend, E.div({"class": "bars"}, *bins))
 
 
 def picture(content: bytes, kind: str, description: str) -> Any:

@@ -72,7 +72,8 @@ def compared_curves(
     return to_png(figure)
 
 
-def precision_recall(names: Sequence[str], curves: Sequence[Curve], ap: Sequence[Any]) -> bytes:
+def precision_recall(names: Sequence[str], curves: Sequence[Curve], metric: str) -> bytes:
+    """Each class's curve, with its AP by `metric` in the title."""
     shown = [k for k, curve in enumerate(curves) if curve.objects][:MOST_CLASSES]
     columns = max(1, math.ceil(math.sqrt(len(shown))))
     rows = max(1, math.ceil(len(shown) / columns))
@@ -85,9 +86,10 @@ def precision_recall(names: Sequence[str], curves: Sequence[Curve], ap: Sequence
         axes = figure.add_subplot(rows, columns, place)
         axes.plot(curves[k].recall, curves[k].precision, marker="." * (len(curves[k].hits) < 20))
         axes.set(xlim=(0, 1.02), ylim=(0, 1.02), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
-        axes.set_title(f"{class_title(names[k], k + 1)}: {ap[k] or 0:.3f}", fontsize=10)
+        ap = curves[k].average_precision(metric)
+        axes.set_title(f"{class_title(names[k], k + 1)}: {ap:.3f}", fontsize=10)
         axes.grid(alpha=0.3)
-    figure.supxlabel("recall")
+    figure.supxlabel("recall, at IoU 0.5")
     figure.supylabel("precision")
     return to_png(figure)
 

@@ -40,7 +40,7 @@ def devkit_files(folder: Path) -> dict[str, Path]:
 
 
 def split_in(folder: Path, known: Iterable[str] = ()) -> str | None:
-    """The one split that all the devkit's files are named for. One that is `known` may hold `_`."""
+    """The split in all of the devkit's file names, if they agree. A `known` one may contain `_`."""
     names = list(devkit_files(folder))
     guesses = [*sorted(known, key=len, reverse=True), *(n.partition("_")[0] for n in names[:1])]
     fitting = (s for s in guesses if all(name.startswith(f"{_split_stem(s)}_") for name in names))
@@ -82,8 +82,8 @@ def read_rows(folder: Path, images: Annotations) -> Detections:
     own = [path for path in files if path.stem in rows]
     if not own:
         raise InputError(
-            f"--detections {folder}: holds no comp4_det_<split>_<class>.txt, no COCO result JSON "
-            "and no <image>.txt for an image of this split"
+            f"--detections {folder}: holds no comp4_det_<split>_<class>.txt, no single JSON or CSV "
+            "file, and no <image>.txt for an image of this split"
         )
     if twice := [path for path in own if copies[path.stem] > 1]:
         raise InputError(f"{twice[0]}: several images have that name; score one folder at a time")
@@ -92,12 +92,12 @@ def read_rows(folder: Path, images: Annotations) -> Detections:
 
     names, tables = zip(*(_read_table(p, "name score x1 y1 x2 y2") for p in own), strict=True)
     scores, boxes = _score_and_corners(np.concatenate(tables), folder)
-    labels = _class_labels([name for part in names for name in part], images, folder)
+    labels = class_labels([name for part in names for name in part], images, folder)
     owners = np.repeat([rows[path.stem] for path in own], [len(part) for part in names])
     return Detections(boxes, labels, scores, owners).take(labels > 0)
 
 
-def _class_labels(names: list[str], images: Annotations, path: Path) -> np.ndarray:
+def class_labels(names: list[str], images: Annotations, path: Path) -> np.ndarray:
     """Each name's label, or 0 with a warning."""
     distinct = sorted(set(names))
     labels = dict(zip(distinct, labels_in(images.classes, distinct), strict=True))
@@ -113,7 +113,7 @@ def _class_labels(names: list[str], images: Annotations, path: Path) -> np.ndarr
 
 
 def _score_and_corners(table: np.ndarray, folder: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Scores are the one column in 0..1, which no column of far corners in pixels can be."""
+    """The score is first or last. A last column that is all in 0..1 can't be y2 in pixels."""
     is_fraction = [bool(((column >= 0) & (column <= 1)).all()) for column in table.T]
     if len(table) and all(is_fraction):
         raise InputError(f"{folder}: its boxes are fractions; give x1 y1 x2 y2 in pixels")
@@ -155,7 +155,7 @@ def _class_stems(images: Annotations) -> list[str]:
 
 
 def _written_ids(images: Annotations) -> list[str]:
-    """Each on one line, and each different: a namesake gets -2, -3, …"""
+    """The images' ids without line breaks. An id that repeats gets -2, -3, …"""
     seen: Counter[str] = Counter()
     names = [percent_encode(name, BREAKS_A_LINE).strip() or "-" for name in images.ids.tolist()]
     taken, ids = {name.casefold() for name in names}, []
@@ -197,7 +197,7 @@ def read_coco_results(path: Path, images: Annotations) -> Detections:
             f"{path}: several images have the id {unclear[0]}; score one label file at a time"
         )
     owners = np.array([next(iter(rows[key]), -1) for key in image_ids], dtype=int)
-    labels = _class_labels([categories[key] for key in category_ids], images, path)
+    labels = class_labels([categories[key] for key in category_ids], images, path)
     boxes = np.hstack([table[:, :2], table[:, :2] + table[:, 2:4]])
     return Detections(boxes, labels, table[:, 4], owners).take(labels > 0)
 

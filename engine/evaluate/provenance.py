@@ -1,23 +1,27 @@
 """Which images trained and validated a model, and so which are scored.
 
-Images are known by digests of their bytes, so they may move.
+Images are identified by digests of their bytes, so they may be moved or renamed.
 """
 
 import hashlib
 import json
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from configs.schema import SplitOptions
 from data.annotations import Annotations, join
+from data.reading.background import with_background
 from data.reading.copies import byte_sizes, converted_digest, copied_from, digests_of, listed
 from data.reading.labels import announce
+from data.reading.neighbours import neighbours_of
 from data.reading.parsed_dataset import ParsedDataset, first_images
+from data.reading.parsed_dataset import select as images_in
 from data.reading.splits import Splits
-from utils.messages import InputError, count, first_few, say
+from utils.messages import InputError, count, say
 
 Provenance = dict[str, Any]
 
@@ -25,9 +29,9 @@ Provenance = dict[str, Any]
 def record(recipe: SplitOptions, splits: Splits, earlier: Provenance | None = None) -> Provenance:
     """What weights carry as `provenance`.
 
-    `earlier` is that of the weights which training starts or resumes from, whose training
-    images stay seen. So do the dataset's other copies of the training images, and those that
-    `convert` makes.
+    `earlier` is the provenance of the weights that training starts or resumes from; their
+    training images count as seen too. So do the dataset's other copies of the training images,
+    and the copies that `convert` would make.
     """
     seen = [*splits.train.files(), *splits.train.copies]
     trained = {*digests_of(seen), *digests_of(seen, converted_digest), *listed(earlier, "train")}
@@ -40,9 +44,14 @@ def record(recipe: SplitOptions, splits: Splits, earlier: Provenance | None = No
 
 
 def describe(images: Annotations, split: str, digests: list[str]) -> Provenance:
-    """What finds the same `images` again in a dataset."""
-    sizes = sorted(byte_sizes(images))
-    return {"val": "".join(sorted(digests)), "val_split": split, "val_bytes": sizes}
+    """A record by which these `images` are found again. Background photos are listed apart."""
+    ours = np.array(digests, dtype=str)
+    return {
+        "val": "".join(sorted(ours[~images.background])),
+        "val_split": split,
+        "val_bytes": sorted(byte_sizes(images.take(~images.background))),
+        "background": "".join(sorted(ours[images.background])),
+    }
 
 
 def _find_again(provenance: Provenance, sources: Sequence[ParsedDataset]) -> Annotations:
@@ -101,16 +110,22 @@ class Selection(NamedTuple):
     images: Annotations
     digests: list[str]  # their digests
     split: str
+    dataset: str  # its name
 
 
 def select(
     sources: Sequence[ParsedDataset],
     split: str | None,
-    limit: int | None,
+    options: SplitOptions,
     record: Provenance | None = None,
     usual: str | None = None,
+    covered: Sequence[str] = (),
 ) -> Selection:
-    """The images of `split`; without one, those that `record` lists, or else of `usual` or val."""
+    """The images of `split`; without one, those that `record` lists, or else of `usual` or val.
+
+    The background photos of `options` are added, except those that `record` was trained on.
+    `covered` has the digests of the images that result files were made from, if that is known.
+    """
     images = None if split or not record else _recorded(record, sources)
     if record and images is not None:
         split = str(record.get("val_split", "val"))
@@ -118,33 +133,39 @@ def select(
     else:
         only_test = all(list(source.splits) == ["test"] for source in sources)
         split = title = split or usual or ("test" if only_test else "val")
-        images = join([source.select(split) for source in sources])
-    images = first_images(images, limit)
+        images = images_in(sources, split)
+    images = with_background(images, options.background, "all")
+    if covered and 0 < (kept := np.isin(digests_of(images.files()), covered)).sum() < len(images):
+        say(f"the detections are of {kept.sum():,} of the {len(images):,} images; only those count")
+        images = images.take(kept)
+    images = first_images(images, options.limit)
     announce(images.problems)
     if not len(images):
         raise InputError(f"{sources[0].path}: the split {split} has no usable images")
-    say(f"split: {title}, {count(len(images), 'image')}")
-    return Selection(images, digests_of(images.files()), sources[0].name_of(split))
+
+    digests = np.array(digests_of(images.files()))
+    if (trained := images.background & np.isin(digests, listed(record, "train"))).any():
+        say(f"left out {count(trained.sum(), 'background photo')} that the weights were trained on")
+        images, digests = images.take(~trained), digests[~trained]
+    extra = images.background.sum()
+    background = f" and {count(extra, 'background photo')}" if extra else ""
+    say(f"split: {title}, {count(len(images) - extra, 'image')}{background}")
+    dataset = " + ".join(Path(path).resolve().name for path in options.data)
+    return Selection(images, digests.tolist(), sources[0].name_of(split), dataset)
 
 
-def leak_warning(sources: Sequence[ParsedDataset], scored: Selection) -> str | None:
-    """Names the scored images that their split shares with the dataset's training split."""
-    images, _, split = scored
+def leaks_of(sources: Sequence[ParsedDataset], scored: Selection) -> tuple[list[str], int | None]:
+    """The scored images that the train split holds too, and the number with a neighbour in it."""
+    split = scored.split
     sources = [s for s in sources if split in s.splits and {"train", "trainval"} & set(s.splits)]
     if not sources or split in ("train", "trainval"):
-        return None
+        return [], None
     train, own = (join([s.subset(s.rows(name)) for s in sources]) for name in ("train", split))
-    trained, in_split, names = set(_names(train)), set(_names(own)), _names(images)
-    by_name = np.array([name in trained for name in names])
-    shared = copied_from(train, images) if images.has_image.any() else by_name
-    # A run's own validation images may be a hold-out from the training split.
-    leaks = images.ids[shared & [name in in_split for name in names]].tolist()
-    if not leaks:
-        return None
-    return (
-        f"a leak: the train split also holds {len(leaks):,} of the "
-        f"{count(len(images), f'{split} image')} ({first_few(leaks)})"
-    )
+    # A run's own validation images may be a hold-out from the train split, which is no leak.
+    images = scored.images.take(np.isin(_names(scored.images), _names(own)))
+    if not images.has_image.any():
+        return images.ids[np.isin(_names(images), _names(train))].tolist(), None
+    return images.ids[copied_from(train, images)].tolist(), int(neighbours_of(train, images).sum())
 
 
 def _names(images: Annotations) -> list[str]:
@@ -152,7 +173,11 @@ def _names(images: Annotations) -> list[str]:
 
 
 def _recorded(record: Provenance, sources: Sequence[ParsedDataset]) -> Annotations | None:
-    """None where the dataset is another one, or has changed and has a clean `val` to offer."""
+    """The recorded validation images.
+
+    None if half of them are missing, as in another dataset. None too if only some are missing, and
+    the dataset has a `val` split that the weights were not trained on.
+    """
     wanted = len(listed(record, "val"))
     images = _find_again(record, sources)
     if 2 * len(images) <= wanted:
@@ -163,7 +188,7 @@ def _recorded(record: Provenance, sources: Sequence[ParsedDataset]) -> Annotatio
             "or have changed"
         )
         if all(source.has_images_in("val") for source in sources):
-            val = join([source.select("val") for source in sources])
+            val = images_in(sources, "val")
             if seen_in_training(record, digests_of(val.files())) == 0:
                 return None
     return images

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -80,25 +82,58 @@ def test_it_equals_the_plain_loop(seed, metric):
     objects = Truth(*scene(40), random.random(40) < 0.2)
     for label, curve in enumerate(curves(detections, objects, 3), 1):
         by_image = {}
-        for image, box, kind, difficult in zip(*objects, strict=True):
+        for image, box, kind, difficult in zip(*objects[:4], strict=True):
             by_image.setdefault(image, []).extend([(box, difficult)] * int(kind == label))
         own = detections.take(detections.labels == label)
         rows = list(zip(own.scores, own.images, own.boxes, strict=True))
         assert curve.average_precision(metric) == pytest.approx(
             plain.average_precision(rows, by_image, metric)
         )
+        matrix = error_analysis.confusion(detections, objects, 3)
+        assert matrix.min() >= 0 and matrix[label, label] == curve.hits[-1]
+        assert (matrix[label].sum(), matrix[:, label].sum()) == (curve.objects, len(curve.hits))
 
 
 def test_best_f1_by_hand():
     detections, objects = found(A, FAR, B, FAR, FAR), truth(A, B)  # F1: 2/3, 2/4, 4/5, 4/6, 4/7
     best = error_analysis.best_f1(detections, objects)
-    assert best == pytest.approx((0.5, 0.8, 2 / 3, 1))
+    assert best == pytest.approx((0.4, 0.8, 2 / 3, 1))  # between the scores 0.5 and 0.3
 
 
-def test_confusions_by_hand():
-    detections = found(A, A, FAR, labels=[2, 1, 1])
-    matrix = error_analysis.confusion(detections, truth(A, B, labels=[1, 2]), 2)
-    assert matrix.tolist() == [[0, 2, 0], [0, 0, 1], [1, 0, 0]]
+@pytest.mark.parametrize("seed", range(5))
+def test_an_advised_threshold_keeps_what_it_promises_however_close_the_scores(seed):
+    scores = np.float32(0.4 + np.random.default_rng(seed).random() / 10 - 1e-5 * np.arange(3))
+    detections, objects = replace(found(A, B, FAR), scores=scores), truth(A, B)
+    advised = error_analysis.best_f1(detections, objects)[0]
+    for threshold in (advised, error_analysis.steady_threshold(detections, objects)):
+        assert (scores > float(f"{threshold:.9g}")).tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("detections", "objects", "expected"),
+    [
+        # The better box has the wrong class, and must not take the object from the right one.
+        (
+            found(A, A, FAR, labels=[2, 1, 1]),
+            truth(A, B, labels=[1, 2]),
+            [[0, 1, 1], [0, 1, 0], [1, 0, 0]],
+        ),
+        (found(B, B, labels=[1, 1]), truth(A, B, labels=[1, 2]), [[0, 1, 0], [1, 0, 0], [0, 1, 0]]),
+        (
+            found(A, A),
+            truth(A, [0, 0, 9, 8]),
+            [[0, 1, 0], [1, 1, 0], [0, 0, 0]],
+        ),  # no second choice
+        (found(A), truth(A, difficult=[0]), [[0] * 3] * 3),
+        (
+            found(A, labels=[2]),
+            truth(A)._replace(known=np.array([[True, False]])),
+            [[0, 0, 0], [1, 0, 0], [0, 0, 0]],
+        ),
+    ],
+)
+def test_confusions_by_hand(detections, objects, expected):
+    assert error_analysis.confusion(detections, objects, 2).tolist() == expected
 
 
 def test_figure_4_by_hand():

@@ -1,4 +1,4 @@
-"""`detect_dataset`, with networks whose answers are known."""
+"""`detect_photos` and `detect_dataset`, with networks whose answers are known."""
 
 import numpy as np
 import pytest
@@ -6,27 +6,41 @@ import torch
 from PIL import Image
 
 from data.dataset import My_Dataset
+from data.grid import score_boxes
 from data.loading.image_cache import ImageCache
 from data.loading.tiled import TiledDataset
+from data.reading.background import with_background
 from data.resize import Resize
-from engine.evaluate.detections import detect_dataset
-from tests.helpers import read, voc_xml, write
+from engine.backends.base import Outputs
+from engine.evaluate.detections import cautious_threshold, detect_dataset, detect_photos
+from engine.predict.detector import Detector
+from tests.helpers import DOG, photo, read, voc_set, voc_xml, write
+from utils.detections import Detections
 
 
-def detect(network, size, bright=(0, 0, 1, 1), tile=None, resize="stretch", **options):
-    """In a black photo with one white rectangle."""
-    picture = Image.new("RGB", size)
+def detect(network, size, bright=(0, 0, 1, 1), tile=None, resize="stretch", flip=False):
+    """In a black photo with one white rectangle. Training's validation must find the same."""
+    picture, resize = Image.new("RGB", size), Resize(64, 64, resize)
     picture.paste("white", bright)
     picture.save(write("set/a.png"))
     write("set/a.xml", voc_xml(("dog", bright), size=size))
-    dataset = My_Dataset.resized(read(), Resize(64, 64, resize), num_boxes=1)
-    dataset = TiledDataset(dataset, tile, 0) if tile else dataset
-    return detect_dataset(
-        lambda images, _: network(images),
-        ImageCache(dataset, torch.device("cpu"), workers=0),
-        3,
-        **options,
-    )
+
+    def backend(pixels):
+        grid = network(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255)
+        return Outputs(*(part.numpy() for part in (*score_boxes(grid, 1), grid)))
+
+    backend.batch_size = 3
+    both = detect_photos(Detector(backend, None, resize, None, tile=tile, flip=flip), read(), 1)
+    if not flip:
+        dataset = My_Dataset.resized(read(), resize, num_boxes=1)
+        dataset = TiledDataset(dataset, tile, 0) if tile else dataset
+        cache = ImageCache(dataset, torch.device("cpu"), workers=0)
+        for ours, cached in zip(
+            both, detect_dataset(lambda x, _: network(x), cache, 3), strict=True
+        ):
+            np.testing.assert_allclose(ours.boxes, cached.boxes)
+            np.testing.assert_allclose(ours.scores, cached.scores)
+    return both
 
 
 def finds_white(score):
@@ -71,3 +85,23 @@ def test_the_mirror_image_is_turned_back_and_has_half_the_say():
     for found in detect(left_only, (64, 32), bright, resize="letterbox", flip=True):
         np.testing.assert_allclose(found.boxes, [bright], atol=0.01)
         assert found.scores == pytest.approx([0.6])
+
+
+@pytest.mark.parametrize(
+    ("dogs", "alarms", "expected"),
+    [
+        ([0.9, 0.8], [0.1, 0.2], 0.25),  # never lower
+        ([0.9, 0.8], [0.1, 0.5], 0.501),
+        ([0.875, 0.375], [0.1, 0.7], 0.499),  # the lower quartile of the dogs is 0.5
+        ([0.1, 0.1], [0.1, 0.5], 0.501),  # dogs that are lost anyway don't hold it down
+        ([0.9, 0.8], [], 0.25),
+    ],
+)
+def test_background_photos_raise_the_threshold_of_a_run_with_few_photos(dogs, alarms, expected):
+    images = read(voc_set(a=voc_xml(DOG), b=voc_xml(DOG)))
+    images = with_background(images, [photo(f"{n}/x.jpg").parent for n in range(len(alarms))])
+    n = len(images)
+    found = Detections(
+        np.tile(DOG[1], (n, 1)), np.full(n, 12), np.array(dogs + alarms), np.arange(n)
+    )
+    assert cautious_threshold(found, images, 0.25) == expected

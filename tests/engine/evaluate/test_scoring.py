@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import lxml.html
@@ -9,15 +10,17 @@ import pytest
 from PIL import Image
 
 import yolov1
+from engine.backends.pytorch import TorchBackend
+from engine.evaluate import calibration, detections
 from engine.predict.detector import Detector
 from models.io.weights import load_weights
-from tests.helpers import DOG, command, contents, read, voc_set, voc_xml, write
+from tests.helpers import DOG, command, contents, photo, read, voc_set, voc_xml, write
 
 
 @pytest.fixture(autouse=True)
 def no_chart(request, monkeypatch):
-    """It takes longer than all the rest, so only the tests that look at it draw it."""
-    if "report" not in request.node.name:
+    """It takes longer than all the rest, so only one test draws it."""
+    if "stands_alone" not in request.node.name:
         monkeypatch.setattr("utils.plots.precision_recall", lambda *_: b"")
 
 
@@ -98,11 +101,102 @@ def test_the_report_shows_a_missing_and_a_wrong_label(capsys):
         write(f"found/{name}.txt", "dog 0.9 10 20 50 60")
     evaluate(capsys, voc_set(**labels), "--split", "all", "--detections", "found", "--out", "out")
     page = lxml.html.parse("out/report.html").getroot()
-    figures = page.xpath("//section[h2='Likely label mistakes']/figure[img]")
+    figures = page.xpath("//section[h2='Likely label mistakes']//figure[img]")
     assert [figure.text_content().partition(" in set")[0] for figure in figures] == [
         "missing: dog (0.90) at 10, 20, 50, 60 has no label",
         "wrong: dog (0.90) at 10, 20, 50, 60 is labelled cat",
     ]
+
+
+def report(xpath):
+    page = lxml.html.parse("out/report.html").getroot()
+    return [element.text_content() for element in page.xpath(xpath)]
+
+
+def test_the_report_opens_with_the_weakest_classes(capsys):
+    cat = ("cat", DOG[1])
+    data = voc_set("pets", **dict.fromkeys("abcd", voc_xml(DOG)), e=voc_xml(cat))
+    rows = ["dog 0.9 10 20 50 60", "cat 0.8 10 20 50 60", "dog 0.2 10 20 50 60"]
+    rows += ["dog 0.7 10 20 20 60\ndog 0.6 70 0 90 10", "cat 0.9 10 20 50 60"]
+    for name, text in zip("abcde", rows, strict=True):
+        write(f"found/{name}.txt", text)
+    evaluate(capsys, data, "--split", "all", "--detections", "found", "--conf", 0.5, "--out", "out")
+    assert report("//h1") == ["found on pets (all, 5 images)"]
+    assert "it finds 2 of 5 objects, and has 3 false positives" in report("//section[1]/p")[0]
+    assert report("//section[1]//li") == [
+        "dog (AP 0.409): 3 of 4 objects missed (1 taken for cat; 1 found, but with a score under "
+        "the threshold; 1 with no box of this class that fits), and 2 false positives (1 loose or "
+        "repeated; 1 on the background).",  # (3 × 1 + 3 × 2/4) / 11
+        "cat (AP 1.000): 0 of 1 object missed, and 1 false positive (1 on an object of another "
+        "class).",
+    ]
+
+
+def test_cocos_cap_is_raised_for_a_crowd_and_curves_have_the_ap_of_their_iou(capsys):
+    boxes = [(x, y, x + 9, y + 9) for x in range(0, 150, 10) for y in range(0, 100, 10)]
+    photo("set/a.jpg", (150, 100))
+    write("set/a.xml", voc_xml(*(("dog", box) for box in boxes), size=(150, 100)))
+    # Each has an IoU of 0.78, which passes 6 of the 10 thresholds.
+    write("found/a.txt", "".join(f"dog 0.9 {a} {b} {c} {d - 2}\n" for a, b, c, d in boxes))
+    flags = "--split", "all", "--detections", "found", "--metric", "coco", "--out", "out"
+    err = command(capsys, "evaluate", "--data", "set", *flags).err
+    assert "mAP (coco)  0.6000" in err and "raised to 300" in err
+    assert report("//figure[@class='curve']/figcaption") == ["dog: 1.000"]
+    assert "raised to 300" in report("//section[1]")[0]
+
+
+@pytest.mark.parametrize("metric", ["voc07", "coco"])
+def test_a_class_that_a_set_does_not_label_has_no_false_positives_there(
+    capsys, metric, monkeypatch
+):
+    for name in ("apple", "banana"):
+        voc_set(name, **{name: voc_xml((name, DOG[1]))})
+    write("found/apple.txt", "apple 0.6 10 20 50 60\nbanana 0.9 60 0 90 30")
+    write("found/banana.txt", "banana 0.6 10 20 50 60\napple 0.9 60 0 90 30")
+    flags = "apple", "banana", "--split", "all", "--detections", "found", "--metric", metric
+    scored = evaluate(capsys, *flags, "--out", "out")
+    assert (scored["map"], scored["precision"]["apple"]) == pytest.approx((1, 1))
+    assert "has 0 false positives" in report("//section[1]/p")[0] and not report("//img")
+    assert evaluate(capsys, *flags, "--set", "completely_labelled=true")["map"] == 0.5
+
+    # The same in training's validation: the false ones would lower the threshold and be fitted.
+    scores = yolov1.evaluate(None, ["apple", "banana"], "all", detections="found")
+    images, found = scores.scored.images, scores.predicted
+    monkeypatch.setattr(calibration, "FEWEST", 1)
+    assert calibration.fit(found, images) is None
+    assert detections.voc_ap(found, images, "voc12") == [1, 1]
+    assert (
+        detections.voc_ap(found, replace(images, known=images.known | True), "voc12") == [0.5] * 2
+    )
+
+
+def test_false_alarms_are_counted_in_each_background_photo(capsys):
+    data = voc_set(splits={"test": "a"}, a=voc_xml(DOG))
+    empty = [str(photo(f"empty/{name}.jpg")) for name in "xyz"]
+    write("found/a.txt", "dog 0.8 10 20 50 60")
+    write("found/x.txt", "dog 0.9 1 2 30 40\ncat 0.6 1 2 30 40\ndog 0.3 50 50 60 60")
+    flags = "--detections", "found", "--background", "empty", "--conf", 0.5, "--out", "out"
+    scored = evaluate(capsys, data, *flags)
+    assert scored["false_alarms"] == dict(zip(empty, [2, 0, 0], strict=True))
+    assert (scored["map"], scored["precision"]["dog"]) == (0.5, 0.5)
+    assert (
+        "2 false alarms in 3 background photos at conf 0.5: 0.67 for" in report("//section[1]")[0]
+    )
+    assert report("//section[starts-with(h2, 'False alarms')]//td") == ["x", "2", "dog 0.900"]
+    assert not report("//section[h2='Likely label mistakes']//figure")
+
+
+@pytest.mark.parametrize("kind", ["csv", "json"])
+def test_predicts_own_output_scores_as_the_weights_do(capsys, shapes, trained, kind):
+    ids = read(shapes, "train").ids.tolist()
+    photos = [shapes / f"JPEGImages/{name}.jpg" for name in ids]
+    flags = "--weights", trained.folder, "--conf", 0.25
+    printed = command(capsys, "predict", *photos, *flags, "--csv", "r.csv", "--json").out
+    write("r.json", printed)
+    own = evaluate(capsys, shapes, "--split", "train", *flags)
+    again = evaluate(capsys, shapes, "--detections", f"r.{kind}", "--conf", 0.25)
+    assert again["map"] > 0.5
+    assert all(again[key] == own[key] for key in ("images", "precision", "recall"))
 
 
 def test_tiles_find_what_is_too_small_in_the_whole_photo(capsys, shapes, trained):
@@ -149,13 +243,13 @@ def test_long_and_odd_file_names_stop_neither_scoring_nor_drawing(capsys, shapes
 
 
 def test_size_sets_the_networks_input(capsys, shapes, trained, monkeypatch):
-    shapes_seen, run = set(), Detector.run
+    shapes_seen, run = set(), TorchBackend.__call__
 
-    def spy(self, images):
-        shapes_seen.add(max(images.shape[2:]))
-        return run(self, images)
+    def spy(self, pixels):
+        shapes_seen.add(max(pixels.shape[1:3]))
+        return run(self, pixels)
 
-    monkeypatch.setattr(Detector, "run", spy)
+    monkeypatch.setattr(TorchBackend, "__call__", spy)
     arguments = "--data", shapes, "--size", 96, "--weights"
     status, _, err = command(capsys, "evaluate", *arguments, trained.folder)
     assert status == 2 and "--size 96" in err and "fixed size" in err

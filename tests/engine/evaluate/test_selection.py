@@ -5,16 +5,24 @@ import shutil
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from configs.recipes import load_recipe
 from data.reading.copies import digests_of
 from data.reading.splits import training_splits
+from engine.evaluate.from_files import save_results
 from engine.evaluate.provenance import listed, record, seen_in_training, warn_if_trained_on
 from engine.evaluate.scoring import evaluate
 from engine.train.train import train
 from tests.helpers import DOG, FIXTURES, TINY, command, photo, read, voc_set, voc_xml, write
 
 IDS = [f"p{i}" for i in range(20)]
+
+
+@pytest.fixture(autouse=True)
+def no_chart(monkeypatch):
+    """It takes longer than all the rest."""
+    monkeypatch.setattr("utils.plots.precision_recall", lambda *_: b"")
 
 
 def photos(**splits):
@@ -54,6 +62,42 @@ def test_after_training_on_trainval_its_own_tenth_is_scored_wherever_the_photos_
     # Its result files are scored on those images too, not on all of val.
     scored(capsys, "set")
     assert scored(capsys, "set", "--detections", "out", out="again")[0]["images"] == 2
+
+
+def test_result_files_are_scored_on_the_images_that_they_cover(capsys):
+    data = photos(test=IDS[:6], val=IDS[6:8])
+    write("found/comp4_det_test_dog.txt", "".join(f"{i} 0.9 10 20 50 60\n" for i in IDS))
+    first = evaluate(None, data, "test", detections="found", limit=2)
+    Path("e1").mkdir()
+    save_results(first.detections, first.scored, Path("e1"))
+    for split in (None, "test", "all"):
+        again = evaluate(None, data, split, detections="e1")
+        assert (again.map, again.scored.digests) == (1, first.scored.digests)
+    assert "of 2 of the 6 images" in capsys.readouterr().err
+    Path("e1/images.json").unlink()
+    evaluate(None, data, "test", detections="e1")
+    assert "no detection in 4 of the 6 images" in capsys.readouterr().err
+
+
+def test_a_runs_own_background_photos_are_scored_as_in_its_validation():
+    for number in range(10):
+        photo(f"empty/{number}.jpg")
+    run = train(photos(train=IDS[:4], val=["p4"]), **TINY, background="empty")
+    own = evaluate(run.folder, "set", background="empty")
+    assert len(own.false_alarms) == 2 and own.seen_in_training == 0
+    assert evaluate(run.folder, "set").scored.images.ids.tolist() == ["p4"]
+
+
+def test_near_frames_in_training_are_counted_beside_the_score(capsys):
+    photos(train=IDS[:3], val=IDS[3:6])
+    mirrored = Image.open("set/JPEGImages/p0.jpg").transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    mirrored.save("set/JPEGImages/p3.jpg")
+    write("set/Annotations/p3.xml", voc_xml(("dog", [50, 20, 90, 60])))
+    write("found/p3.txt", "dog 0.9 10 20 50 60")
+    result, err = scored(capsys, "set", "--detections", "found")
+    note = "1 of the 3 images are near frames, mirror images or copies"
+    assert result["neighbours"] == 1 and note in err.partition("mAP")[2]
+    assert note in Path("out/report.html").read_text(encoding="utf-8")
 
 
 def test_without_a_hold_out_every_scored_image_was_seen(capsys):
