@@ -57,9 +57,7 @@ def encode(
     # It is taken of floats, since Apple's GPUs have none for 64-bit integers.
     numbers = torch.arange(1.0, count + 1, device=boxes.device) * (labels > 0)
     winners = numbers.new_zeros(n, grid[0] * grid[1]).scatter_reduce_(1, cells, numbers, "amax")
-    rows = (
-        winners.long() + (1 + count) * torch.arange(n, device=boxes.device)[:, None]
-    )  # [n, cells]
+    rows = winners.long() + (1 + count) * torch.arange(n, device=boxes.device)[:, None]
     return entries.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, (n, *grid))
 
 

@@ -83,9 +83,8 @@ def _with_less_padding(boxes: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     if labels.device.type != "cpu" or torch.compiler.is_compiling():
         return boxes, labels
     is_object = labels > 0
-    order = is_object.argsort(dim=1, descending=True, stable=True)[
-        :, : max(1, is_object.sum(1).max())
-    ]
+    most = max(1, int(is_object.sum(1).max()))
+    order = is_object.argsort(dim=1, descending=True, stable=True)[:, :most]
     return boxes.take_along_dim(order[..., None], 1), labels.gather(1, order)
 
 

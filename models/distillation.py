@@ -24,10 +24,10 @@ class Distillation(LossWrapper):
 
     def auxiliary(self, features: Mapping[int, Tensor], batch: Any) -> dict[str, Tensor]:
         terms = super().auxiliary(features, batch)
-        if batch.features is None:  # validation
+        if batch.teacher is None:  # validation
             return terms | {"teacher": features[16].new_zeros(())}
         fine, coarse = (self.adapters[i](features[s].float()) for i, s in enumerate((16, 32)))
         student = fine + F.interpolate(coarse, fine.shape[2:], mode="bilinear")
         # Around a photo the teacher's features are 0, which gives no gradient.
-        distance = 1 - F.cosine_similarity(student, batch.features, dim=1)  # [n, rows, cols]
+        distance = 1 - F.cosine_similarity(student, batch.teacher, dim=1)  # [n, rows, cols]
         return terms | {"teacher": WEIGHT * distance.mean((1, 2)).sum()}

@@ -34,6 +34,13 @@ class BatchRng(NamedTuple):
         return (self.uniform(purpose, *shape) * below).astype(np.int64)
 
 
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy to `device`; to CUDA without waiting for the work that is queued there."""
+    if device.type == "cuda" and tensor.device.type == "cpu":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
 PRIME = 2**31 - 1
 
 
@@ -67,7 +74,9 @@ def is_mixed(rng: BatchRng, probability: float) -> np.ndarray:
     return rng.uniform("mixup") < probability
 
 
-def draw_params(options: AugmentOptions, rng: BatchRng, view: View) -> AugmentParams:
+def draw_params(
+    options: AugmentOptions, rng: BatchRng, view: View, device: torch.device
+) -> AugmentParams:
     layers = 2 if options.mixup else 1
     is_mosaic = draw_mosaics(rng, layers, view.mosaic)
     flipped = rng.uniform("flip", layers, 2) < [options.flip, options.flip_vertical]
@@ -83,19 +92,11 @@ def draw_params(options: AugmentOptions, rng: BatchRng, view: View) -> AugmentPa
     size = (0.1 + 0.4 * size) * (rng.uniform("cutout", 1) < options.cutout)
     hole = np.hstack([centre - size / 2, centre + size / 2])
 
-    def tensor(values: np.ndarray) -> Tensor:
-        return torch.tensor(values, dtype=torch.float32)
-
-    return AugmentParams(
-        tensor(matrix),
-        tensor(np.linalg.inv(matrix)),
-        torch.from_numpy(is_mosaic.ravel()),
-        torch.from_numpy(flipped.any(-1).ravel() & (not options.flip_classes)),
-        tensor(colour.reshape(-1, 5)),
-        tensor(blend),
-        tensor(hole),
-        torch.from_numpy(rng.integers(PRIME, "shuffle", 2)),
-    )
+    classless = flipped.any(-1).ravel() & (not options.flip_classes)
+    parts = [matrix, np.linalg.inv(matrix), is_mosaic.ravel(), classless, colour.reshape(-1, 5)]
+    parts += [blend, hole, rng.integers(PRIME, "shuffle", 2)]
+    tensors = (torch.tensor(p, dtype=torch.float32 if p.dtype == float else None) for p in parts)
+    return AugmentParams(*(send(tensor, device) for tensor in tensors))
 
 
 def _matrix(

@@ -34,10 +34,10 @@ class Sources(NamedTuple):
 class Batch(NamedTuple):
     """What one step learns from."""
 
-    images: Tensor  # [n, 3, H, W] in 0..1
+    images: Tensor  # [n, 3, H, W] in 0..1; with `cache_features`, the backbone's output for them
     boxes: Tensor  # [n, N, 4] in 0..1
     labels: Tensor  # [n, N]: 0 is padding, and −k is an ignored region that holds class k
-    features: Tensor | None = None  # [n, C, H/16, W/16], cached, of a context or a teacher
+    teacher: Tensor | None = None  # [n, C, H/16, W/16] its features, for distillation
     known: Tensor | None = None  # [n, rows, cols, C] bool: the classes labelled there; None is all
     classless: Tensor | None = None  # [n, N] bool: the objects whose class is not to be taught
 
@@ -77,9 +77,7 @@ def augment(
         labels = torch.stack([labels[:, 0], labels[:, 1] * is_mixed[:, None]], dim=1)
         known = known[0::2] & (known[1::2] | ~is_mixed[:, None, None, None])
     if options.cutout:
-        images = images.masked_fill(
-            _inside(params.hole, map_shape), GREY / 255 if are_pixels else 0
-        )
+        images = images.masked_fill(_inside(params.hole, map_shape), are_pixels * GREY / 255)
 
     boxes = intersection(whole, windows[:, :, None]).clamp(0, 1)
     share = (area(boxes) / area(whole).clamp(min=1e-12)).view(n, -1)
@@ -195,23 +193,18 @@ def mosaic_offsets(windows: Tensor, is_mosaic: Tensor) -> Tensor:
     if windows.shape[1] == 1:
         return torch.zeros_like(windows[..., :2])
     is_second = _corners(4, windows.device) > 0
-    return (
-        torch.where(is_second, -windows[..., :2], 1 - windows[..., 2:]) * is_mosaic[:, None, None]
-    )
+    offsets = torch.where(is_second, -windows[..., :2], 1 - windows[..., 2:])
+    return offsets * is_mosaic[:, None, None]
 
 
 def warp_boxes(boxes: Tensor, offsets: Tensor, matrix: Tensor) -> Tensor:
     """Boxes [n, k, N, 4] in 0..1 of their sources → the envelopes of their corners, [n, k·N, 4]."""
-    boxes = (
-        boxes + (_corners(offsets.shape[1], offsets.device) + offsets).repeat(1, 1, 2)[:, :, None]
-    )
-    x1, y1, x2, y2 = boxes.flatten(1, 2).unbind(-1)
+    moves = _corners(offsets.shape[1], offsets.device) + offsets
+    x1, y1, x2, y2 = (boxes + moves.repeat(1, 1, 2)[:, :, None]).flatten(1, 2).unbind(-1)
     xs, ys = torch.stack([x1, x2, x1, x2], -1), torch.stack([y1, y1, y2, y2], -1)  # [n, k·N, 4]
     columns = matrix[:, :, None, None]  # written out, as a matmul may run at low precision
-    x, y, w = (
-        columns[..., 0] * xs[:, None] + columns[..., 1] * ys[:, None] + columns[..., 2]
-    ).unbind(1)
-    x, y = x / w, y / w
+    points = columns[..., 0] * xs[:, None] + columns[..., 1] * ys[:, None] + columns[..., 2]
+    x, y = (points[:, :2] / points[:, 2:]).unbind(1)
     return torch.stack([x.amin(-1), y.amin(-1), x.amax(-1), y.amax(-1)], dim=-1)
 
 

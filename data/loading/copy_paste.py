@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from data.augment.params import BatchRng
+from data.augment.params import BatchRng, send
 from data.augment.pipeline import WHOLE, Sources
-from data.loading.image_cache import ImageCache, send
+from data.loading.image_cache import ImageCache
 from utils.boxes import area, intersection
 
 MOST_HIDDEN = 0.3  # of any other object's box
@@ -17,13 +17,13 @@ class CopyPaste:
     """Changes each image's first source, before the augmentation. The host makes the choices."""
 
     def __init__(self, cache: ImageCache, probability: float) -> None:
-        self.cache, self.probability = cache, probability
+        self.labels, self.probability = cache.labels, probability
         masks = cache.dataset.annotations.masks
         self._masks = np.pad(masks, ((0, 1), (0, 0)))  # padding points to the last
 
     def __call__(self, sources: Sources, rows: np.ndarray, rng: BatchRng) -> Sources:
         mates = (np.arange(len(rows)) ^ 1).clip(max=len(rows) - 1)  # an odd one out has itself
-        whole, labels, windows, known = self.cache.labels_for(rows)
+        whole, labels, windows, known = self.labels[rows]
         boxes = intersection(whole, windows[:, None])
         drawn = torch.from_numpy(rng.uniform("copy-paste", labels.shape[1]) < self.probability)
         fits = area(intersection(boxes[mates], windows[:, None])) >= WHOLE * area(whole[mates])
@@ -32,7 +32,7 @@ class CopyPaste:
         wanted = drawn & fits & is_safe & (labels[mates] > 0)
         pasted = _harmless(boxes[mates], wanted, boxes, labels > 0)
 
-        objects = self.cache.objects_of(rows[mates])
+        objects = self.labels.objects_of(rows[mates])
         outlines = np.unpackbits(self._masks[objects], axis=-1)
         shapes = torch.from_numpy(outlines).unflatten(-1, (MASK, MASK)) * pasted[..., None, None]
         mask = _covered(boxes[mates], shapes, sources.images.shape[3])
@@ -44,10 +44,8 @@ class CopyPaste:
         images[:, 0, 0] = torch.where(send(mask, device)[..., None], donors, images[:, 0, 0])
         new_boxes[:, 0, 0] = send(boxes[mates], device)
         new_labels[:, 0, 0] = send(labels[mates] * pasted, device)
-        boxes, labels = (
-            torch.cat([sources.boxes, new_boxes], 3),
-            torch.cat([sources.labels, new_labels], 3),
-        )
+        boxes = torch.cat([sources.boxes, new_boxes], 3)
+        labels = torch.cat([sources.labels, new_labels], 3)
         return sources._replace(images=images, boxes=boxes, labels=labels)
 
 

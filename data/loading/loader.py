@@ -9,10 +9,11 @@ import torch
 
 from configs.schema import Recipe
 from data.annotations import Annotations
+from data.augment.crop import Crop
 from data.augment.params import AugmentParams, BatchRng, View, draw_mosaics, draw_params, is_mixed
 from data.augment.pipeline import Batch, Sources, augment
-from data.loading.crop import Crop
-from data.loading.image_cache import ImageCache, Request, send
+from data.loading.image_cache import ImageCache
+from data.loading.workers import Request
 from data.resize import Resize
 
 
@@ -119,11 +120,8 @@ class TrainLoader:
         return max(1, round(self.resize.size * (1 + change) / self.resize.stride))
 
     def _warp(self, sources: Sources, rng: BatchRng, view: View) -> Batch:
-        return self.prepare(sources, self._params(rng, view), view.shape)
-
-    def _params(self, rng: BatchRng, view: View) -> AugmentParams:
-        drawn = draw_params(self.recipe, rng, view)
-        return AugmentParams(*(send(part, self.cache.device) for part in drawn))
+        params = draw_params(self.recipe, rng, view, self.cache.device)
+        return self.prepare(sources, params, view.shape)
 
     def _prepare(self, sources: Sources, params: AugmentParams, shape: tuple[int, int]) -> Batch:
         batch = augment(sources, params, self.recipe, shape, self.resize.stride, self.reduction)

@@ -17,8 +17,10 @@ from data.grid import decode, encode
 from data.loading.image_cache import ImageCache
 from data.loading.tiled import TiledDataset
 from data.loading.variants import new_loader
+from data.loading.workers import Request
 from data.reading.crowding import lost_in_cells
 from data.resize import Resize
+from utils.boxes import intersection
 from utils.draw_box import draw_objs, load_font
 from utils.draw_grid import draw_cells, side_by_side
 from utils.files import percent_encode
@@ -73,18 +75,12 @@ def target_picture(
         picture = draw_labels(picture, boxes[~lost], labels[~lost], classes)
 
     draw, pixels = ImageDraw.Draw(picture), boxes * torch.tensor(picture.size).repeat(2)
+    font = load_font(size=13)
     for (x1, y1, x2, y2), is_lost in zip(pixels.tolist(), lost, strict=True):
         draw.circle(((x1 + x2) / 2, (y1 + y2) / 2), 3, LOST if is_lost else "white", "black")
         if is_lost:
             draw.rectangle((x1, y1, x2, y2), outline=LOST, width=2)
-            draw.text(
-                (x1 + 3, y2 - 17),
-                "lost",
-                "white",
-                load_font(size=13),
-                stroke_width=2,
-                stroke_fill=LOST,
-            )
+            draw.text((x1 + 3, y2 - 17), "lost", "white", font, stroke_width=2, stroke_fill=LOST)
     grid = "decoded from" if recipe.assignment == "centre" else "for"
     grid += f" {rows}×{cols}×{target.shape[2]}"
     return picture, f"{picture.width}×{picture.height}, {grid}; {lost.sum()} lost to a shared cell"
@@ -98,17 +94,17 @@ def inspect(
     if recipe.tile:
         dataset = TiledDataset(dataset, recipe.tile, recipe.min_visible)
         images = dataset.annotations
-    samples = _augmented(dataset, recipe) if augment else _plain(dataset, recipe.seed)
+    transform = BoxTransform(recipe.box_transform) if augment and recipe.box_transform else None
+    cache = ImageCache(dataset, torch.device("cpu"), workers=0, transform=transform)
+    samples = _augmented(cache, recipe) if augment else _plain(cache, recipe.seed)
     for _, (row, image, boxes, labels) in zip(range(number), samples, strict=False):
         right, caption = target_picture(image, boxes, labels, images.classes, recipe)
         difficult = images.objects(row)[2]
         name = percent_encode(images.ids[row][-30:])
         titles = [f"{name}: {count(len(difficult), 'labelled object')}", caption]
         try:
-            yield (
-                images.ids[row],
-                side_by_side([_labelled(dataset, row, right.height), right], titles),
-            )
+            left = _labelled(dataset, row, right.height)
+            yield images.ids[row], side_by_side([left, right], titles)
         except InputError as error:
             say(f"warning: {error}; skipped")
 
@@ -125,28 +121,16 @@ def _labelled(dataset: My_Dataset, row: int, height: int) -> Image.Image:
     return picture
 
 
-def _plain(dataset: My_Dataset, seed: int) -> Iterator[Sample]:
-    images, resize = dataset.annotations, dataset.resize
-    for row in np.random.default_rng(seed).permutation(np.flatnonzero(images.readable)).tolist():
-        try:
-            _, img, _, _ = dataset[row]
-        except InputError as error:
-            say(f"warning: {error}; skipped")
-            continue
-        boxes, labels, difficult = images.objects(row)
-        in_input = torch.tensor(resize.to_input(boxes, images.sizes[row]), dtype=torch.float32)
-        yield (
-            row,
-            torch.from_numpy(img).permute(2, 0, 1),
-            in_input,
-            torch.tensor(labels * ~difficult),
-        )
+def _plain(cache: ImageCache, seed: int) -> Iterator[Sample]:
+    for row in np.random.default_rng(seed).permutation(np.flatnonzero(cache.readable)).tolist():
+        [source] = cache.load([Request(np.array([row]))])
+        image, boxes, labels, window, _ = (part[0] for part in source)
+        if window.any():
+            yield row, image.permute(2, 0, 1) / 255, intersection(boxes, window), labels
 
 
-def _augmented(dataset: My_Dataset, recipe: Recipe) -> Iterator[Sample]:
+def _augmented(cache: ImageCache, recipe: Recipe) -> Iterator[Sample]:
     """The trainer's own batches. With Stitcher on, every other one is stitched."""
-    transform = BoxTransform(recipe.box_transform) if recipe.box_transform else None
-    cache = ImageCache(dataset, torch.device("cpu"), workers=0, transform=transform)
     size = 4 if recipe.quad else 2 if recipe.copy_paste else 1  # these need batch mates
     recipe = recipe.model_copy(update={"batch_size": size, "epochs": 1})
     loader = new_loader(cache, recipe, stitch=itertools.cycle([True, False]).__next__)

@@ -1,4 +1,4 @@
-"""The loader that a recipe asks for: plain, with cached features, Stitcher or several sizes."""
+"""The loader that a recipe asks for: plain, with a teacher, Stitcher or several sizes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,19 +6,22 @@ from typing import Any
 import numpy as np
 
 from configs.schema import Recipe
-from data.augment.params import BatchRng, View
+from data.augment.crop import Crop
+from data.augment.params import BatchRng, View, draw_params
 from data.augment.pipeline import Batch, Sources, augment
+from data.augment.quad import quad
 from data.loading.copy_paste import CopyPaste
-from data.loading.crop import Crop
 from data.loading.image_cache import ImageCache
 from data.loading.loader import TrainLoader
-from data.loading.quad import quad
+from data.loading.workers import Request
+
+IMAGES_FOR_MEAN = 256  # of a teacher's features
 
 
 def new_loader(
     cache: ImageCache,
     recipe: Recipe,
-    features: ImageCache | None = None,
+    teacher: ImageCache | None = None,
     share: tuple[int, int] = (0, 1),
     stitch: Callable[[], bool] = bool,
     compile: Callable[[Any], Any] | None = None,
@@ -27,28 +30,29 @@ def new_loader(
     before = [CopyPaste(cache, recipe.copy_paste)] if recipe.copy_paste else []
     crop = Crop(cache.dataset.resize, recipe.crop) if recipe.crop else None
     arguments = cache, recipe, share, before, [quad] if recipe.quad else [], compile, crop
-    if features:
-        return FeatureLoader(features, *arguments)
+    if teacher:
+        return TeacherLoader(teacher, *arguments)
     if recipe.stitcher != "none":
         return StitchingLoader(stitch, *arguments)
     return (ShortestSideLoader if recipe.resize == "shortest" else TrainLoader)(*arguments)
 
 
-class FeatureLoader(TrainLoader):
-    """Adds the same images' cached `features`, which are warped just as the pixels are."""
+class TeacherLoader(TrainLoader):
+    """Adds the same images' features from the `teacher`'s cache, warped just as the pixels are."""
 
-    def __init__(self, features: ImageCache, *arguments: Any) -> None:
+    def __init__(self, teacher: ImageCache, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.features = features
+        # Less their mean, or most of the cosine would be for what all features have in common.
+        [some] = teacher.load([Request(self.rows[:IMAGES_FOR_MEAN])])
+        self.teacher, self.mean = teacher, some.images.float().mean((0, 1, 2)).half()
 
     def _augment(self, sources: Sources, batch: np.ndarray, rng: BatchRng, step: int) -> Batch:
-        [maps] = self.features.load([self._request(batch, rng)])
-        for change in self.before:
-            maps = change(maps, batch[self.own], rng)
+        [maps] = self.teacher.load([self._request(batch, rng)])
+        maps = maps._replace(images=maps.images - self.mean)
         view = self._view(batch, rng, step)
-        params = self._params(rng, view)
+        params = draw_params(self.recipe, rng, view, self.cache.device)
         warped = augment(maps, params, self.recipe, view.shape, 16, reduction=16).images
-        return self.prepare(sources, params, view.shape)._replace(features=warped)
+        return self.prepare(sources, params, view.shape)._replace(teacher=warped)
 
 
 class StitchingLoader(TrainLoader):
@@ -84,7 +88,5 @@ class ShortestSideLoader(TrainLoader):
         resize = self.resize._replace(size=cells * self.resize.stride, shortest=sides[drawn])
         zoom = resize.scaled(sizes).max(axis=1) / self.resize.scaled(sizes).max(axis=1)
         width, height = resize.canvas(sizes).max(axis=0).tolist()
-        source_pixels = self.resize.size * zoom[self.own, None, None]
-        return self._warp(
-            sources, rng, View((height, width), source_pixels, self._mosaic(rng.epoch))
-        )
+        pixels = self.resize.size * zoom[self.own, None, None]
+        return self._warp(sources, rng, View((height, width), pixels, self._mosaic(rng.epoch)))

@@ -13,7 +13,7 @@ from data.augment.pipeline import Sources, augment
 from data.resize import GREY
 from tests.helpers import STILL
 
-SIZE, IMAGES = 96, 24
+SIZE, IMAGES, CPU = 96, 24, torch.device("cpu")
 CHANGES = {
     "flip": 0.5,
     "flip_vertical": 0.5,
@@ -60,7 +60,7 @@ def extent(mask):
 
 def augmented(sources, **keys):
     options, shape = load_recipe(changes=STILL | keys), (SIZE, SIZE)
-    params = draw_params(options, BatchRng(0, 0, 0, IMAGES), View(shape, SIZE, options.mosaic))
+    params = draw_params(options, BatchRng(0, 0, 0, IMAGES), View(shape, SIZE, options.mosaic), CPU)
     return params, *augment(sources, params, options, shape, 8)[:3]
 
 
@@ -143,7 +143,7 @@ def test_only_a_cut_makes_a_box_too_small_or_too_thin(box, keys, label):
     options = load_recipe(changes=STILL | keys)
     pixels = torch.zeros(1, 1, 1, SIZE, SIZE, 3, dtype=torch.uint8)
     sources = sources_of(pixels, torch.tensor([[[[box]]]]) / SIZE, torch.tensor([[[[1]]]]))
-    params = draw_params(options, BatchRng(0, 0, 0, 1), View((SIZE, SIZE), SIZE))
+    params = draw_params(options, BatchRng(0, 0, 0, 1), View((SIZE, SIZE), SIZE), CPU)
     assert augment(sources, params, options, (SIZE, SIZE), 8).labels.item() == label
 
 
@@ -152,7 +152,7 @@ def test_objects_are_shuffled_fairly():
     boxes = torch.tensor([0, 0, 1, 1.0]).expand(n, 1, 1, 3, 4)
     pixels = torch.zeros(n, 1, 1, 8, 8, 3, dtype=torch.uint8)
     sources = sources_of(pixels, boxes, torch.tensor([1, 2, 3]).expand(n, 1, 1, 3))
-    params = draw_params(options, BatchRng(0, 0, 0, n), View((8, 8), 8))
+    params = draw_params(options, BatchRng(0, 0, 0, n), View((8, 8), 8), CPU)
     assert augment(sources, params, options, (8, 8), 8).labels[:, -1].bincount()[1:].min() > 160
 
 
@@ -167,7 +167,7 @@ def test_warps_agree_with_opencv_to_2_of_255(dtype, k):
     sources = painted_sources(random, 1, k)._replace(
         images=pixels.reshape(1, 1, k, SIZE, SIZE, 3).repeat(IMAGES, 1, 1, 1, 1, 1)
     )
-    params = draw_params(options, BatchRng(0, 0, 0, IMAGES), View(shape, SIZE, mosaic=k == 4))
+    params = draw_params(options, BatchRng(0, 0, 0, IMAGES), View(shape, SIZE, mosaic=k == 4), CPU)
     images = augment(sources, params, options, shape, 8).images * (
         255 if dtype == torch.uint8 else 1
     )

@@ -69,9 +69,12 @@ def test_tiles_hold_the_part_of_each_object_that_shows():
 
 class Counting(torch.nn.AvgPool2d):
     sizes: list[int]
+    most = 4
 
     def forward(self, images):
         self.sizes.append(len(images))
+        if len(images) > self.most:
+            raise RuntimeError("MPS backend out of memory")
         return super().forward(images)
 
 
@@ -88,8 +91,8 @@ def features(images):
     "damage",
     [
         lambda content: bytes(len(content)),
-        lambda content: content[:-30],
-        lambda content: content[:195] + bytes([content[195] ^ 1]) + content[196:],
+        lambda content: content[:-6],
+        lambda content: content[:20] + bytes([content[20] ^ 1]) + content[21:],
     ],
     ids=["zeros", "cut short", "a flipped bit"],
 )
@@ -100,7 +103,14 @@ def test_features_are_computed_in_batches_once_and_again_if_damaged(damage, monk
     first, batches = features(images)
     assert batches == [4, 4] and first[3, 0, 0].tolist() == [0.5, 0, 0]
     assert features(images)[1] == []
-    file = next(Path("cache/features").rglob("*.npz"))
+    file = next(Path("cache/features").iterdir())
     file.write_bytes(damage(file.read_bytes()))
     again, batches = features(images)
     assert batches == [4] and again.equal(first)
+
+
+def test_features_are_computed_in_smaller_batches_if_memory_runs_out(monkeypatch):
+    monkeypatch.setenv("YOLOV1_CACHE", "cache")
+    monkeypatch.setattr(Counting, "most", 2)
+    maps, batches = features(painted(**dict.fromkeys(["blue", "lime", "red"], ((0, 0, 32, 16),))))
+    assert batches == [4, 2, 2] and maps[:, 0, 0].equal(torch.eye(3).flip(0).half() / 2)

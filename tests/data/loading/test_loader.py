@@ -10,7 +10,7 @@ from PIL import Image
 from configs.recipes import load_recipe
 from data.augment.box_transform import BoxTransform
 from data.dataset import My_Dataset
-from data.loading import image_cache
+from data.loading import image_cache, storage
 from data.loading.loader import epoch_order, image_weights
 from data.loading.variants import new_loader
 from data.resize import Resize
@@ -203,11 +203,11 @@ def test_image_weights_favour_rare_and_weak_classes():
 
 
 def test_the_cache_goes_where_it_fits(monkeypatch):
-    monkeypatch.setattr(image_cache, "free_memory", lambda: 10**6)
-    places = [image_cache.choose_place("auto", size, CPU) for size in (10**5, 10**6, 10**18)]
+    monkeypatch.setattr(storage, "free_memory", lambda: 10**6)
+    places = [storage.choose_place("auto", size, CPU) for size in (10**5, 10**6, 10**18)]
     assert places == ["ram", "disk", "none"]
-    with pytest.raises(InputError, match="cache=auto"):
-        image_cache.choose_place("ram", 10**7, CPU)
+    with pytest.raises(InputError, match=r"needs 10 MB and 1 MB are free.*cache=auto"):
+        storage.choose_place("ram", 10**7, CPU)
 
 
 @pytest.mark.parametrize(

@@ -26,22 +26,22 @@ CPU = torch.device("cpu")
 KEYS = TINY | {"freeze": [], "teacher": "dinov2-small"}
 
 
-@pytest.mark.parametrize("crop", [None, 160])
 @pytest.mark.parametrize("resize", ["stretch", "rectangle"])
-def test_cached_features_move_with_the_pixels(shapes, resize, crop):
+def test_cached_features_move_with_the_pixels(shapes, resize):
     """This teacher gives the mean colour of each 16×16 pixels, as the batch's images do."""
     keys = {"image_size": 256, "resize": resize, "rotate": 20, "saturation": 0, "exposure": 0}
-    recipe = load_recipe("voc-tiny", KEYS | keys | {"epochs": 9, "crop": crop})
+    recipe = load_recipe("voc-tiny", KEYS | keys | {"epochs": 9})
     dataset = My_Dataset.resized(read(shapes), Resize(**recipe.input), 2)
     pixels = ImageCache(dataset, CPU, "ram")
     teacher = FeatureCache(dataset, CPU, "ram", 0, nn.AvgPool2d(16), torch.float32)
     assert pixels.fill() == teacher.fill() == []
 
+    mean = teacher.images.float().mean((0, 1, 2))[:, None, None]
     for batch in new_loader(pixels, recipe, teacher).epoch(0):
-        colours = F.avg_pool2d(batch.images, 16)
-        inside = -F.max_pool2d(-batch.features.any(1, keepdim=True).float(), 3, 1, 1)
+        colours = F.avg_pool2d(batch.images, 16) - mean
+        inside = -F.max_pool2d(-batch.teacher.any(1, keepdim=True).float(), 3, 1, 1)
         error, mirrored = (
-            ((batch.features - seen) * inside).abs().mean() for seen in (colours, colours.flip(3))
+            ((batch.teacher - seen) * inside).abs().mean() for seen in (colours, colours.flip(3))
         )
         assert error < mirrored / 3
 

@@ -6,9 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from data.augment.params import BatchRng
+from data.augment.params import BatchRng, send
 from data.augment.pipeline import Sources
-from data.loading.image_cache import send
 from data.resize import Resize
 from utils.boxes import intersection
 
@@ -17,14 +16,10 @@ ON_OBJECTS = 0.5  # the share of crops that are put near an object, as a photo m
 
 
 class Crop:
-    """Cuts a square of `size` from each source, which the augmentation makes one of `output`.
-
-    It cuts in whole units, so that the same part can be cut from a map of features.
-    """
+    """Cuts a square of `size` from each source, which the augmentation makes one of `output`."""
 
     def __init__(self, resize: Resize, output: int) -> None:
-        self.unit = resize.multiple // 2 or resize.stride
-        self.whole, self.output = resize.size, output
+        self.whole, self.unit, self.output = resize.size, resize.stride, output
         self.size = min(resize.size, math.ceil(ROOM * output / self.unit) * self.unit)
 
     def __call__(self, sources: Sources, rows: np.ndarray, rng: BatchRng) -> Sources:
@@ -43,17 +38,14 @@ class Crop:
         parts = self._cut(images, units), boxes, labels, windows.clamp(0, 1), known
         return Sources(*(part.unflatten(0, shape) for part in parts))
 
-    def _cut(self, maps: Tensor, units: Tensor) -> Tensor:
-        """[n, S, S, C] → [n, s, s, C], copied in runs of one unit's width."""
-        n, side, _, channels = maps.shape
-        across, wanted = self.whole // self.unit, self.size // self.unit
-        per_unit = side // across
-        ys = units[:, 1:] * per_unit + torch.arange(wanted * per_unit, device=maps.device)
-        xs = units[:, :1] + torch.arange(wanted, device=maps.device)
-        ys = ys + side * torch.arange(n, device=maps.device)[:, None]
-        runs = (across * ys[:, :, None] + xs[:, None]).flatten()
-        cut = maps.reshape(-1, per_unit * channels).index_select(0, runs)
-        return cut.view(n, wanted * per_unit, wanted * per_unit, channels)
+    def _cut(self, images: Tensor, units: Tensor) -> Tensor:
+        """[n, S, S, 3] → [n, s, s, 3], copied in runs of one unit's width."""
+        n, device = len(images), images.device
+        ys = units[:, 1:] * self.unit + torch.arange(self.size, device=device)
+        xs = units[:, :1] + torch.arange(self.size // self.unit, device=device)
+        ys = ys + self.whole * torch.arange(n, device=device)[:, None]
+        runs = (self.whole // self.unit * ys[:, :, None] + xs[:, None]).flatten()
+        return images.reshape(-1, 3 * self.unit).index_select(0, runs).view(n, self.size, -1, 3)
 
 
 def _centres(boxes: Tensor, labels: Tensor, windows: Tensor, share: float, drawn: Tensor) -> Tensor:

@@ -4,9 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from data.augment.params import BatchRng
+from data.augment.params import BatchRng, send
 from data.augment.pipeline import Batch
-from data.loading.image_cache import send
 
 
 def quad(batch: Batch, rng: BatchRng) -> Batch:
