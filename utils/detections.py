@@ -1,7 +1,7 @@
 """`Detections`, and box arithmetic in NumPy: an exported model runs where there is no torch."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import cv2
@@ -21,12 +21,6 @@ class Detections:
 
     def __len__(self) -> int:
         return len(self.labels)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.boxes, self.labels, self.scores))
-
-    def _replace(self, **columns: Any) -> Self:
-        return replace(self, **columns)
 
     def map(self, change: Callable[[Any], Any]) -> Self:
         """With `change` applied to each column."""

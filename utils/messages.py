@@ -70,11 +70,6 @@ def first_few(names: list[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + ", …" * (len(names) > most)
 
 
-def nearest(name: str, known: Iterable[str]) -> str:
-    """The known name that `name` is most likely a misspelling of."""
-    return "".join(difflib.get_close_matches(name, list(known), n=1, cutoff=0))
-
-
 def suggestion(name: str, known: Iterable[str], otherwise: str = "") -> str:
     """The end of a message about an unknown name: the one that is near, or else all the choices.
 
