@@ -109,10 +109,11 @@ def threshold(text: str) -> tuple[str, float]:
 
 def predict(args: argparse.Namespace) -> int:
     from engine.explain.page import PageWriter
-    from engine.predict.detector import FOR_VIDEO, Detector, weights_or
+    from engine.predict.detector import FOR_VIDEO, Detector
     from engine.predict.prediction import Prediction
     from engine.predict.sources import find_recording, find_sources, is_photo
     from engine.predict.writers import OutputFolder
+    from models.io.find import runs_best
     from utils.window import Window
 
     tracking = [flag for flag in ("count_line", "zone", "track") if getattr(args, flag)]
@@ -138,8 +139,8 @@ def predict(args: argparse.Namespace) -> int:
 
         choose("--save-labels", args.save_labels, WRITERS)
 
-    for_photos = "voc-paper" if args.explain else "voc"
-    weights = weights_or(args.weights, for_photos if only_photos else FOR_VIDEO)
+    bundled = FOR_VIDEO if not only_photos else "voc-paper" if args.explain else "voc"
+    weights = next(iter(runs_best()), bundled) if args.weights is None else args.weights
     keywords = {flag: getattr(args, flag) for flag in DETECTOR_FLAGS}
     with garbage_collection_paused():  # importing torch makes many objects, and no garbage
         detector = Detector.load(weights, args.device, **keywords)

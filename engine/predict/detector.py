@@ -123,7 +123,9 @@ class Detector:
             say(f"warning: {flag('max_hidden')} has no effect, as nothing is tracked")
         if point and not (counters or ignored):
             say(f"warning: {flag('point')} has no effect, as there is no line, zone or polygon")
-        path = find_weights(weights_or(weights, FOR_VIDEO) if tracks or fps else weights)
+        if weights is None and (tracks or fps):
+            weights = next(iter(runs_best()), FOR_VIDEO)
+        path = find_weights(weights)
         backend, saved = open_backend(path, device, precision, cfg, backbone)
         resize = Resize(**saved.input)
         if tracks and saved.track_size and resize.varies:
@@ -337,11 +339,6 @@ class Detector:
                 why = f"which {flag('classes')} leaves out"
                 say(f"warning: {flag('conf')} has no effect on {self.names[label]}, {why}")
         return detector
-
-
-def weights_or(weights: PathLike | None, bundled: str) -> PathLike | None:
-    """`bundled` takes the place of "voc": it is used if there are no `weights` and no run."""
-    return bundled if weights is None and not runs_best() else weights
 
 
 def _read(path: PathLike) -> np.ndarray:
