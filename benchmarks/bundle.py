@@ -1,10 +1,6 @@
 """For maintainers: make a run a bundled model. python -m benchmarks.bundle RUN voc"""
 
-from typing import Any
-
 from configs.backbones import TRANSFORMERS
-from configs.recipes import load_recipe
-from configs.schema import INHERITED
 from engine.recipe.decide import DECIDED
 from models.backbones import Pretrained
 from models.io import hub
@@ -13,6 +9,8 @@ from models.io.weights import Weights, load_weights
 from tools.cli import Parser, run
 from utils.messages import InputError, say
 
+TRACK_SIZE = 640  # a camera sees objects smaller than VOC's photos show them
+
 
 def main(argv: list[str] | None = None) -> int:
     parser = Parser(description=__doc__)
@@ -20,17 +18,18 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("name", choices=BUNDLED)
     args = parser.parse_args(argv)
     weights = load_weights(find_weights(args.run))
-    name = weights.settings["context"] or weights.settings["backbone"]
+    name = weights.settings["backbone"]
     if name in TRANSFORMERS and not weights.hub_backbone:
         leave_on_the_hub(weights, name)
     if weights.settings["head"] != "attention":  # float16 halves the file
         weights.state = {key: t.half() if t.ndim > 1 else t for key, t in weights.state.items()}
 
     # A run that starts from it should get what suits its own dataset.
-    own: dict[str, Any] = {"epochs": "auto", "batch_size": "auto", "validate_every": 1}
-    if weights.settings["head"] == "fpn":
-        own, weights.decided = load_recipe().model_dump(include=set(INHERITED)), sorted(DECIDED)
+    own = {"epochs": "auto", "batch_size": "auto", "validate_every": 1}
     weights.trained_by = (weights.trained_by or {}) | own
+    if args.name == "voc-tiny":  # which default.yaml fine-tunes
+        weights.trained_by = {"loss": "distances", "assignment": "auto"}
+        weights.decided, weights.track_size = sorted(DECIDED), TRACK_SIZE
     weights.save(BUNDLED[args.name])
     say(f"saved {BUNDLED[args.name]}")
     return 0
