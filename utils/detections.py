@@ -1,6 +1,6 @@
 """`Detections`, and box arithmetic in NumPy: an exported model runs where there is no torch."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -21,6 +21,10 @@ class Detections:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def __iter__(self) -> Iterator[Any]:
+        """For `boxes, labels, scores = found`."""
+        return iter((self.boxes, self.labels, self.scores))
 
     def map(self, change: Callable[[Any], Any]) -> Self:
         """With `change` applied to each column."""

@@ -35,3 +35,8 @@ def test_nms_keeps_a_box_of_another_class_unless_agnostic():
 def test_the_length_is_the_number_of_detections():
     found = candidates(BOXES, np.array([[0.3, 0.4], [0.2, 0.1], [0.9, 0], [0, 0]]), 0.05, True)
     assert (len(found), found.labels.tolist()) == (5, [1, 2, 1, 2, 1])
+
+
+def test_it_unpacks_as_the_manual_shows():
+    boxes, labels, scores = Detections([[0, 0, 1, 1]], [7], [0.5])
+    assert (boxes, labels, scores) == ([[0, 0, 1, 1]], [7], [0.5])
