@@ -56,8 +56,8 @@ class FeatureCache(ImageCache):
                 if not is_out_of_memory(error) or self.batch_size == 1:
                     raise
                 self.batch_size //= 2
-        content = bytearray().join(found[file] for file in files)
-        return torch.frombuffer(content, dtype=self.dtype).view(-1, *self.shape[1:])
+        joined = bytearray().join(found[file] for file in files)
+        return torch.frombuffer(joined, dtype=self.dtype).view(-1, *self.shape[1:])
 
     def _made(self, files: list[Path], images: np.ndarray) -> dict[Path, bytes]:
         # Always a full batch: another size might take another kernel, which rounds otherwise.
