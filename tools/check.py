@@ -196,9 +196,9 @@ def ledger_table(ledger: Ledger) -> str:
 
 def table(heads: list[str], rows: Sequence[tuple[Any, ...]]) -> str:
     cells = [heads, *([title, *(f"{n:,}" for n in numbers)] for title, *numbers in rows)]
-    first, *widths = (max(9, *map(len, column)) for column in zip(*cells, strict=True))
+    first, *widths = (max(8, *map(len, column)) for column in zip(*cells, strict=True))
     return "\n".join(
-        " ".join([title.ljust(first), *map(str.rjust, numbers, widths)])
+        "  ".join([title.ljust(first), *map(str.rjust, numbers, widths)])
         for title, *numbers in cells
     )
 
