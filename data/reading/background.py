@@ -32,7 +32,7 @@ def with_background(images: Annotations, folders: Sequence[str], part: str = "al
 
 def read_background(folders: Sequence[str], labelled: Annotations) -> Annotations:
     """The folders' photos, but for those that are damaged or are in `labelled` too."""
-    files, records = Files(), {}
+    files, records = Files(), dict[str, Record]()
     for folder in folders:
         path = os.path.abspath(os.path.expanduser(folder))
         if not os.path.exists(path):

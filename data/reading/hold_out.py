@@ -66,7 +66,7 @@ def _choose(
     images: Annotations, scenes: list[Scene], pools: Sequence[np.ndarray], share: float
 ) -> np.ndarray:
     """Whole scenes; but of one that is much of its dataset, as a single video is, a stretch."""
-    pool_sizes = sum(pool * pool.sum() for pool in pools)
+    pool_sizes = np.sum([pool * pool.sum() for pool in pools], axis=0)
     pieces = {}  # its first row → its rows, and those that training loses with it
     for scene in scenes:
         rows = _rows(scene, 0, len(scene))

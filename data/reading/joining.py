@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from data.annotations import Annotations, join, offsets_of
 from data.classes import labels_in
@@ -12,7 +11,7 @@ from data.formats.common.records import DOUBLED
 from data.reading.copies import twins
 from data.reading.neighbours import UNMOVED
 from data.reading.parsed_dataset import ParsedDataset
-from utils.boxes import iou
+from utils.detections import overlap
 from utils.messages import count, first_few, say
 
 
@@ -79,7 +78,7 @@ def _moved(images: Annotations, homes: np.ndarray) -> tuple[Annotations, np.ndar
     origins, doubled = origins[order], np.zeros(len(order), dtype=bool)
     for row in np.unique(homes[leaves]):
         own = slice(*images.offsets[row : row + 2])
-        boxes, labels = torch.from_numpy(images.boxes[own]), images.labels[own]
-        same = (iou(boxes[:, None], boxes).numpy() > UNMOVED) & (labels[:, None] == labels)
+        boxes, labels = images.boxes[own], images.labels[own]
+        same = (overlap(boxes[:, None], boxes) > UNMOVED) & (labels[:, None] == labels)
         doubled[own] = (same & (origins[own, None] > origins[own])).any(axis=1)
     return replace(images, labelled=images.labelled & ~leaves), doubled

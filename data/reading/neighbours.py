@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-import torch
 
 from data.annotations import Annotations
 from data.reading.perceptual_hash import alike, hashes_of, thumbnails_of
-from utils.boxes import iou
+from utils.detections import overlap
 from utils.images import ImageFile, decode_image
 from utils.messages import InputError
 
@@ -43,7 +42,7 @@ def compare(images: Annotations, others: Annotations) -> Pairs:
     difference, shading, near, same = np.zeros((4, len(rows)))
     for flip in range(4):
         x, y = flip % 2, flip // 2
-        pictures, turned = theirs[:, :: 1 - 2 * y, :: 1 - 2 * x], their_boxes.clone()
+        pictures, turned = theirs[:, :: 1 - 2 * y, :: 1 - 2 * x], their_boxes.copy()
         for axis in [0] * x + [1] * y:
             turned[..., [axis, axis + 2]] = 1 - turned[..., [axis + 2, axis]]
         chosen = np.flatnonzero(flips == flip)
@@ -51,7 +50,7 @@ def compare(images: Annotations, others: Annotations) -> Pairs:
             a, b = rows[part], columns[part]
             difference[part], shading[part] = _differences(own[a], pictures[b])
             of_a_class = labels[a, :, None] == their_labels[b, None]
-            overlaps = (iou(boxes[a, :, None], turned[b, None]) * of_a_class).numpy()
+            overlaps = overlap(boxes[a, :, None], turned[b, None]) * of_a_class
             best = np.hstack([overlaps.max(axis=1), overlaps.max(axis=2)])
             objects = np.hstack([labels[a] > 0, their_labels[b] > 0]).sum(axis=1)
             near[part] = 2 * (best > MOVED).sum(axis=1) >= objects
@@ -72,7 +71,7 @@ def neighbours_of(train: Annotations, val: Annotations) -> np.ndarray:
     return np.isin(np.arange(len(val)), pairs.rows[pairs.is_near])
 
 
-def _largest(images: Annotations) -> tuple[torch.Tensor, torch.Tensor]:
+def _largest(images: Annotations) -> tuple[np.ndarray, np.ndarray]:
     """Each photo's largest boxes [n, K, 4], in 0..1, and their labels [n, K], padded with 0."""
     owners = images.owners
     relative = images.boxes / np.tile(images.sizes[owners], 2)
@@ -81,7 +80,7 @@ def _largest(images: Annotations) -> tuple[torch.Tensor, torch.Tensor]:
     padded = np.zeros((len(images), min(LARGEST, ranks.max(initial=0) + 1), 5), np.float32)
     kept = ranks < LARGEST
     padded[owners[kept], ranks[kept]] = np.column_stack([relative, images.labels])[order[kept]]
-    return torch.from_numpy(padded[..., :4]), torch.from_numpy(padded[..., 4])
+    return padded[..., :4], padded[..., 4]
 
 
 def _differences(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

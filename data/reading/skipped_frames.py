@@ -23,7 +23,7 @@ def skipped_frames(images: Annotations) -> np.ndarray:
     skipped = np.zeros(len(images), dtype=bool)
     is_empty = np.diff(images.offsets) == 0
     for clip in _clips(images, is_empty):
-        start, votes = 0, []
+        start, votes = 0, list[bool]()
         for empty, run in groupby(is_empty[clip]):
             stop = start + len([*run])
             ends = [(start - 1, start), (stop, stop - 1)] if empty else []

@@ -123,7 +123,8 @@ def without_leaks(train: Annotations, val: Annotations, stored: Stored = None) -
     is_leak = copied_from(train, val) | (_among(val, stored, "train") & ~kept)
     # Never a file that is in both, as when the run held out a part of its own `val` list.
     trained = set(train.files())
-    leaks = [row for row in np.flatnonzero(is_leak) if not kept[row] or val.image(row) in trained]
+    leaks = np.flatnonzero(is_leak).tolist()
+    leaks = [row for row in leaks if not kept[row] or val.image(row) in trained]
     if len(leaks) == len(val):  # as when training on trainval: no single file is at fault
         return val.take(slice(0))
     problems = [leak(val, row, "train") for row in leaks]
