@@ -79,9 +79,8 @@ def _conflicts(recipe: Recipe, given: Collection[str]) -> Iterator[str]:
             yield f"cache_features keeps one map of a pretrained backbone; set {PLAIN_HEAD}"
         if "freeze_backbone" in given and not recipe.freeze_backbone:
             yield "freeze_backbone=false trains the backbone; set cache_features=false too"
-        if recipe.box_transform or recipe.cache == "none":
-            key = "box_transform" if recipe.box_transform else "cache=none"
-            yield f"{key} needs pixels in each step; set cache_features=false freeze_backbone=true"
+        if recipe.box_transform:
+            yield "box_transform needs pixels; set cache_features=false freeze_backbone=true"
     is_unasked = "loss" in given and "assignment" not in given
     if is_unasked and recipe.loss == "paper" and recipe.assignment not in ("auto", "centre"):
         yield (
@@ -95,7 +94,10 @@ def _conflicts(recipe: Recipe, given: Collection[str]) -> Iterator[str]:
     if recipe.teacher:
         if recipe.head != "fpn" or is_whole or recipe.freeze_backbone:
             yield "teacher needs head=fpn, on a backbone that is not frozen"
-        for key in recipe.needing_pixels:
+        # Its cached features can't follow what these do to the pixels.
+        others = {key: getattr(recipe, key) for key in ("copy_paste", "quad", "box_transform")}
+        others |= {"stitcher": recipe.stitcher != "none", "resize=shortest": recipe.short_sides}
+        for key in (key for key, is_on in others.items() if is_on):
             yield f"teacher and {key} can't be used together"
         if recipe.context or recipe.crop:
             yield "teacher needs context=null and crop=null"

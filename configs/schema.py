@@ -220,14 +220,6 @@ class Recipe(AugmentOptions, OptimizerOptions, NetworkOptions, SplitOptions):
         }
         return [key for key, is_on in keys.items() if is_on]
 
-    @property
-    def needing_pixels(self) -> list[str]:
-        """The keys that a second cache, of features, can't follow."""
-        keys = {key: getattr(self, key) for key in ("copy_paste", "quad", "box_transform")}
-        keys |= {"stitcher": self.stitcher != "none", "cache=none": self.cache == "none"}
-        keys |= {"resize=shortest": self.resize == "shortest"}
-        return [key for key, is_on in keys.items() if is_on]
-
 
 # The keys that fix a network's tensors, so that weights fit only their own values.
 LAYERS = ("backbone", "head", "head_width", "num_boxes", "context", "blocks", "width", "batch_norm")

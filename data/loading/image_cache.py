@@ -40,7 +40,6 @@ class ImageCache:
         self.dataset, self.device, self.transform = dataset, device, transform
         self.workers = int(min(16, cores() // processes_here()) if workers == "auto" else workers)
         size, self.labels = dataset.resize.size, PaddedLabels(dataset)
-        self.most_objects = self.labels.most_objects
         self.shape: tuple[int, ...] = (len(dataset), size, size, 3)
         self.place = "none" if transform else place  # `reserve` resolves "auto"
         self.images: Tensor | None = None

@@ -7,12 +7,10 @@ from typing import Any
 
 import torch
 
-from configs.backbones import TRANSFORMERS
 from configs.conflicts import check_keys
 from configs.recipes import load_recipe, read_recipe, voc_classes
 from configs.schema import INHERITED, LAYERS, NetworkOptions, Recipe, assignment_of
 from data.annotations import Annotations
-from data.loading.image_cache import choose_place
 from data.reading.labels import open_sources
 from data.reading.locate import find_dataset
 from engine.recipe.decide import DECIDED, count_inputs, decide, schedule
@@ -46,12 +44,8 @@ def resolve(
     images: Annotations,
     device: torch.device,
     processes: int = 1,
-    validation: int = 0,
 ) -> Plan:
-    """The start owns the network, the training `images` decide what it leaves open, and `keys` win.
-
-    `validation` is the number of validation images, which need room in the cache too.
-    """
+    """The start owns the network, the `images` decide what it leaves open, and `keys` win."""
     notes, stated = [], read_recipe(config)
     beneath: dict[str, Any] = {}
     if "weights" not in stated.implied | stated.keys | keys:
@@ -82,11 +76,7 @@ def resolve(
     check_keys(recipe, keys)
     trained_by = recipe.model_dump(include=set(INHERITED))
 
-    inputs = count_inputs(images, recipe.tile)
-    final = schedule(recipe, inputs, device, processes)
-    if gigabytes := _features_without_room(recipe, inputs + validation, device):
-        reasons.append(f"{gigabytes:.1f} GB of features fit no cache, so each step computes them")
-        final |= {"cache_features": False, "freeze_backbone": True}
+    final = schedule(recipe, count_inputs(images, recipe.tile), device, processes)
     recipe = _completed(recipe.model_copy(update=final))
     return Plan(recipe, start, trained_by, sorted(decided), notes + reasons)
 
@@ -122,16 +112,6 @@ def _is_voc(images: Annotations, recipe: Recipe) -> bool:
     sampled = recipe.limit and recipe.data
     sets = [each.annotations for each in open_sources(recipe.data, recipe)] if sampled else [images]
     return any(len(each.classes_of()) > len(each.classes) / 2 for each in sets)
-
-
-def _features_without_room(recipe: Recipe, images: int, device: torch.device) -> float:
-    """The gigabytes of a transformer's cached features, if they fit no cache."""
-    transformer = TRANSFORMERS.get(recipe.backbone)
-    if not (transformer and recipe.cache_features and recipe.cache == "auto"):
-        return 0
-    patches = recipe.grid[0] * (recipe.cell_patches or 0) or recipe.image_size // 16
-    size = 2 * images * transformer.channels * max(1, len(recipe.blocks)) * patches**2  # float16
-    return size / 1e9 if choose_place("auto", size, device) == "none" else 0
 
 
 def _completed(recipe: Recipe) -> Recipe:

@@ -27,7 +27,7 @@ def reconsider_best(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
         state.best_map, best.conf = scores.map, scores.conf
         say(f"the best weights, of epoch {best_epoch}, are scored again: mAP {state.best_map:.3f}")
     scores = validator(step.ema.model)
-    state.conf = scores.conf if validator.decides else None
+    state.conf = scores.conf if validator.chooses_conf else None
     if state.is_best(scores.map if validator.decides else None):
         best = trainer.weights()
         state.history[-1]["map"] = scores.map

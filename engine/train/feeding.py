@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-import numpy as np
 import torch
 
 from configs.backbones import TRANSFORMERS
@@ -27,9 +26,7 @@ from engine.train.recovery import Diverged, Recovery
 from engine.train.step import TrainStep
 from engine.train.validate import Validator
 from models.backbones import Backbone
-from utils.messages import InputError, count, say
-
-IMAGES_FOR_MEAN = 256  # of a teacher's features
+from utils.messages import InputError, say
 
 
 def loader_and_validator(
@@ -39,7 +36,8 @@ def loader_and_validator(
     recipe, share = step.recipe, (step.distributed.rank, step.distributed.size)
     cache = new_cache(splits.train, step, transform)
     own = splits.val.take(slice(share[0], None, share[1]))
-    val = None if splits.val.difficult.all() else new_cache(own, step)
+    is_scored = splits.val.background.any() or not splits.val.difficult.all()
+    val = new_cache(own, step) if is_scored else None
     if step.device.type == "cuda":
         _take_memory(step, cache)
     fill(cache, *[val] if val else [])
@@ -49,11 +47,7 @@ def loader_and_validator(
 
     teacher = _teacher_cache(cache.dataset, step) if recipe.teacher else None
     loader = new_loader(cache, recipe, teacher, share, stitch, step.compiler.function)
-    labelled = int((~splits.val.background).sum())
-    is_enough = labelled >= recipe.min_val_images
-    if splits.val_decides and labelled and not is_enough:
-        say(f"{count(labelled, 'validation image')} can't choose an epoch; the last is kept")
-    return loader, Validator(splits.val, val, step, splits.val_decides and is_enough)
+    return loader, Validator(splits, val, step)
 
 
 def dataset_of(images: Annotations, recipe: Recipe) -> My_Dataset:
@@ -88,10 +82,6 @@ def _teacher_cache(dataset: My_Dataset, step: TrainStep) -> FeatureCache:
     teacher = Backbone(recipe.teacher, True, 448, 64, cell_patches=2).to(step.device).eval()
     cache = FeatureCache(seeing, step.device, recipe.cache, recipe.workers, teacher, step.precision)
     cache.fill()
-    assert cache.images is not None
-    # Otherwise most of the cosine would be for what all features have in common.
-    some = np.flatnonzero(cache.readable)[:IMAGES_FOR_MEAN]
-    cache.images -= cache.images[some].float().mean((0, 1, 2))
     return cache
 
 
@@ -102,7 +92,7 @@ def _take_memory(step: TrainStep, cache: ImageCache) -> None:
     side = cells * resize.stride * side // resize.size
     n = -(-int(recipe.batch_size) // step.distributed.size)
     sources = (4 if recipe.mosaic or recipe.stitcher != "none" else 1) * (2 if recipe.mixup else 1)
-    objects = cache.most_objects * sources * (2 if recipe.copy_paste else 1)
+    objects = cache.labels.most_objects * sources * (2 if recipe.copy_paste else 1)
     zeros = partial(torch.zeros, device=step.device)
     images = zeros(n, side, side, channels).permute(0, 3, 1, 2)
 

@@ -44,7 +44,9 @@ def print_start(recipe: Recipe, splits: Splits, device: torch.device, processes:
     unscored = [train.classes[k - 1] for k in sorted(set(train.labels.tolist()) - scored)]
     if not scored:
         say("validation has no objects, so there is no mAP; the last epoch's weights are kept")
-    elif unscored:
+    elif (labelled := (~val.background).sum()) < recipe.min_val_images and splits.val_decides:
+        say(f"{count(labelled, 'validation image')} can't choose an epoch; the last is kept")
+    if scored and unscored:
         say(f"not scored, for lack of validation objects: {first_few(unscored)}")
 
 
@@ -54,7 +56,7 @@ def print_end(trainer: Trainer, splits: Splits, conf: float | None) -> None:
     labelled, score = int((~splits.val.background).sum()), ""
     if run.map is not None:
         too_few = f"; {count(labelled, 'validation image')} can't score it"
-        score = f", mAP {run.map:.3f}" if labelled >= recipe.min_val_images else too_few
+        score = f", mAP {run.map:.3f}" if trainer.validator.is_enough else too_few
     say(f"weights: {run.best} (epoch {epoch}{score})")
     if splits.neighbours:
         say(

@@ -108,7 +108,7 @@ def _new_run(
     distributed.gather(None)  # the others wait for that
     splits = training_splits(asked)
 
-    plan = resolve(config, keys, splits.train, device, distributed.size, len(splits.val))
+    plan = resolve(config, keys, splits.train, device, distributed.size)
     plan = replace(plan, recipe=distributed.gather(plan.recipe)[0])  # all follow the first process
     for note in plan.notes:
         say(note)

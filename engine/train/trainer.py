@@ -136,7 +136,9 @@ class Trainer:
             state.history.append(row)
             self.sums.zero_()
             if scores and decides:
-                state.ap, state.conf = scores.ap, scores.conf
+                state.ap = scores.ap
+            if scores and self.validator.chooses_conf:
+                state.conf = scores.conf
             if is_due and state.is_best(row["map"] if decides else None):
                 self.run.save_best(self.weights())
             if is_due or time.monotonic() - self._saved > SAVE_SECONDS:

@@ -10,11 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from data.annotations import Annotations
 from data.loading.image_cache import ImageCache
 from data.loading.loader import Batch, TrainLoader
+from data.reading.splits import Splits
 from engine.evaluate import calibration
-from engine.evaluate.detections import best_threshold, detect_dataset, voc_ap
+from engine.evaluate.detections import best_threshold, cautious_threshold, detect_dataset, voc_ap
+from engine.predict.detector import DEFAULT_CONF
 from engine.train.distributed import Distributed
 from engine.train.step import Objective, TrainStep
 from models.yolo import YOLOv1
@@ -36,13 +37,15 @@ class Scores(NamedTuple):
 
 
 class Validator:
-    """`cache` holds this process's share of `images`; it is None if they have no objects."""
+    """`cache` holds this process's share of the validation images; None if they show nothing."""
 
-    def __init__(
-        self, images: Annotations, cache: ImageCache | None, train_step: TrainStep, decides: bool
-    ) -> None:
-        self.images, self.cache, self.train_step = images, cache, train_step
-        self.decides = decides and cache is not None  # which weights are best, and their threshold
+    def __init__(self, splits: Splits, cache: ImageCache | None, train_step: TrainStep) -> None:
+        self.images, self.cache, self.train_step = splits.val, cache, train_step
+        labelled = int((~self.images.background).sum())
+        self.is_enough = labelled >= train_step.recipe.min_val_images
+        # Whether they choose the best weights, and whether they choose the threshold.
+        self.decides = splits.val_decides and self.is_enough and not self.images.difficult.all()
+        self.chooses_conf = self.decides or (splits.val_decides and self.images.background.any())
 
     def recalibrate_batch_norm(self, loader: TrainLoader, epoch: int, steps_done: int) -> None:
         """Early in a run, measure the EMA model's batch norm on training images."""
@@ -83,7 +86,10 @@ class Validator:
         shares = distributed.gather((float(sum(losses)), int(self.cache.readable.sum())))
         loss, images = np.sum(shares, axis=0).tolist()
         platt = calibration.fit(predicted, self.images) if calibrates else None
-        conf = best_threshold(predicted, self.images)
+        if self.decides:
+            conf = best_threshold(predicted, self.images)
+        else:  # too few labelled images, but background photos can still raise the usual threshold
+            conf = cautious_threshold(predicted, self.images, DEFAULT_CONF)
         return Scores(ap, mean_ap(ap), loss / max(1, images), conf, platt)
 
     def _batch(self, images: Tensor, rows: np.ndarray) -> Batch:

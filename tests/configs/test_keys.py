@@ -103,18 +103,17 @@ def outcome(capsys, monkeypatch):
     write("found/comp4_det_val_dog.txt", "a 0.9 10 20 50 60\nb 0.8 10 20 50 60\n")
     write("dark.py", "def dark(image, **objects):\n    return {'image': image // 2, **objects}")
 
-    calls, detect_dataset, lost_objects = [], scoring.detect_dataset, report.lost_objects
+    calls, detect_photos, lost_objects = [], scoring.detect_photos, report.lost_objects
 
-    def spy(network, cache, batch_size, *options):
-        calls.append((batch_size, cache.workers))
-        cache.workers = 0
-        return detect_dataset(network, cache, batch_size, *options)
+    def spy(detector, images, workers):
+        calls.append((detector.backend.batch_size, workers))
+        return detect_photos(detector, images, workers)
 
     def spy_on_the_grid(images, *grid):  # the report shows it only if objects share a cell
         calls.append(grid)
         return lost_objects(images, *grid)
 
-    monkeypatch.setattr(scoring, "detect_dataset", spy)
+    monkeypatch.setattr(scoring, "detect_photos", spy)
     monkeypatch.setattr(report, "lost_objects", spy_on_the_grid)
     monkeypatch.setattr("utils.plots.precision_recall", lambda *_: b"")  # slow, and adds nothing
 

@@ -67,7 +67,6 @@ def test_python_and_the_command_train_the_same(shapes, capsys):
         ("voc-tiny", "backbone=mine.py:net", "set head=convolutional stride=64"),
         ("voc-tiny", "backbone=paper", "--config paper"),
         (None, "weights=voc-fast freeze_backbone=false", "set cache_features=false too"),
-        (None, "weights=voc-fast cache=none", "set cache_features=false freeze_backbone=true"),
         (None, "weights=voc multi_scale=0.3", "set cell_patches=null"),
         ("voc-tiny", "loss=paper head=convolutional", "set assignment=centre too"),
     ],
@@ -85,11 +84,6 @@ def test_the_papers_loss_gets_the_papers_targets(resolved):
 def test_any_timm_backbone_is_trained_whole(resolved):
     recipe = resolved("backbone=resnet50", "voc-tiny")
     assert (recipe.weights, recipe.is_frozen, recipe.head) == (None, False, "fpn")
-
-
-def test_features_that_fit_no_cache_are_computed_in_each_step(shapes):
-    few, many = (resolve("voc", {}, read(shapes), CPU, validation=n).recipe for n in (9, 10**9))
-    assert few.cache_features and not many.cache_features and many.freeze_backbone
 
 
 @pytest.mark.parametrize("keys", [{"keep_classes": ["circle"]}, {"single_class": True}])

@@ -94,7 +94,6 @@ def test_a_users_adapters_are_trained_beside_the_teachers(stand_in, shapes):
         ({"freeze_backbone": True}, "not frozen"),
         ({"copy_paste": 0.5}, "teacher and copy_paste"),
         ({"stitcher": "canvas"}, "teacher and stitcher"),
-        ({"cache": "none"}, "teacher and cache=none"),
     ],
 )
 def test_keys_that_a_teacher_cannot_follow_are_refused(keys, message):
