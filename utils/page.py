@@ -15,6 +15,7 @@ h2 { margin-top: 1.8em } h2, h2 + p { break-after: avoid } img { max-width: 100%
 .warning { background: #fff3cd; padding: 0.6em 1em }
 .figures { display: flex; flex-wrap: wrap; gap: 12px } figure, tr { break-inside: avoid }
 .figures figure { width: min(340px, 100%); margin: 0 } .figures .curve { width: 150px }
+@media print { .figures figure { width: 48% } }
 .curve svg { width: 100%; font-size: 9px }
 .table { container-type: inline-size } .table + .table { margin-top: 18px }
 .table table { font-size: 15px; border-collapse: collapse; font-variant-numeric: tabular-nums }
@@ -24,7 +25,7 @@ h2 { margin-top: 1.8em } h2, h2 + p { break-after: avoid } img { max-width: 100%
 .matrix th:not(:first-child) { writing-mode: vertical-rl; max-height: 20em; white-space: nowrap }
 /* A .table's font size is the width that it needs. With less, each row becomes a labelled card. */
 @container (width < 1em) {
-  .table :is(table, tbody) { display: block }
+  .table :is(table, thead, tbody) { display: block }
   .table tr { display: flex; flex-wrap: wrap; padding: 4px 0; border-bottom: 1px solid #ddd }
   .table :is(td:empty, th:not(:first-child)) { display: none }
   .table :is(th, td) { border: 0; padding: 0 12px 0 0; text-align: left; overflow-wrap: anywhere }
@@ -58,7 +59,7 @@ def bullets(texts: Iterable[str]) -> Any:
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], is_matrix: bool = False) -> Any:
     """It is never cut off: where it doesn't fit, each of its rows is shown as a card."""
     header, cells = [*map(plain, header)], [[*map(plain, row)] for row in rows]
-    lines = [E.tr(*map(E.th, header))]
+    lines = [E.thead(E.tr(*map(E.th, header)))]  # which is printed again on each page
     for name, *values in cells:
         named = zip(values, header[1:], strict=True)
         lines.append(E.tr(E.td(name), *(E.td(text, {"data-name": key}) for text, key in named)))

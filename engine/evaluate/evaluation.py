@@ -77,8 +77,8 @@ class Evaluation:
         if alarms := list(self.false_alarms.values()):
             notes.append(
                 f"{count(sum(alarms), 'false alarm')} in {count(len(alarms), 'background photo')} "
-                f"at conf {self.conf:.9g}: {np.mean(alarms):.2f} for each photo, and "
-                f"{np.count_nonzero(alarms):,} of the photos with any"
+                f"at conf {self.conf:.9g}: {np.mean(alarms):.2f} for each photo, with at least "
+                f"one in {np.count_nonzero(alarms):,} of them"
             )
         if self.neighbours:
             notes.append(

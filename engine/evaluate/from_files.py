@@ -84,4 +84,6 @@ def _in_split(found: Detections, images: Annotations, path: Path) -> Detections:
             f"warning: {path} has no detection in {bare:,} of the {count(len(occupied), 'image')} "
             "with objects. Those count as missed, even if the detector never ran on them"
         )
+    if images.background.any() and not images.background[found.images[inside]].any():
+        say(f"warning: {path} has no detection in any background photo; did the detector see them?")
     return found.take(inside)

@@ -52,7 +52,8 @@ def worst_images(
 def false_alarms(scores: Evaluation) -> Any:
     images, alarms = scores.scored.images, np.array(list(scores.false_alarms.values()))
     order = np.argsort(-alarms, kind="stable")[: np.count_nonzero(alarms)]
-    lines, figures = [], []
+    lines = []
+    figures: list[Any] = []
     for row in np.flatnonzero(images.background)[order]:
         own = scores.sure.take(scores.sure.images == row)
         best = f"{images.classes[own.labels[own.scores.argmax()] - 1]} {own.scores.max():.3f}"

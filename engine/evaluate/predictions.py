@@ -33,7 +33,7 @@ Found = list[tuple[str, list[float]]]  # each detection's class name and NUMBERS
 
 
 def is_from_predict(path: Path) -> bool:
-    return path.suffix.lower() == ".csv" or bool(re.match(r'\s*{\s*"image"', read_text(path)))
+    return path.suffix.lower() == ".csv" or bool(re.match(r'\s*{.*"detections"', read_text(path)))
 
 
 def scored_predictions(
@@ -78,7 +78,7 @@ def _read(path: Path, is_csv: bool) -> dict[str, Found]:
     photos: dict[str, Found] = defaultdict(list)
     text = read_text(path)
     try:
-        for entry in _csv_entries(text) if is_csv else map(json.loads, text.strip().split("\n")):
+        for entry in _csv_entries(text) if is_csv else map(json.loads, re.findall(r"\S.*", text)):
             if entry.get("frame") not in (None, ""):
                 raise InputError(f"{path}: holds frames of a video, and only photos can be scored")
             photo = percent_encode(entry["image"], NOT_UTF_8)
