@@ -14,6 +14,7 @@ yolo export model=yolo26n.yaml format=onnx imgsz=448 dynamic=True nms=False simp
 
 import os
 import re
+import runpy
 import shutil
 import statistics
 import subprocess
@@ -45,10 +46,11 @@ def main() -> int:
     add = parser.add_argument
     add("--photos", type=Path, required=True, metavar="DIR")
     add("--yolo", default="yolo", help="ultralytics' command")
-    add("--model", default="yolo26n.yaml", help="its network, or its exported .onnx")
-    add("--weights", nargs="+", default=WEIGHTS, help="ours, also exported ones")
+    add("--model", default="yolo26n.yaml", help="its network, its exported .onnx, or none")
+    add("--weights", nargs="+", default=WEIGHTS, help="ours, also exported files and folders")
     add("--count", type=within(int, 1), default=30, help="photos (default: 30)")
     add("--rounds", type=within(int, 1), default=3, help="the median of this many (default: 3)")
+    add("--cpu-time", action="store_true", help="for one thread on a busy machine")
     parser.add_device()
     args = parser.parse_args()
     files = sorted(path for path in args.photos.iterdir() if path.suffix.lower() in SUFFIXES)
@@ -62,20 +64,26 @@ def main() -> int:
 
     device, most = choose_device(args.device), torch.get_num_threads()
     exported = _in_onnx_runtime(args.model) if args.model.endswith(".onnx") else None
-    peers_threads = CPU_THREADS if device.type == "cpu" and not exported else most
-    detectors = {name: Detector.load(name, device) for name in args.weights}
+    runs_yolo = not exported and args.model != "none"
+    peers_threads = CPU_THREADS if device.type == "cpu" and runs_yolo else most
+    clock = time.process_time if args.cpu_time else time.perf_counter
+    scripts = {name: Path(name, "detect.py") for name in args.weights}  # of `export --python`
+    detectors = {
+        name: runpy.run_path(str(path))["detect"] if path.exists() else Detector.load(name, device)
+        for name, path in scripts.items()
+    }
     print(f"{describe(device)}, torch {torch.__version__}, {len(photos)} photos at batch 1")
 
     times = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
-        peer = None if exported else Ultralytics(args.yolo, Path(folder), peers_threads)
+        peer = Ultralytics(args.yolo, Path(folder), peers_threads) if runs_yolo else None
         source = Path(folder, "photos")
         source.mkdir()
         for number, photo in enumerate(photos):
             Image.fromarray(photo).save(source / f"{number}.bmp")
         for _ in progress(range(args.rounds), "rounds"):  # in turns, so that drift hits all alike
             if exported:
-                times[Path(args.model).name, threads()].append(_timed(exported, photos))
+                times[Path(args.model).name, threads()].append(_timed(exported, photos, clock))
             elif peer:
                 for size in SIZES:
                     options = {"model": args.model, "source": source, "imgsz": size, "save": False}
@@ -83,10 +91,10 @@ def main() -> int:
                     times[f"{args.model} at {size}", peers_threads].append(_reported(printed))
             for name, detector in detectors.items():
                 # An exported model's runtime chooses its own threads.
-                is_exported = detector.path.suffix in BACKENDS
+                is_exported = scripts[name].exists() or Path(name).suffix in BACKENDS
                 for number in [threads()] if is_exported else sorted({peers_threads, most}):
                     torch.set_num_threads(number)
-                    times[Path(name).name, number].append(_timed(detector, photos))
+                    times[Path(name).name, number].append(_timed(detector, photos, clock))
 
     medians = {key: statistics.median(values) for key, values in times.items()}
     baseline, width = next(iter(medians.values())), max(len(name) for name, _ in medians)
@@ -159,14 +167,16 @@ def _reported(printed: str) -> float:
     return sum(map(float, match.groups()))
 
 
-def _timed(detector: Callable[[np.ndarray], object], photos: list[np.ndarray]) -> float:
+def _timed(
+    detector: Callable[[np.ndarray], object], photos: list[np.ndarray], clock: Callable[[], float]
+) -> float:
     """Milliseconds a photo, after warming up."""
     for _ in range(3):
         detector(photos[0])
-    started = time.perf_counter()
+    started = clock()
     for photo in photos:
         detector(photo)
-    return 1000 * (time.perf_counter() - started) / len(photos)
+    return 1000 * (clock() - started) / len(photos)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,9 @@ GREY = 114  # the padding
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
 
 HERE = Path(__file__).parent
-SESSION = onnxruntime.InferenceSession(HERE / "model.onnx", providers=["CPUExecutionProvider"])
+OPTIONS = onnxruntime.SessionOptions()
+OPTIONS.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS") or 0)  # 0 is every core
+SESSION = onnxruntime.InferenceSession(HERE / "model.onnx", OPTIONS, ["CPUExecutionProvider"])
 MODEL = {
     key: text if key in ("format", "resize") else json.loads(text)
     for key, text in SESSION.get_modelmeta().custom_metadata_map.items()
