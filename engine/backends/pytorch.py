@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
-from torch.overrides import TorchFunctionMode
 
 from data.grid import score_boxes
 from engine.backends.base import Outputs
@@ -25,8 +24,6 @@ from utils.user_code import is_user_code
 
 MAX_GRAPHS = 32  # CUDA graphs; further shapes run without one
 SMALL = 1_000_000  # parameters; below this, half precision costs accuracy and saves no time
-DRAWS = {Tensor.uniform_, Tensor.normal_, nn.init.uniform_, nn.init.normal_}
-DRAWS |= {nn.init.kaiming_uniform_}
 # In these, a convolution's output goes to the batch norm that is declared next, and nowhere else.
 CHAINS = (
     "torch.nn.modules.container.Sequential",
@@ -76,23 +73,10 @@ def open_in_pytorch(
     """The caller's `backbone` is left as it is, and their random numbers go on undisturbed."""
     device, weights = choose_device(device), load_weights(path, cfg)
     backbone = copy.deepcopy(backbone)
-    with torch.random.fork_rng(devices=[]), _NoRandomStart():
+    with torch.random.fork_rng(devices=[]):
         model = weights.build(backbone)
     backend = TorchBackend(model, device, precision)
     return backend, parse_description(weights.description())
-
-
-class _NoRandomStart(TorchFunctionMode):
-    """Passes over random fills of parameters, all of which loading replaces."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        target = args[0] if args else kwargs.get("tensor")
-        if func in DRAWS and isinstance(target, nn.Parameter):
-            return target
-        return func(*args, **kwargs)
 
 
 def fold_batch_norm(model: YOLOv1) -> None:
