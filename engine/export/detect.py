@@ -64,6 +64,8 @@ def read(source: Any) -> np.ndarray:
     try:
         with Image.open(file, formats=FORMATS) as stored:
             image = ImageOps.exif_transpose(stored)
+    except Image.UnidentifiedImageError as error:
+        raise ValueError(f"is damaged, or is none of {', '.join(FORMATS)}") from error
     except (Image.DecompressionBombError, SyntaxError) as error:  # too large, or a damaged PNG
         raise ValueError(error) from error
     if image.mode[0] in "IF":  # Pillow would clip it to white
@@ -108,9 +110,12 @@ def resize(photo: np.ndarray, width: int, height: int) -> np.ndarray:
     if photo.shape[0] * photo.shape[1] > 4 * width * height:  # bilinear sampling would skip pixels
         return _averaged(_averaged(photo, height).swapaxes(0, 1), width).swapaxes(0, 1).round()
     (top, bottom, down), (left, right, across) = map(_taps, photo.shape[:2], (height, width))
-    rows = (photo[:, left] * (2048 - across[:, None]) + photo[:, right] * across[:, None]) >> 4
-    down = down[:, None, None]
-    return ((rows[top] * (2048 - down) >> 16) + (rows[bottom] * down >> 16) + 2) >> 2
+    pixels, across = photo.reshape(-1, 3), across[:, None]
+    total = np.full((height, width, 3), 2, np.int32)
+    for rows, weights in ((top, 2048 - down), (bottom, down)):  # in OpenCV's fixed point
+        a, b = (pixels.take(rows[:, None] * photo.shape[1] + x, axis=0) for x in (left, right))
+        total += ((a * (2048 - across) + b * across) >> 4) * weights[:, None, None] >> 16
+    return total >> 2
 
 
 def _taps(old: int, new: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
