@@ -1,6 +1,5 @@
 """Export weights for a phone, a server or a browser, and check the file against PyTorch."""
 
-import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -105,8 +104,6 @@ def export(
         raise InputError(
             f"{flag('int8')} needs {flag('data')} here, to see the range of the network's values"
         )
-    if out.suffix == ".tflite":
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")  # the converter's notes to its makers
     for package in PACKAGES[file.suffix]:
         import_extra(package, f"exporting to {file.suffix}")
     samples: list[Any] | None = [] if int8 else None
