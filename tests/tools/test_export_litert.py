@@ -15,7 +15,7 @@ import yolov1
 from data.grid import score_boxes
 from engine.export import checked
 from engine.predict.detector import Detector
-from tests.helpers import ROOT, command, python, write
+from tests.helpers import DOG, ROOT, command, python, voc_set, voc_xml, write
 from utils.detections import overlap
 from utils.images import read_image
 from utils.messages import InputError
@@ -63,13 +63,15 @@ def test_an_app_finds_what_the_manual_says(tflite, in_pytorch):
     assert (outputs["boxes"].shape, outputs["scores"].shape) == ((1, number, 4), (1, number, 20))
 
 
-def test_predicting_and_tracking_need_no_torch(tflite):
+def test_predicting_tracking_and_scoring_need_no_torch(tflite):
+    voc_set(a=voc_xml(DOG))
     script = """if True:
         import sys
         sys.modules.update(torch=None, litert_torch=None)  # importing them now fails
-        import predict, yolov1
+        import evaluate, predict, yolov1
         assert predict.main(sys.argv[1:]) == 0
         assert len(yolov1.Detector.load(sys.argv[3], track=True)(sys.argv[1]))
+        assert evaluate.main(["--data", "set", "--split", "all", *sys.argv[2:4]]) == 0
     """
     status, out, err = python("-c", script, PHOTO, "--weights", tflite, "--json")
     assert status == 0, err
