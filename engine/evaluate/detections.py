@@ -67,7 +67,7 @@ def detect_photos(
             batches = one_ahead(dict(zip(p, pool.map(prepare, p), strict=True)) for p in parts)
             for batch in progress(batches, "detecting", total=len(parts)):
                 photos = {row: own for row, own in batch.items() if own}
-                outputs = detector._outputs([x for own in photos.values() for x in own.inputs])
+                outputs = detector.outputs([x for own in photos.values() for x in own.inputs])
                 for row, own in photos.items():
                     for place, seen in enumerate(zip(own.windows, own.mirrored, strict=True)):
                         yield View(row, place, *next(outputs)[:2], *seen)

@@ -261,13 +261,22 @@ class Detector:
 
     def detect(self, batch: Sequence[Views], track: bool = True) -> list[Result]:
         """The second half of a call."""
-        outputs = self._outputs([pixels for views in batch for pixels in views.inputs])
+        outputs = self.outputs([pixels for views in batch for pixels in views.inputs])
         results = []
         for views in batch:
             results.append(self._result(views, list(islice(outputs, len(views.inputs))), track))
             if self.tables:
                 self.tables.add(results[-1])
         return results
+
+    def outputs(self, inputs: list[np.ndarray]) -> Iterator[Outputs]:
+        """The network's, for each input. Those of one shape run as a batch."""
+        for _, group in groupby(inputs, key=np.shape):
+            while alike := list(islice(group, self.backend.batch_size)):
+                outputs = self.backend(np.stack(alike))
+                if not np.isfinite(outputs.grid).all():
+                    self._refuse_output()
+                yield from map(Outputs, *outputs)
 
     @contextmanager
     def _one_video(self) -> Iterator[None]:
@@ -279,15 +288,6 @@ class Detector:
         finally:
             if self.tracker and self.tables:
                 self.tables.end_video(self.tracker.open_stays())
-
-    def _outputs(self, inputs: list[np.ndarray]) -> Iterator[Outputs]:
-        """Each input's. Those of one shape run as a batch."""
-        for _, group in groupby(inputs, key=np.shape):
-            while alike := list(islice(group, self.backend.batch_size)):
-                outputs = self.backend(np.stack(alike))
-                if not np.isfinite(outputs.grid).all():
-                    self._refuse_output()
-                yield from map(Outputs, *outputs)
 
     def _result(self, views: Views, outputs: list[Outputs], track: bool) -> Result:
         weakest = min(self.conf, WEAKEST, *self.class_conf.values())

@@ -49,7 +49,7 @@ def test_a_count_leaves_its_events_totals_and_page_with_names_as_text(capsys, mo
     ]
     page = html.parse("out/&lt-counts.html")
     assert page.xpath("//h1/text()") == ["Counts in &lt.mp4"] and not page.xpath("//b | //script")
-    assert page.xpath("(//table)[3]//tr[2]/td/text()") == [name, "1", "1", "1.5"]
+    assert page.xpath("((//table)[3]//tr)[2]/td/text()") == [name, "1", "1", "1.5"]
     bars = page.xpath("//table[@class='chart']//tr[.//span != '0']")
     assert [[*row.itertext()] for row in bars] == [
         ["00:01", "0", "1"],
