@@ -60,7 +60,7 @@ class Views(NamedTuple):
     inputs: list[np.ndarray]  # n of uint8 [h, w, 3]
 
 
-@dataclass
+@dataclass(slots=True)  # so that setting an attribute that it lacks is an error
 class Detector:
     """Call it with an image, or with a list of them. `stream` takes videos and folders too.
 
@@ -160,14 +160,6 @@ class Detector:
     def thresholds(self) -> Thresholds:
         return Thresholds(self.conf, self.class_conf)
 
-    @property
-    def device(self) -> "torch.device":
-        return self.backend.device
-
-    @property
-    def precision(self) -> "torch.dtype":
-        return self.backend.precision
-
     def __call__(
         self,
         source: Any,
@@ -232,13 +224,6 @@ class Detector:
     def reading(self, every: int) -> Reading:
         counts = bool(self.tracker and self.tracker.counters)
         return Reading(every, bool(self.tracker or self.fps), self.fps, counts)
-
-    def run(self, images: "torch.Tensor") -> "torch.Tensor":
-        """[n, 3, H, W] in 0..1, on the device → the grid."""
-        grid = self.backend.run(images)
-        if not grid.isfinite().all():
-            self._refuse_output()
-        return grid
 
     def prepare(self, source: Any, origin: Origin | None = None) -> Views:
         """The first half of a call: decoding and resizing, which another thread may do."""

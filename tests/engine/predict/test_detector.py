@@ -122,9 +122,6 @@ def test_a_grid_that_is_not_finite_is_reported(value):
     detector = answering([0.5, 0.5, 0.5, 0.5, value, 1, 0])
     with pytest.raises(InputError, match="made-up: the network gives nan or inf"):
         detector(scene())
-    detector.backend.run = lambda images: images * value
-    with pytest.raises(InputError, match="nan or inf"):
-        detector.run(torch.ones(1))
 
 
 def test_size_is_the_longest_side_for_weights_that_take_any(capsys):
@@ -174,9 +171,9 @@ def test_messages_name_keywords_and_a_call_changes_nothing(detector):
         Detector.load(detector.path, "tpu")
     with pytest.raises(TypeError, match="'tiles'"):
         detector(scene(), tiles=64)
-    before = dict(vars(detector))
+    before = replace(detector)
     detector(scene(), conf=0.9, flip=True, classes=[1])
-    assert vars(detector) == before
+    assert detector == before
 
 
 def test_one_photo_crosses_few_files(detector, shapes):

@@ -191,6 +191,6 @@ def test_a_model_from_a_users_own_loop_is_saved_whole():
         torch.rand(1, 3, 64, 64),
     )
     assert detector.classes == ["cat", "dog"]
-    torch.testing.assert_close(detector.run(images), model(images))
+    torch.testing.assert_close(detector.backend.run(images), model(images))
     with pytest.raises(InputError, match="needs 2 different class names"):
         save_weights(model, ["cat"], "mine.safetensors")
