@@ -74,10 +74,8 @@ def detected_as(detections: Detections, truth: Truth) -> np.ndarray:
     outcome, aimed = match(detections, truth)
     labels = np.zeros_like(truth.labels)
     labels[aimed[outcome == TRUE]] = detections.labels[outcome == TRUE]
-    missed, false = (
-        np.flatnonzero((labels == 0) & ~truth.difficult),
-        detections.take(outcome == FALSE),
-    )
+    missed = np.flatnonzero((labels == 0) & ~truth.difficult)
+    false = detections.take(outcome == FALSE)
     best, overlap = best_overlap(
         false.boxes, false.images, truth.boxes[missed], truth.images[missed]
     )

@@ -7,7 +7,7 @@ import re
 import shlex
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from types import ModuleType
 from typing import Any
@@ -88,6 +88,14 @@ def count(number: int, noun: str) -> str:
     """`count(1, "box")` is "1 box" and `count(1200, "box")` is "1,200 boxes"."""
     plural = "es" if noun.endswith(("s", "x")) else "s"
     return f"{number:,} {noun}{'' if number == 1 else plural}"
+
+
+def aligned(rows: Iterable[Sequence[object]], least: int = 6) -> str:
+    """A table as text: names on the left, and the other columns flush right, `least` wide."""
+    cells = [[*map(str, row)] for row in rows]
+    first, *widths = (max(least, *map(len, column)) for column in zip(*cells, strict=True))
+    lines = ("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells)
+    return "\n".join(map(str.rstrip, lines))
 
 
 def shell_quote(word: object) -> str:

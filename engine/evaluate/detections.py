@@ -58,10 +58,8 @@ def detect_photos(
 
     def views() -> Iterator[View]:
         rows = np.lexsort(detector.resize.canvas(images.sizes).T)  # a batch has one shape
-        rows, step = (
-            rows[images.readable[rows]],
-            1 if detector.tile else detector.backend.batch_size,
-        )
+        rows = rows[images.readable[rows]]
+        step = 1 if detector.tile else detector.backend.batch_size
         parts = [rows[start : start + step].tolist() for start in range(0, len(rows), step)]
         with ThreadPoolExecutor(max(1, workers)) as pool:
             batches = one_ahead(dict(zip(p, pool.map(prepare, p), strict=True)) for p in parts)

@@ -12,7 +12,7 @@ from engine.evaluate.detections import COCO_CAP, coco_ap, coco_cap, truth_of, vo
 from engine.evaluate.provenance import Selection
 from utils.detections import Detections
 from utils.files import shown
-from utils.messages import count
+from utils.messages import aligned, count
 from utils.metrics import curves, mean_ap
 
 ByClass = dict[str, float | None]
@@ -118,11 +118,9 @@ class Evaluation:
         return [[name, *(_figure(column[name]) for column in columns)] for name in names]
 
     def table(self) -> str:
-        rows, mean = self.rows(), f"mAP ({self.metric})"
-        width = max(map(len, [mean, *(row[0] for row in rows)]))
-        lines = [f"{'':{width}}      AP  precision  recall  (at conf {self.conf:.9g})"]
-        lines += [f"{name:{width}}  {ap:>6}  {p:>9}  {r:>6}" for name, ap, p, r in rows]
-        lines.append(f"{mean:{width}}  {_figure(self.map):>6}")
+        header = ["", "AP", "precision", "recall", f"(at conf {self.conf:.9g})"]
+        rows = [[*row, ""] for row in self.rows()]
+        lines = [aligned([header, *rows, [f"mAP ({self.metric})", _figure(self.map), "", "", ""]])]
         if unscored := len(self.ap) - len(rows):
             lines.append(f"not scored: {count(unscored, 'class')} with no objects to find")
         return "\n".join(lines + self.notes())

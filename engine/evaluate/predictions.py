@@ -42,8 +42,7 @@ def scored_predictions(
     """Without a `split`, the smallest one that holds all the photos of the file is scored."""
     is_csv = path.suffix.lower() == ".csv"
     photos = _read(path, is_csv)
-    every = join([source.annotations for source in sources])
-    every = with_background(every, recipe.background, "all")
+    every = with_background(join([source.annotations for source in sources]), recipe.background)
     rows = _rows_of(list(photos), every, path)
     named = every.take(np.array(list(rows.values()), dtype=int))
     if photos and not rows:

@@ -134,7 +134,7 @@ def select(
         only_test = all(list(source.splits) == ["test"] for source in sources)
         split = title = split or usual or ("test" if only_test else "val")
         images = images_in(sources, split)
-    images = with_background(images, options.background, "all")
+    images = with_background(images, options.background)
     if covered and 0 < (kept := np.isin(digests_of(images.files()), covered)).sum() < len(images):
         say(f"the detections are of {kept.sum():,} of the {len(images):,} images; only those count")
         images = images.take(kept)

@@ -57,8 +57,8 @@ def evaluate(
             say(f"warning: {flag} has no effect on result files")
     if detections and keys.get("device") == "cpu":  # where result files are always scored
         del keys["device"]
-    keys = only_used(keys, evaluate_keys(bool(detections)))
-    recipe = load_recipe(config, keys | {"data": data})
+    keys = only_used(keys, evaluate_keys(bool(detections))) | {"data": data}
+    recipe = load_recipe(config, keys)
     metric = metric or recipe.metric
     if metric not in METRICS:
         raise InputError(f"metric must be one of {', '.join(METRICS)}; not {metric!r}")
@@ -74,9 +74,7 @@ def evaluate(
 
         scored, found = from_files(Path(detections), sources, split, recipe)
         conf = (best_threshold(found, scored.images) or 0) if conf is None else conf
-        own = resolve(
-            config, keys | {"data": data}, scored.images, choose_device(quiet=True)
-        ).recipe
+        own = resolve(config, keys, scored.images, choose_device(quiet=True)).recipe
         grid = Resize.of(own), own.tile, own.assignment
         scores = Evaluation(metric, scored, Path(detections), found, found, conf, *grid)
     else:

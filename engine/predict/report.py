@@ -7,7 +7,6 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import datetime
-from typing import Any
 
 from PIL import Image
 
@@ -20,7 +19,7 @@ from engine.track.summary import Summary
 from engine.track.tally import Event
 from engine.track.tracker import Tracker
 from utils.files import percent_encode, write_whole
-from utils.messages import say
+from utils.messages import aligned, say
 from utils.video.frames import Video
 
 SAVE_EVERY = 30.0  # seconds
@@ -52,9 +51,9 @@ class Report:
             self._backdrop = result.image, result.tally
         self._note(result.events, result.time)
         self.frames += 1
-        if self._is_live and self.frames == 1:
+        if goes_live := self._is_live and self.frames == 1:
             say(f"{self._files()}, rewritten every {SAVE_EVERY:g} seconds")
-        if time.monotonic() - self._saved >= SAVE_EVERY or (self._is_live and self.frames == 1):
+        if goes_live or time.monotonic() - self._saved >= SAVE_EVERY:
             self._save_so_far()
 
     def close(self) -> None:
@@ -69,7 +68,7 @@ class Report:
             self._save(self.summary)
         finally:
             for counter in self._counters:
-                say(_as_text(self.summary.table(counter)))
+                say(aligned(self.summary.table(counter)))
                 if isinstance(counter, Zone) and (advice := counter.advice()):
                     say(f"note: {advice}")
         if self._counters:
@@ -129,7 +128,7 @@ def report_sum(summaries: Sequence[Summary], out: OutputFolder) -> None:
     name = f"all {len(summaries)} videos"
     say(f"{name} (if they are parts of one recording, count them with --join) → {path}")
     for counter in total.counters:
-        say(_as_text(total.table(counter)))
+        say(aligned(total.table(counter)))
     write_whole(path, _totals_csv(name, total))
 
 
@@ -141,9 +140,3 @@ def _as_jpeg(picture: Image.Image) -> bytes:
     buffer = io.BytesIO()
     picture.save(buffer, "JPEG", quality=88, subsampling=0)  # thin lines keep their colours
     return buffer.getvalue()
-
-
-def _as_text(rows: list[list[Any]]) -> str:
-    first, *widths = (max(6, *map(len, map(str, column))) for column in zip(*rows, strict=True))
-    form = "  ".join([f"{{:{first}}}", *(f"{{:>{width}}}" for width in widths)])
-    return "\n".join(form.format(*row) for row in rows)

@@ -23,9 +23,7 @@ class Totals:
     """Of one line or zone."""
 
     events: Counter[tuple[str, str]] = field(default_factory=Counter)  # by class and direction
-    seconds: dict[str, float] = field(
-        default_factory=lambda: defaultdict(float)
-    )  # of all stays, by class
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # stays, by class
     over_time: Counter[tuple[str, int]] = field(default_factory=Counter)  # by direction and bin
     stays: Counter[int] = field(default_factory=Counter)  # by their place in STAY_EDGES
     at_start: int = 0  # entries that are not in `over_time`, since nobody saw them happen
