@@ -65,10 +65,10 @@ def from_files(
 
 
 def _only_file(path: Path) -> Path | None:
-    """`path` itself, or the one JSON or CSV file of a folder that has no text files."""
+    """`path` itself; or in a folder with no text files, its one JSON file, or else its one CSV."""
     if not path.is_dir():
         return path
-    files = [file for file in path.iterdir() if file.suffix.lower() in (".json", ".jsonl", ".csv")]
+    files = [*path.glob("*.json"), *path.glob("*.jsonl")] or [*path.glob("*.csv")]
     return files[0] if len(files) == 1 and not any(path.glob("*.txt")) else None
 
 

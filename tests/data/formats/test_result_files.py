@@ -37,7 +37,7 @@ def found(files, data=None):
         {"comp4_det_val_dog.txt": "a 0.9 10 20 50 60\nelsewhere 0.9 1 2 3 4"},
         {"a.txt": "dog 0.9 10 20 50 60\n", "b.txt": "", "classes.txt": "dog"},
         {"a.txt": "\ufeffDog\t10 20 50 60 0.9\r\n\r\nsea lion 1 2 3 4 0.5\r\n"},
-        {"results.json": [HIT, HIT | {"image_id": "elsewhere"}]},
+        {"results.json": [HIT, HIT | {"image_id": "elsewhere"}], "losses.csv": "epoch,loss"},
         {"r.csv": f"\ufeff{CSV}set/JPEGImages/a.jpg,,,dog,0.9,10,20,50,60,\r\n,,,,,,,,,\r\n"},
         {"r.jsonl": line("C:\\photos\\a.jpg", SEEN) + line("b.jpg") + line("other.jpg", SEEN)},
     ],
