@@ -51,10 +51,11 @@ def detect_photos(
 
     def prepare(row: int) -> Views | None:
         try:
-            return detector.prepare(read_image(images.image(row)))
+            seen = detector.prepare(read_image(images.image(row)))
         except InputError as error:
             say(f"warning: {images.image(row).path}: {error.reason}; its objects count as missed")
             return None
+        return seen._replace(image=np.empty(0))  # a GPU's batches of large photos would take GBs
 
     def views() -> Iterator[View]:
         rows = np.lexsort(detector.resize.canvas(images.sizes).T)  # a batch has one shape
