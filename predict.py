@@ -147,8 +147,6 @@ def predict(args: argparse.Namespace) -> int:
         gc.freeze()
     conf = detector.thresholds.text(detector.classes)
     say(f"weights: {shown(detector.path)}, device: {detector.backend}, conf: {conf}")
-    if has_pages and args.ignore:
-        say("note: the page of --explain also shows the detections that --ignore drops")
     pages = PageWriter(detector, args.data) if has_pages else None
     out = OutputFolder(output_folder(args.out, "predict"))
     prelabels = (

@@ -119,6 +119,8 @@ def why_differs(detector: Detector, size: np.ndarray) -> str:
             "It merges several views of the photo, from tiles or --flip, and this page follows "
             "only the first, which is the whole photo."
         )
+    if detector.ignored:
+        return "It drops the detections in the areas of --ignore, and this page keeps them."
     if detector.agnostic_nms and detector.class_conf:
         return "With --agnostic-nms, a box under its class's threshold can still remove another."
     return ""

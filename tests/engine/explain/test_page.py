@@ -47,6 +47,12 @@ def test_data_is_never_ignored_in_silence(capsys, paper_weights):
     assert status == 2 and "--data nowhere: no such file" in err
 
 
+def test_the_page_says_that_ignored_areas_change_the_result(paper_weights):
+    detector = Detector.load(paper_weights, ignore="0,0,50%,50%")
+    PageWriter(detector)(detector(photo("a.jpg")), Path("a.html"))
+    assert "--ignore" in data_of("a.html")["whyDiffers"]
+
+
 def test_a_large_photo_of_noise_is_under_a_megabyte_at_7x7(paper_weights):
     noise = np.random.default_rng(0).integers(0, 256, (960, 960, 3), dtype=np.uint8)
     detector = Detector.load(paper_weights, "cpu")
