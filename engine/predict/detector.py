@@ -123,8 +123,10 @@ class Detector:
             say(f"warning: {flag('max_hidden')} has no effect, as nothing is tracked")
         if point and not (counters or ignored):
             say(f"warning: {flag('point')} has no effect, as there is no line, zone or polygon")
-        if weights is None and (tracks or fps):
-            weights = next(iter(runs_best()), FOR_VIDEO)
+        if weights is None:
+            weights = next(iter(runs_best()), FOR_VIDEO if tracks or fps else "voc")
+            hint = f'; for video, "{FOR_VIDEO}" is much faster' if weights == "voc" else ""
+            say(f"weights: {weights}{hint}")
         path = find_weights(weights)
         backend, saved = open_backend(path, device, precision, cfg, backbone)
         resize = Resize(**saved.input)

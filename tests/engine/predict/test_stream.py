@@ -54,6 +54,15 @@ def test_tracks_start_anew_with_each_video_and_photos_have_none(monkeypatch):
     assert [results[row].tracks for row in (0, 6, 12)] == [None, [1], [1]]
 
 
+def test_the_default_weights_are_named_with_the_faster_choice_for_video(capsys, monkeypatch):
+    use_squares(monkeypatch)
+    Detector.load(), Detector.load(fps=25), Detector.load("voc")
+    assert capsys.readouterr().err.splitlines() == [
+        'weights: voc; for video, "voc-tiny" is much faster',
+        "weights: voc-tiny",
+    ]
+
+
 def test_what_cannot_be_read_raises_or_is_handed_over():
     save("c.png")
     sources, errors = [write("a.jpg"), write("b.mp4", "no video"), "gone.png", "c.png"], []
