@@ -81,8 +81,9 @@ class Evaluation:
                 f"one in {np.count_nonzero(alarms):,} of them"
             )
         if self.neighbours:
+            labelled = count((~images.background).sum(), "image")
             notes.append(
-                f"{self.neighbours:,} of the {count(len(images), 'image')} are near frames, "
+                f"{self.neighbours:,} of the {labelled} are near frames, "
                 "mirror images or copies of training images, so new photos will score lower"
             )
         if partial := (~images.known.all(axis=1)).sum():

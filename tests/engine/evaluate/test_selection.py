@@ -140,6 +140,16 @@ def test_with_an_empty_val_list_training_and_scoring_take_the_same_tenth():
     assert len(val) == 2 and read(split="val").ids.tolist() == val.ids.tolist()
 
 
+def test_joined_sets_are_scored_on_the_hold_out_of_their_training():
+    """The second set holds copies of the first's photos, so the two can't be divided apart."""
+    data = [photos(), voc_set("more", **{f"q{i}": voc_xml(DOG) for i in range(20)})]
+    for i in range(10):
+        Image.open(f"set/JPEGImages/p{i}.jpg").save(f"more/JPEGImages/q{i}.jpg", quality=60)
+    val = training_splits(load_recipe(changes={"data": data})).val
+    scored = evaluate(None, data, detections=write("found.json", "[]")).scored.images
+    assert len(val) and sorted(scored.image_files) == sorted(val.image_files)
+
+
 def test_the_record_follows_content_and_labels():
     def recorded(data="set", earlier=None):
         recipe = load_recipe(changes={"data": data})
