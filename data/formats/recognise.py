@@ -131,7 +131,8 @@ def read_places(
     for other in toggled[1:] if first in toggled else []:
         if adopted := _adopt(raw, files, other, names):
             raw.notes.append(
-                f"also read {READERS[other.format].TITLE}, for {count(adopted, 'image')}"
+                f"also read {READERS[other.format].TITLE}, for {count(adopted, 'image')}; where an "
+                "image has both formats, the first is read and their boxes are not compared"
             )
             others.remove(other)
     return raw, first, others

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from data.annotations import Annotations
+from data.annotations import Annotations, Problem
 from data.classes import joined
 from data.formats.common.files import Files, stem
 from data.formats.common.match_images import (
@@ -89,18 +89,28 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
         if record.label_file:
             folder = os.path.dirname(record.label_file)
             if folder not in orders:
-                own = [n for n in files.listing(folder).files if n.lower() == NAME_FILES[0]]
-                use_own = own and not layout.described
-                orders[folder] = (
-                    read_names(files, os.path.join(folder, own[0])) if use_own else known
-                )
+                orders[folder] = _names_in(files, folder, layout) or known
             _read_rows(files, record, orders[folder], layout.keypoint_values)
 
     raw.classes = joined([list(order.values()) for order in [known, *orders.values()]])
     if not raw.classes:
         ids = [int(name) for record in raw.records for name in record.names]
-        raw.classes = [str(n) for n in range(max(ids, default=0) + 1)]
+        raw.classes = [str(n) for n in range(max(ids, default=-1) + 1)]
     return raw
+
+
+def _names_in(files: Files, folder: str, layout: Layout) -> Names:
+    """Those of the folder's own classes.txt, unless the dataset's description gives the names."""
+    own = [
+        os.path.join(folder, n) for n in files.listing(folder).files if n.lower() == NAME_FILES[0]
+    ]
+    names = read_names(files, own[0]) if own else {}
+    if not layout.described:
+        return names
+    if layout.names and not names.items() <= layout.names.items():
+        message = "is not read, and differs from the dataset's own list of names; make them agree"
+        layout.problems.append(Problem(own[0], message))
+    return {}
 
 
 def _starts_with_row(files: Files, path: str) -> bool:

@@ -44,7 +44,8 @@ def merge_shared(sources: Sequence[ParsedDataset]) -> None:
     """A photo that is in several datasets gets all their labels, in the first that has splits."""
     if len(sources) < 2:
         return
-    sources = sorted(sources, key=lambda source: not source.splits)
+    # A dataset with no splits is written with one of these names, as by `--save-labels`.
+    sources = sorted(sources, key=lambda source: source.splits.keys() <= {"default", "train"})
     every = join([source.annotations for source in sources])
     starts = offsets_of([len(source.annotations) for source in sources])
     homes, earlier = np.arange(len(every)), np.zeros(0, np.int64)

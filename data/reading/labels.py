@@ -93,7 +93,7 @@ def _renumber(
         kept, labels = ["object"], np.sign(labels).tolist()
     source.annotations = images = images.relabel(kept, labels)
     if options.single_class or options.class_map:  # one object may have had both names
-        doubled = doubles(images, np.ones(len(images.labels), dtype=bool))
+        doubled = doubles(images, ~images.difficult)
         source.leave_out(images, doubled, DOUBLED)
         source.annotations = images.keep_objects(~doubled)
 
@@ -125,8 +125,9 @@ def _open(
             source = _read(files, path, classes, options, wanted, masks)
             label_cache.save(cache, source, files, started)
 
-    others = f"; it also fits {', or '.join(source.others[:3])}" if source.others else ""
-    say(f"{source.path}: {READERS[source.format].TITLE}{others}")
+    others = ", or ".join(source.others[:3])
+    unread = others and f"; it also fits {others}, whose boxes are neither read nor compared"
+    say(f"{source.path}: {READERS[source.format].TITLE}{unread}")
     for note in source.notes:
         say(f"note: {source.path}: {note}")
     if not source.annotations.has_image.any():

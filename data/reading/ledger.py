@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from data.annotations import Annotations
-from data.formats.common.records import DOUBLED, NO_SPLIT, NOT_A_BOX
+from data.formats.common.records import DOUBLED, NO_PHOTOS, NO_SPLIT, NOT_A_BOX
 from data.reading.parsed_dataset import ParsedDataset
 from utils.messages import count, first_few
 
@@ -16,8 +16,8 @@ TRAINED, VALIDATED, TEST, IGNORED = USED = "trained on", "validated on", "test",
 LIMIT, NEAR_HELD_OUT, LEAK = "past the limit", "too like a held-out photo", "also in training"
 UNUSED, UNWANTED = "in an unused split", "not in keep_classes"
 REPEATS = DOUBLED, "superseded", "in a second format"  # the object keeps another box
-# The other reasons are faults of the files.
-NO_FAULT = (*USED, *REPEATS, LIMIT, NEAR_HELD_OUT, LEAK, UNUSED, UNWANTED, NO_SPLIT, NOT_A_BOX)
+SET_ASIDE = LIMIT, NEAR_HELD_OUT, LEAK, UNUSED, UNWANTED, NO_SPLIT, NO_PHOTOS, NOT_A_BOX
+NO_FAULT = (*USED, *REPEATS, *SET_ASIDE)  # the other reasons are faults of the files
 FEWEST_LOST = 5  # fewer boxes than this are a stray label, not a lost class
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from data.annotations import MASK_SIDE, TEXT, Annotations, Problem, offsets_of, printable
 from data.classes import classes_for, distinct, joined, labels_in
 from data.formats.common.files import Files
-from data.formats.common.records import DOUBLED, NO_IMAGE, RawLabels, Record
+from data.formats.common.records import DOUBLED, NO_IMAGE, NO_PHOTOS, RawLabels, Record
 from data.formats.common.shapes import TO_CORNERS, mask_in, points_of
 from data.reading.sizes import measure, reconcile
 from utils.images import Header, read_header
@@ -62,7 +62,11 @@ def validate(raw: RawLabels, files: Files, masks: bool = False) -> Annotations:
     owners, finite = annotations.owners, np.isfinite(written).all(axis=1)
     keep = finite & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
     homeless = ~annotations.has_image[owners] & annotations.has_image.any()
-    raw.left_out.update((names[index], NO_IMAGE) for index in np.flatnonzero(homeless))
+    # People fetch the labels of every split, and the photos of only some.
+    fetched = [rows for rows in raw.splits.values() if annotations.has_image[rows].any()]
+    absent = set(chain(*raw.splits.values())) - set(chain(*fetched))
+    for index in np.flatnonzero(homeless):
+        raw.left_out[names[index], NO_PHOTOS if owners[index] in absent else NO_IMAGE] += 1
     doubled = doubles(annotations, keep & ~annotations.difficult)  # those are not scored
     keep &= ~doubled & ~homeless
     for index in np.flatnonzero(~keep & ~homeless):

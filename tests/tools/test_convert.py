@@ -192,3 +192,11 @@ def test_what_is_left_out_is_counted(capsys):
     status, _, err = command(capsys, "convert", *flags)
     assert status == 0 and "left out 2 of 3 boxes" in err and "in no split (1)" in err
     assert any("warning" in line and "background" in line for line in err.splitlines())
+
+
+def test_it_says_that_unknown_classes_become_absent(capsys):
+    data = voc_set("dogs", a=voc_xml(DOG)), voc_set("cats", b=voc_xml(("cat", DOG[1])))
+    flags = "--data", *data, "--to", "voc"
+    assert "counts as absent" in command(capsys, "convert", *flags).err
+    complete = command(capsys, "convert", *flags, "--set", "completely_labelled=true")
+    assert complete.status == 0 and "counts as absent" not in complete.err

@@ -63,7 +63,7 @@ def _refuse_namesakes(claims: list[Claim], names_repeat: bool) -> None:
     A split's name says where to look only if names repeat, as people deal photos out anew.
     """
     groups = defaultdict(list)
-    named = {(c.record.label_file, parent(c.record.image_file)) for c in claims if c.matched}
+    named = {_home(claim.record) for claim in claims if claim.matched}
     for claim in claims:
         record, folder = claim.record, written_folder(claim.record.written)
         by_split = names_repeat and not record.has_own_file
@@ -72,29 +72,34 @@ def _refuse_namesakes(claims: list[Claim], names_repeat: bool) -> None:
     for (_, folder, _), members in groups.items():
         usual = median_high(fit for fit, _ in members)
         for fit, record in members:
-            known = (record.label_file, parent(record.image_file)) in named
-            if fit < usual or (folder and known and not fit[0]):
+            if fit < usual or (folder and not fit[0] and _home(record) in named):
                 other = f"{shown(record.image_file)} has its name, but lies in another folder"
                 record.leave_out(NO_IMAGE, f"has no image ({other})")
 
 
+def _home(record: Record) -> tuple[str, str, str]:
+    """The same for `cam1/a.jpg` and `cam2/b.jpg` in one folder, unlike another machine's path."""
+    above = written_folder(written_folder(record.written))
+    return record.label_file, parent(record.image_file), above
+
+
 def _choose(claims: list[Claim]) -> None:
     best, *others = sorted(claims, key=lambda c: (c.strength, bool(c.splits)), reverse=True)
-    owner, photo = best.record, shown(best.record.image_file)
-    tied, agreed = [best], True
+    photo, tied, agreed = shown(best.record.image_file), [best], True
     for claim in others:
-        record, same = claim.record, _same_objects(owner, claim.record)
-        is_tied = claim.strength == best.strength
-        one_split = claim.splits == best.splits or not (claim.splits and best.splits)
+        rival = next((other for other in tied if other.splits == claim.splits), best)
+        record, owner = claim.record, rival.record
+        same, is_tied = _same_objects(owner, record), claim.strength == best.strength
+        one_split = claim.splits == rival.splits or not (claim.splits and rival.splits)
         if record.has_own_file:
             is_version = is_tied and stem(record.label_file) == stem(owner.label_file)
         else:
             is_version = one_split and record.label_file != owner.label_file
         if is_version and not same:
-            choose = "" if record.has_own_file else "give --data the right one, or "
+            choose = "give --data the right one (or both, to join them), or "
             raise InputError(
                 f"{shown(owner.label_file)}: disagrees with {shown(record.label_file)} about "
-                f"{photo}; {choose}move the other out of the dataset"
+                f"{photo}; {choose * (not record.has_own_file)}move the other out of the dataset"
             )
         if same and one_split and (is_tied or is_version):
             record.leave_out(DOUBLED)

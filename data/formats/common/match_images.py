@@ -12,7 +12,7 @@ from data.formats.common.files import Files, stem
 from utils.images import SUFFIXES
 
 IMAGE_FOLDER = re.compile(r"(jpeg)?images?|imgs?|photos|(train|val|valid|test)\d*", re.IGNORECASE)
-UPLOAD_PREFIX = re.compile(r"[0-9a-f]{8}(?:-|__)(.+)")
+UPLOAD_PREFIX = re.compile(r"(?!20\d\d[01]\d[0-3]\d)[0-9a-f]{8}(?:-|__)(.+)")  # not a date
 
 
 class Index:

@@ -19,7 +19,7 @@ from utils.messages import InputError, count, first_line
 SPLIT = re.compile(r"(trainval|train|val|test)(?:ing|id|idation)?[-_]?(?:set|data)?\d*")
 # The reasons for leaving a box out that more than one file gives.
 DOUBLED, NO_IMAGE, NO_CLASS = "doubled", "no image", "no class"
-NO_SPLIT, NOT_A_BOX = "in no split", "not a box"
+NO_SPLIT, NO_PHOTOS, NOT_A_BOX = "in no split", "in a split without photos", "not a box"
 
 
 @dataclass(slots=True)

@@ -60,6 +60,28 @@ def test_a_folder_that_is_gone_is_not_replaced_by_one_that_other_rows_name():
     assert found == {"cam1/1": ["dog"]} and "cam2/2.jpg: has no image" in said
 
 
+def test_paths_from_two_machines_find_their_photos_in_one_folder():
+    photos("images/1 images/2")
+    write_labels("csv", "", [("images/1.jpg", [DOG]), ("/data/upload/7/2.jpg", [ANT])])
+    assert labelled() == ({"images/1": ["dog"], "images/2": ["ant"]}, "")
+
+
+def test_a_date_is_no_prefix_of_an_upload():
+    photos("001 002")
+    write_labels("csv", "", [("20240517-001.jpg", [ANT]), ("002.jpg", [DOG])])
+    assert labelled()[0] == {"002": ["dog"]}
+
+
+def test_the_files_of_several_folds_give_a_photo_once_to_each_split():
+    photos("a b c")
+    for held in "abc":
+        write(f"set/fold_{held}_val.json", coco([(f"{held}.jpg", [DOG])]))
+        write(
+            f"set/fold_{held}_train.json", coco([(f"{n}.jpg", [DOG]) for n in "abc" if n != held])
+        )
+    assert labelled("train")[0] == {name: ["dog"] for name in "abc"}
+
+
 def test_a_yolo_list_does_not_train_on_a_namesake():
     photos("train/1 test/3")
     write_labels("yolo", "", [(f"{p}.jpg", [DOG]) for p in ("train/1", "train/3", "test/3")])

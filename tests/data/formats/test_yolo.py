@@ -277,3 +277,13 @@ def test_a_data_file_whose_lists_hold_the_boxes(data):
     write("set/obj.data", "classes=2\ntrain=first.txt\nvalid=second.txt\nnames=obj.names")
     assert contents(read(data, "train")) == {"p0": [DOG], "p1": []}
     assert contents(read(data, "val")) == {"p2": [("ant", [1, 2, 30, 40])]}
+
+
+def test_a_classes_txt_that_differs_from_the_yaml_is_reported():
+    """LabelImg writes it anew, with the classes in the order in which it met them."""
+    photo("set/images/a.jpg"), write("set/labels/a.txt", "0 0.3 0.5 0.4 0.5")
+    write("set/data.yaml", "train: images\nnames: [cat, dog]")
+    write("set/labels/classes.txt", "cat")
+    assert problems(read()) == ""
+    write("set/labels/classes.txt", "dog\ncat")
+    assert "set/labels/classes.txt: is not read, and differs" in problems(read())

@@ -89,3 +89,17 @@ def test_two_exports_of_a_still_camera_share_no_photo():
         write(f"{name}/{name}.xml", voc_xml(("ant", box), size=(640, 480)))
         picture.save(f"{name}/{name}.jpg", quality=quality)
     assert read_split(["a", "b"], "all", load_recipe()).ids.tolist() == ["a", "b"]
+
+
+def test_a_set_of_empty_label_files_is_background_for_every_class():
+    photo("lawns/lawn.jpg"), write("lawns/lawn.txt")
+    assert known(yolo_set("apples", ["apple"], "a"), "lawns") == {"a": ["apple"], "lawn": ["apple"]}
+
+
+def test_pre_labels_do_not_take_a_photo_out_of_validation():
+    apple = "apple", BOX
+    voc_set("own", {"train": "a", "val": "b"}, a=voc_xml(apple), b=voc_xml(apple))
+    voc_set("predicted", {"default": "b"}, b=voc_xml(apple))
+    shutil.copy("own/JPEGImages/b.jpg", "predicted/JPEGImages")
+    run = training_splits(load_recipe(changes={"data": ["predicted", "own"]}))
+    assert (contents(run.train), contents(run.val)) == ({"a": [apple]}, {"b": [apple]})

@@ -26,7 +26,8 @@ def test_where_two_formats_fit_it_says_how_to_choose(capsys):
     voc_set(a=voc_xml(DOG))
     write("set/labels/a.txt", "0 0.5 0.5 1 1")
     assert contents(read()) == {"a": [DOG]}
-    assert "set: VOC XML; it also fits YOLO txt (--set format=yolo)" in capsys.readouterr().err
+    said = "VOC XML; it also fits YOLO txt (--set format=yolo), whose boxes are neither read nor"
+    assert f"set: {said}" in capsys.readouterr().err
     assert contents(read(format="yolo")) == {"a": [("0", [0, 0, 100, 80])]}
 
 

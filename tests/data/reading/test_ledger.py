@@ -87,3 +87,12 @@ def test_a_class_that_loses_most_of_its_boxes_stops_a_new_run(capsys):
     assert cause in str(stop.value) and cause in err and status == 2
     assert ledger(keep_classes="cat")["dog", "not in keep_classes"] == 6
     assert len(training_splits(load_recipe(changes={"data": "set"}), {"train": ""}).train) == 5
+
+
+def test_a_split_whose_photos_were_not_fetched_stops_nothing():
+    splits = {"train": "a", "val": "b", "test": "c\nd\ne\nf\ng"}
+    voc_set("set", splits, **dict.fromkeys("abcdefg", voc_xml(DOG)))
+    for name in "cdefg":
+        Path(f"set/JPEGImages/{name}.jpg").unlink()
+    rows = {"trained on": 1, "validated on": 1, "in a split without photos": 5}
+    assert by_class(ledger()) == {"dog": rows}
