@@ -1,12 +1,14 @@
 """The one type that every label format is read into."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from utils.files import shown
 from utils.images import ImageFile
 
 TEXT = np.dtypes.StringDType()
@@ -14,6 +16,8 @@ TEXTS = ("ids", "label_files", "image_files")
 PER_IMAGE = (*TEXTS, "spans", "sizes", "labelled", "readable", "known", "background", "serials")
 PER_OBJECT = ("boxes", "labels", "difficult", "positions", "masks")
 MASK_SIDE = 16
+
+Ledger = Counter[tuple[str, str]]  # (class, what became of them) → boxes
 
 
 class Problem(NamedTuple):
@@ -25,6 +29,9 @@ class Problem(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.file}: {self.message}"
+
+    def for_printing(self) -> Self:
+        return self._replace(file=printable(shown(self.file)), message=printable(self.message))
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,21 +55,11 @@ class Annotations:
     # covers. All ones for a plain box, and for every object unless `copy_paste` is on.
     masks: np.ndarray
     # [n, C] bool: class k + 1 is labelled in the image, so where it has no box it is absent.
-    known: np.ndarray = None  # type: ignore[assignment]
-    # [n] bool: the image comes from a `background` folder.
-    background: np.ndarray = None  # type: ignore[assignment]
-    # [n] a number that no other image of the datasets that were opened with it has.
-    serials: np.ndarray = None  # type: ignore[assignment]
+    known: np.ndarray
+    background: np.ndarray  # [n] bool: the image comes from a `background` folder
+    serials: np.ndarray  # [n] a number of its own among the datasets that were opened together
     problems: tuple[Problem, ...] = ()
     copies: tuple[ImageFile, ...] = ()  # of a run's training images, in the dataset's other splits
-
-    def __post_init__(self) -> None:
-        if self.known is None:
-            object.__setattr__(self, "known", np.ones((len(self), len(self.classes)), dtype=bool))
-        if self.background is None:
-            object.__setattr__(self, "background", np.zeros(len(self), dtype=bool))
-        if self.serials is None:
-            object.__setattr__(self, "serials", np.arange(len(self)))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -95,6 +92,15 @@ class Annotations:
     def classes_of(self, objects: np.ndarray | slice = slice(None)) -> list[str]:
         """The classes that occur among them."""
         return [self.classes[k] for k in np.flatnonzero(self.class_counts(objects))]
+
+    def tally(self, objects: np.ndarray, row: str) -> Ledger:
+        """The `objects` (a mask) of each class, as one row of a ledger."""
+        counts = zip(self.classes, self.class_counts(objects).tolist(), strict=True)
+        return Counter({(name, row): boxes for name, boxes in counts if boxes})
+
+    def among(self, others: Self) -> np.ndarray:
+        """[n] whether each image is one of `others`."""
+        return np.isin(self.serials, others.serials)
 
     def take(self, rows: np.ndarray | slice) -> Self:
         """The images that `rows` (indices, a mask or a slice) selects."""

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +10,13 @@ import numpy as np
 from configs.keys import GRID_KEYS, LABEL_KEYS
 from configs.recipes import load_recipe
 from configs.schema import Recipe
-from data.annotations import Annotations, Problem, join, printable
+from data.annotations import Annotations, Ledger, Problem, join
+from data.formats.common.files import in_threads
 from data.reading.background import with_background
 from data.reading.copies import leak, twins
 from data.reading.crowding import best_possible_map, lost_objects
 from data.reading.labels import open_sources
-from data.reading.ledger import USED, Ledger, by_class, ledger_of, lost_classes
+from data.reading.ledger import USED, by_class, ledger_of, lost_classes
 from data.reading.parsed_dataset import ParsedDataset, select
 from data.reading.splits import Splits, divide, untrained_classes
 from data.resize import Resize
@@ -25,8 +25,7 @@ from engine.recipe.resolve import resolve
 from tools.cli import Parser, changes_from
 from utils.files import output_folder, refuse_if_taken, shown, write_whole
 from utils.images import ImageFile, decode_image
-from utils.memory import cores
-from utils.messages import InputError, count, progress, say
+from utils.messages import InputError, count, say
 from utils.plots import dataset_overview
 
 SPLIT_KEYS = ("train_split", "val_split", "val_data", "hold_out", "limit")
@@ -118,16 +117,12 @@ def decode_all(images: Annotations) -> tuple[set[ImageFile], list[Problem]]:
     """The images that can be decoded, and what is wrong with any."""
     files = list(dict.fromkeys(images.take(images.readable).files()))
     decoded, problems = set(), []
-    pool = ThreadPoolExecutor(min(16, cores()))
-    try:
-        results = pool.map(_decode, files)
-        for file, (is_read, fault) in zip(progress(files, "decoding images"), results, strict=True):
-            if is_read:
-                decoded.add(file)
-            if fault:
-                problems.append(Problem(printable(shown(file.path)), fault))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    results = in_threads(_decode, files, "decoding images")
+    for file, (is_read, fault) in zip(files, results, strict=True):
+        if is_read:
+            decoded.add(file)
+        if fault:
+            problems.append(Problem(file.path, fault).for_printing())
     return decoded, problems
 
 

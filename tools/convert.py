@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from configs.keys import LABEL_KEYS
 from configs.recipes import load_recipe
 from configs.schema import LabelOptions
 from data.annotations import join
@@ -24,14 +25,8 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_recipe()
     parser.add_out("convert")
     args = parser.parse_args(argv)
-    convert(
-        args.data,
-        args.to,
-        args.out,
-        load_recipe(
-            args.config, changes_from(args, LabelOptions.model_fields.keys() - {"background"})
-        ),
-    )
+    keys = changes_from(args, [key for key in LABEL_KEYS if key != "background"])
+    convert(args.data, args.to, args.out, load_recipe(args.config, keys))
     return 0
 
 

@@ -13,12 +13,7 @@ from lxml import etree
 from data.annotations import Annotations, Problem, unescaped
 from data.classes import CLASS_FILE
 from data.formats.common.files import Files, read_xml, stem
-from data.formats.common.match_images import (
-    Index,
-    find_images,
-    listed_pairs,
-    written_stem,
-)
+from data.formats.common.match_images import Index, find_images, listed_pairs, written_stem
 from data.formats.common.records import (
     NO_CLASS,
     NO_SPLIT,

@@ -10,12 +10,7 @@ import yaml
 from data.annotations import Annotations, Problem
 from data.classes import joined
 from data.formats.common.files import Files, stem
-from data.formats.common.match_images import (
-    Index,
-    find_images,
-    listed_pairs,
-    written_stem,
-)
+from data.formats.common.match_images import Index, find_images, listed_pairs, written_stem
 from data.formats.common.records import NO_SPLIT, RawLabels, Record, number, sample, split_of_folder
 from data.formats.common.shapes import CENTRE_AND_SIZE, NO_BOX, centred
 from data.formats.common.text_files import NAME_FILES, Names, class_of, is_label, read_names
@@ -92,24 +87,20 @@ def read(files: Files, path: str, names: Sequence[str], wanted: Sequence[str]) -
                 orders[folder] = _names_in(files, folder, layout) or known
             _read_rows(files, record, orders[folder], layout.keypoint_values)
 
-    raw.classes = joined([list(order.values()) for order in [known, *orders.values()]])
-    if not raw.classes:
-        ids = [int(name) for record in raw.records for name in record.names]
-        raw.classes = [str(n) for n in range(max(ids, default=-1) + 1)]
+    named = joined([list(order.values()) for order in [known, *orders.values()]])
+    raw.classes = named or raw.numbered_classes()
     return raw
 
 
 def _names_in(files: Files, folder: str, layout: Layout) -> Names:
     """Those of the folder's own classes.txt, unless the dataset's description gives the names."""
-    own = [
-        os.path.join(folder, n) for n in files.listing(folder).files if n.lower() == NAME_FILES[0]
-    ]
-    names = read_names(files, own[0]) if own else {}
+    own = next((n for n in files.listing(folder).files if n.lower() == NAME_FILES[0]), "")
+    names = read_names(files, os.path.join(folder, own)) if own else {}
     if not layout.described:
         return names
     if layout.names and not names.items() <= layout.names.items():
         message = "is not read, and differs from the dataset's own list of names; make them agree"
-        layout.problems.append(Problem(own[0], message))
+        layout.problems.append(Problem(os.path.join(folder, own), message))
     return {}
 
 

@@ -6,14 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from data.annotations import Annotations, Problem, join, printable
+from data.annotations import Annotations, join
 from data.formats.common.files import Files, stem
 from data.formats.common.records import RawLabels, Record
 from data.reading.archives import unpacked
 from data.reading.copies import copied_from
 from data.reading.hold_out import hold_out
 from data.reading.validate import validate
-from utils.files import shown
 from utils.images import SUFFIXES
 from utils.messages import InputError, flag, say
 
@@ -48,8 +47,6 @@ def read_background(folders: Sequence[str], labelled: Annotations) -> Annotation
     for record, is_labelled in zip(records.values(), is_copy, strict=True):
         if is_labelled:
             record.report("is in the dataset too, so it is left out of the background")
-    problems = [problem for record in records.values() for problem in record.problems]
+    problems = [p.for_printing() for record in records.values() for p in record.problems]
     photos = replace(photos, background=np.ones(len(photos), bool), serials=-1 - photos.serials)
-    return photos.take(photos.readable & ~is_copy).with_problems(
-        [Problem(printable(shown(file)), printable(message)) for file, message, _ in problems]
-    )
+    return photos.take(photos.readable & ~is_copy).with_problems(problems)

@@ -5,19 +5,18 @@ import hashlib
 import os
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from data.annotations import Annotations, Problem
+from data.formats.common.files import in_threads
 from data.formats.common.metadata import without_metadata
 from data.formats.common.records import RawLabels, Record
 from data.reading.neighbours import LARGEST, SAME_SCENE, Pairs, changes, compare
 from data.reading.perceptual_hash import thumbnails_of
 from utils.files import shown
 from utils.images import ImageFile, read_header
-from utils.memory import cores
 from utils.messages import InputError
 
 LETTERS = 8  # of a digest: 48 bits, so two sets of 100,000 images hardly ever share one
@@ -54,8 +53,8 @@ def digests_of(
     files: Iterable[ImageFile], digest: Callable[[ImageFile], bytes] = file_digest
 ) -> list[str]:
     """A short digest of each image's bytes, or "" where there are none to read."""
-    with ThreadPoolExecutor(min(8, cores())) as pool:  # reading and hashing release the GIL
-        return [base64.b64encode(each).decode()[:LETTERS] for each in pool.map(digest, files)]
+    digests = in_threads(digest, [*files], "hashing images")
+    return [base64.b64encode(each).decode()[:LETTERS] for each in digests]
 
 
 def listed(record: dict[str, Any] | None, part: str) -> list[str]:

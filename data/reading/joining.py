@@ -60,7 +60,7 @@ def merge_shared(sources: Sequence[ParsedDataset]) -> None:
                 "used once, in the other's split, with the labels of both"
             )
     every, doubled = _moved(every, homes)
-    sources[0].leave_out(every, doubled, DOUBLED)
+    sources[0].left_out += every.tally(doubled, DOUBLED)
     every = every.keep_objects(~doubled)
     for source, start, stop in zip(sources, starts, starts[1:], strict=False):
         source.annotations = every.take(slice(start, stop))

@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -77,25 +76,24 @@ def _renumber(
     source: ParsedDataset, classes: list[str], kept: list[str], options: LabelOptions
 ) -> None:
     """Its boxes get the labels of the `kept` classes, and those left out get their names."""
-    images, left_out = source.annotations, list(source.left_out.items())
-    labels = labels_in(kept, images.classes)
-    source.left_out = Counter()
-    source.leave_out(images, np.array([1, *labels])[images.labels] == 0, UNWANTED)
-    names = [name for (name, _), _ in left_out]
-    for ((name, reason), boxes), label in zip(left_out, labels_in(classes, names), strict=True):
-        name = classes[label - 1] if label else name
+    images, labels = source.annotations, labels_in(kept, source.annotations.classes)
+    left_out = images.tally(np.array([1, *labels])[images.labels] == 0, UNWANTED)
+    for (written, reason), boxes in source.left_out.items():
+        (name,) = _mapped([printable(tidy(written))], options.class_map)
+        name = classes[label - 1] if (label := labels_in(classes, [name])[0]) else name
         if name and options.keep_classes and name not in kept:
             reason = UNWANTED
         elif name and options.single_class:
             name = "object"
-        source.left_out[name, reason] += boxes
+        left_out[name, reason] += boxes
     if options.single_class:
         kept, labels = ["object"], np.sign(labels).tolist()
-    source.annotations = images = images.relabel(kept, labels)
+    images = images.relabel(kept, labels)
     if options.single_class or options.class_map:  # one object may have had both names
         doubled = doubles(images, ~images.difficult)
-        source.leave_out(images, doubled, DOUBLED)
-        source.annotations = images.keep_objects(~doubled)
+        left_out += images.tally(doubled, DOUBLED)
+        images = images.keep_objects(~doubled)
+    source.annotations, source.left_out = images, left_out
 
 
 def announce(problems: Sequence[Problem]) -> None:
@@ -137,9 +135,6 @@ def _open(
         names = _mapped(written, options.class_map)
         merged, classes = joined([names]), joined([_mapped(classes, options.class_map)])
         source.annotations = source.annotations.relabel(merged, labels_in(merged, names))
-        left_out, source.left_out = source.left_out, Counter()
-        for (name, reason), boxes in left_out.items():
-            source.left_out[_mapped([name], options.class_map)[0], reason] += boxes
     # `--classes` lists the model's classes, and not what each dataset's labeller looked for.
     has_list = source.lists_classes and written != given
     source.own_classes = (
@@ -212,9 +207,6 @@ def _read(
     problems = [(-1, problem) for problem in raw.problems]
     problems += [(row, p) for row, record in enumerate(raw.records) for p in record.problems]
     in_splits = {row for rows in raw.splits.values() for row in rows}
-    left_out: Counter[tuple[str, str]] = Counter()
-    for (name, reason), boxes in raw.left_out.items():
-        left_out[printable(tidy(name)), reason] += boxes
     return ParsedDataset(
         path=printable(shown(place.path)),
         format=place.format,
@@ -223,12 +215,9 @@ def _read(
         unlisted=raw.unlisted + (len(annotations) - len(in_splits) if raw.splits else 0),
         lists_classes=bool(raw.classes),
         annotations=annotations,
-        left_out=left_out,
+        left_out=raw.left_out,
         splits={name: np.array(rows, dtype=np.int64) for name, rows in raw.splits.items()},
-        problems=[
-            (row, Problem(printable(shown(file)), printable(message), fatal))
-            for row, (file, message, fatal) in problems
-        ],
+        problems=[(row, problem.for_printing()) for row, problem in problems],
     )
 
 

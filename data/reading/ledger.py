@@ -5,12 +5,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from data.annotations import Annotations
+from data.annotations import Annotations, Ledger
 from data.formats.common.records import DOUBLED, NO_PHOTOS, NO_SPLIT, NOT_A_BOX
 from data.reading.parsed_dataset import ParsedDataset
 from utils.messages import count, first_few
-
-Ledger = Counter[tuple[str, str]]  # (class, row) → boxes
 
 TRAINED, VALIDATED, TEST, IGNORED = USED = "trained on", "validated on", "test", "ignored"
 LIMIT, NEAR_HELD_OUT, LEAK = "past the limit", "too like a held-out photo", "also in training"
@@ -29,7 +27,7 @@ def ledger_of(sources: Sequence[ParsedDataset], parts: Mapping[str, Annotations]
         images = source.annotations
         rows = np.arange(len(images))
         tests = [rows for name, rows in source.splits.items() if "test" in name.lower()]
-        fates = {name: source.holds(part) for name, part in parts.items()}
+        fates = {name: images.among(part) for name, part in parts.items()}
         damaged = fates.get(TRAINED, False) & images.has_image & ~images.readable
         fates = {"damaged image": damaged, **fates, NO_SPLIT: ~np.isin(rows, source.rows("all"))}
         fates[TEST] = fates.get(TEST, False) | np.isin(rows, np.concatenate([[], *tests]))
@@ -37,9 +35,7 @@ def ledger_of(sources: Sequence[ParsedDataset], parts: Mapping[str, Annotations]
         for fate, chosen in [*fates.items(), (UNUSED, left.copy())]:
             objects = (chosen & left)[images.owners]
             ignored = objects & images.difficult & (fate in USED)
-            for row, mask in ((fate, objects & ~ignored), (IGNORED, ignored)):
-                counts = zip(images.classes, images.class_counts(mask).tolist(), strict=True)
-                ledger += Counter({(name, row): boxes for name, boxes in counts})
+            ledger += images.tally(objects & ~ignored, fate) + images.tally(ignored, IGNORED)
             left &= ~chosen
     return ledger
 

@@ -1,13 +1,12 @@
 """One dataset as it was read, and the images of each of its splits."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
 
-from data.annotations import Annotations, Problem, join
+from data.annotations import Annotations, Ledger, Problem, join
 from data.formats.common.records import split_name
 from data.reading.hold_out import hold_out, stable_order
 from utils.messages import InputError, count, say
@@ -28,20 +27,8 @@ class ParsedDataset:
     annotations: Annotations  # every row, usable or not
     splits: dict[str, np.ndarray]  # name → rows
     problems: list[tuple[int, Problem]]  # each with its row, or −1 if it concerns all
-    left_out: Counter[tuple[str, str]]  # (class, reason) → boxes that `annotations` lacks
+    left_out: Ledger  # the boxes that `annotations` lacks
     own_classes: list[str] = field(default_factory=list)  # those that its labeller looked for
-
-    def leave_out(self, images: Annotations, objects: np.ndarray, reason: str) -> None:
-        counts = zip(images.classes, images.class_counts(objects).tolist(), strict=True)
-        self.left_out += Counter({(name, reason): boxes for name, boxes in counts})
-
-    def holds(self, images: Annotations) -> np.ndarray:
-        """A mask of its rows that are among `images`."""
-        return np.isin(self.annotations.serials, images.serials)
-
-    def owns(self, images: Annotations) -> np.ndarray:
-        """A mask of the `images` that are its own."""
-        return np.isin(images.serials, self.annotations.serials)
 
     def every_split(self) -> dict[str, np.ndarray]:
         """The splits, without `trainval` where its parts exist."""
@@ -102,10 +89,10 @@ def select(sources: Sequence[ParsedDataset], split: str) -> Annotations:
         return join([source.subset(source.rows(split)) for source in sources])
     training = [s for s in sources if s in lacking or s.splits.keys() & {"train", "trainval"}]
     pool = join([source.subset(source.rows("train")) for source in training])
-    train, held = hold_out(pool, [source.owns(pool) for source in lacking])
+    train, held = hold_out(pool, [pool.among(source.annotations) for source in lacking])
     parts = []
     for source in sources:
-        own = source.owns(pool)
+        own = pool.among(source.annotations)
         if source in lacking and own.any():
             size = f"{sum(held & own):,} of {count(own.sum(), 'image')}"
             say(

@@ -6,16 +6,14 @@ scene, but can't see one chess piece move; the thumbnails themselves then can.
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import numpy as np
 
-from data.formats.common.files import stamp
+from data.formats.common.files import in_threads, stamp
 from utils.files import cache_folder
 from utils.images import ImageFile, read_thumbnail
-from utils.memory import cores
-from utils.messages import InputError, progress
+from utils.messages import InputError
 
 SIDE, FREQUENCIES = 32, 16
 # A photo's spectrum falls as 1 / frequency. This gives detail an equal say, and brightness none.
@@ -40,12 +38,7 @@ def thumbnails_of(files: Sequence[ImageFile]) -> np.ndarray:
             ).fetchone():
                 known[file] = row[0]
     if new := [file for file in keys if file not in known]:
-        pool = ThreadPoolExecutor(min(16, cores()))
-        try:
-            made = pool.map(_thumbnail, new)
-            known.update(zip(progress(new, "looking for copies"), made, strict=True))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        known.update(zip(new, in_threads(_thumbnail, new, "looking for copies"), strict=True))
         # Without a cache, the next start is only slower.
         with suppress(OSError, sqlite3.Error), closing(_cache()) as cache, cache:
             rows = ((keys[file], known[file]) for file in new if any(known[file]))

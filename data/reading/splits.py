@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from configs.schema import SplitOptions
-from data.annotations import Annotations, join
+from data.annotations import Annotations, Ledger, join
 from data.reading import ledger
 from data.reading.background import HELD_OUT, read_background
 from data.reading.copies import copied_from, digests_of, leak, listed
@@ -28,7 +28,7 @@ class Splits(NamedTuple):
     val: Annotations  # may be empty
     val_decides: bool  # its score may steer training and choose the best weights
     neighbours: int  # the validation images that are near frames or mirror images of training ones
-    ledger: ledger.Ledger
+    ledger: Ledger
 
 
 def training_splits(options: SplitOptions, stored: Stored = None) -> Splits:
@@ -57,7 +57,7 @@ def training_splits(options: SplitOptions, stored: Stored = None) -> Splits:
         say(f"warning: {_first_of(untrained)}")
     # The other files that show training images, so that scoring them counts them as seen.
     rest = select(sources, "all")
-    rest = rest.take(~np.isin(rest.serials, [*train.serials, *val.serials]))
+    rest = rest.take(~rest.among(train) & ~rest.among(val))
     copies = tuple(rest.take(copied_from(train, rest)).files())
     return splits._replace(train=replace(train, copies=copies))
 
@@ -77,7 +77,7 @@ def divide(
         pools = [("--val-data", np.ones(len(pool), dtype=bool))]
     else:
         given = [_own_validation(source, options.val_split) for source in own]
-        pools = [(source.path, source.owns(pool)) for source in own]
+        pools = [(source.path, pool.among(source.annotations)) for source in own]
     vals = [without_leaks(pool, val, stored) for val in given]
     lacking = {
         name: part
@@ -86,10 +86,8 @@ def divide(
     }
     train, held = _hold_out(pool, lacking, stored) if lacking else (pool, pool.take(slice(0)))
     whole = join([train, *vals, held])
-    train, val = (
-        first_images(train, options.limit),
-        first_images(join([*vals, held]), options.limit),
-    )
+    train = first_images(train, options.limit)
+    val = first_images(join([*vals, held]), options.limit)
 
     is_test = "test" in options.val_split.lower()
     parts = {

@@ -12,6 +12,7 @@ from data.formats.common.files import Files
 from data.formats.common.records import DOUBLED, NO_IMAGE, NO_PHOTOS, RawLabels, Record
 from data.formats.common.shapes import TO_CORNERS, mask_in, points_of
 from data.reading.sizes import measure, reconcile
+from utils.detections import overlap
 from utils.images import Header, read_header
 from utils.messages import InputError, count, progress
 
@@ -51,6 +52,9 @@ def validate(raw: RawLabels, files: Files, masks: bool = False) -> Annotations:
         sizes=sizes,
         labelled=np.array([record.label_file != "" for record in records], dtype=bool),
         readable=np.array([header is not None for header in headers], dtype=bool),
+        known=np.ones((len(records), len(classes)), dtype=bool),
+        background=np.zeros(len(records), dtype=bool),
+        serials=np.arange(len(records)),
         offsets=offsets_of(counts),
         boxes=boxes,
         labels=np.array([label_of[name] for name in names], dtype=np.int64),
@@ -102,15 +106,11 @@ def doubles(annotations: Annotations, valid: np.ndarray) -> np.ndarray:
     order = np.lexsort((starts, kinds))
     order = order[valid[order]]
     kinds, starts, boxes = kinds[order], starts[order], annotations.boxes[order]
-    sides = boxes[:, 2:] - boxes[:, :2]
-    areas, reach = sides.prod(axis=1), sides.sum(axis=1) * (1 / SAME_BOX - 1)
+    reach = (boxes[:, 2:] - boxes[:, :2]).sum(axis=1) * (1 / SAME_BOX - 1)
     doubled, a, step = np.zeros(len(valid), dtype=bool), np.arange(len(order)), 1
     while len(a := a[a >= step]):
         a = a[(kinds[a] == kinds[a - step]) & (starts[a] - starts[a - step] <= reach[a])]
-        b = a - step
-        overlap = np.minimum(boxes[a, 2:], boxes[b, 2:]) - np.maximum(boxes[a, :2], boxes[b, :2])
-        shared = overlap.clip(0).prod(axis=1)
-        same = shared >= SAME_BOX * (areas[a] + areas[b] - shared)
+        same = overlap(boxes[a], boxes[a - step]) >= SAME_BOX
         doubled[order[a[same]]] = True
         a, step = a[~same], step + 1
     return doubled
@@ -152,10 +152,8 @@ def _fault(box: np.ndarray) -> tuple[str, str]:
     """The reason for leaving it out, and the words for its report."""
     x1, y1, x2, y2 = box
     if not all(map(math.isfinite, box)):
-        return (
-            "unreadable",
-            "has a coordinate that is missing or not a number (decimals need a point)",
-        )
+        fault = "has a coordinate that is missing or not a number (decimals need a point)"
+        return "unreadable", fault
     if x2 <= x1 or y2 <= y1:
         return "no area", "has a maximum below its minimum" if x2 < x1 or y2 < y1 else "has no area"
     return "outside the image", "lies outside the image"

@@ -6,13 +6,15 @@ import os
 import re
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from lxml import etree
 
 from utils.files import decode_text, read_json, read_text
-from utils.messages import InputError
+from utils.memory import cores
+from utils.messages import InputError, progress
 
 MAX_LABEL_BYTES = 16 * 2**20
 LINK_DEPTH = 6  # deeper than this, a folder that several links lead to is read only once
@@ -173,6 +175,15 @@ def digest(folder: str) -> int:
         return zlib.crc32(os.fsencode("/".join(os.listdir(folder))))
     except (OSError, ValueError):
         return -1
+
+
+def in_threads(read: Callable[[Any], Any], files: Sequence[Any], title: str) -> list[Any]:
+    """What `read` gives for each file. Reading, hashing and decoding release the GIL."""
+    pool = ThreadPoolExecutor(min(16, cores()))
+    try:
+        return list(progress(pool.map(read, files), title, total=len(files)))
+    finally:
+        pool.shutdown(cancel_futures=True)  # so that Ctrl+C does not wait for the rest
 
 
 def parent(path: str) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from data.annotations import Problem
+from data.annotations import Ledger, Problem
 from data.formats.common.files import parent, stem
 from data.formats.common.match_images import IMAGE_FOLDER
 from data.formats.common.shapes import CORNERS, Box, Polygon, envelope
@@ -122,8 +122,7 @@ class RawLabels:
     convention: str = CORNERS  # what the four numbers of a box mean in the files
     notes: list[str] = field(default_factory=list)  # worth saying, though nothing is wrong
     problems: list[Problem] = field(default_factory=list)
-    # (class as written, reason) → boxes in the files that `validate` does not hand on.
-    left_out: Counter[tuple[str, str]] = field(default_factory=Counter)
+    left_out: Ledger = field(default_factory=Counter)  # the boxes that `validate` does not hand on
 
     def add(self, record: Record, split: str | None) -> None:
         if split:
@@ -132,6 +131,11 @@ class RawLabels:
 
     def count_out(self, record: Record, reason: str) -> None:
         self.left_out.update([*record.dropped, *((name, reason) for name in record.names)])
+
+    def numbered_classes(self) -> list[str]:
+        """For rows of ids that nothing names: each id up to the highest."""
+        ids = [int(name) for record in self.records for name in record.names]
+        return [str(n) for n in range(max(ids, default=-1) + 1)]
 
     def remove_left_out(self) -> None:
         """Only their counts and problems stay. A fault in a file that is not used stops nothing."""

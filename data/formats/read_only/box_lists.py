@@ -36,8 +36,7 @@ def read_lists(files: Files, path: str, splits: dict[str, str | None], known: Na
             except ValueError as error:
                 raise InputError(f"{label}: line {line_number}: {error}") from error
     raw = collector.finish()
-    ids = [] if known else [int(name) for record in raw.records for name in record.names]
-    raw.classes = list(known.values()) or [str(n) for n in range(max(ids, default=-1) + 1)]
+    raw.classes = list(known.values()) or raw.numbered_classes()
     return raw
 
 
