@@ -34,3 +34,16 @@ def test_they_are_named_and_can_be_kept(capsys):
     read()
     assert "left out 10 frames with no boxes, such as f1:" in capsys.readouterr().err
     assert len(read(unlabelled_as_background=True)) == 12
+
+
+def test_good_parts_between_those_with_a_small_flaw_are_background():
+    part = Image.open(photo("part.png", (200, 100)))
+    for x in range(0, 200, 10):
+        ImageDraw.Draw(part).line([x, 0, x, 100], fill="white", width=4)
+    for n in range(9):
+        x, picture, has_flaw = 20 + 15 * n, part.copy(), n % 3 == 0
+        if has_flaw:
+            ImageDraw.Draw(picture).ellipse([x + 10, 48, x + 14, 52], fill="black")
+        write(f"set/{n}.xml", voc_xml(*[("flaw", [x, 38, x + 24, 62])] * has_flaw, size=part.size))
+        picture.save(f"set/{n}.png")
+    assert len(read()) == 9
