@@ -21,6 +21,7 @@ from utils.files import natural_order
 # A moving camera's frames are less alike than a still one's, but steadily so, until a cut.
 MOVING, CUT = 0.35, 0.2
 REACH = 3  # the next few are compared, as something may pass before the camera
+KEPT = 0.75  # the least share of the training photos, and of their boxes, that must remain
 ROBOFLOW = re.compile(r"\.rf\.[0-9a-zA-Z]+$")  # what tells the variants of one photo apart
 
 Scene = list[list[int]]  # near frames in their order, each as the rows of its copies
@@ -54,10 +55,12 @@ def hold_out(
             if held[rows].any():
                 train[_rows(scene, place, place + 1, _gap(scene, images))] = False
 
-    # Where little moves in a video, the neighbours reach further; but only so many can be spared.
+    # Where little moves, the neighbours reach further. If they are too many to spare, they train.
     pairs = compare(images.take(train & cut), images.take(held & cut))
-    near = dict.fromkeys(np.flatnonzero(train & cut)[pairs.rows[pairs.is_near]].tolist())
-    rest = train & ~np.isin(np.arange(len(images)), [*near][: min(2 * sum(held), sum(train) // 4)])
+    rest, boxes = train.copy(), np.diff(images.offsets)
+    rest[np.flatnonzero(train & cut)[pairs.rows[pairs.is_near]]] = False
+    if rest.sum() < KEPT * train.sum() or boxes[rest].sum() < KEPT * boxes[train].sum():
+        return train, held
     before, after = (images.classes_of(k[images.owners] & ~images.difficult) for k in (train, rest))
     return rest if before == after else train, held
 

@@ -78,6 +78,15 @@ def test_of_one_video_a_stretch_is_held_out_and_its_neighbours_are_not_used(spee
     assert read(split="train").ids.size == len(train)
 
 
+def test_neighbours_that_are_too_many_to_spare_train_and_are_counted():
+    for n in range(40):
+        frame = picture(0)
+        ImageDraw.Draw(frame).rectangle([4 * n, 100, 4 * n + 6, 106], fill="red")
+        save(f"f{n}", frame)
+    run = training_splits(load_recipe(changes={"data": "set"}))
+    assert len(run.train) >= 34 and len(run.val) == run.neighbours == 4
+
+
 def test_a_stored_run_keeps_the_images_that_it_had():
     names = [f"f{n}" for n in range(20)]
     for name, frame in zip(names, pan(0, 20), strict=True):
