@@ -22,7 +22,7 @@ from data.reading.splits import Splits, divide, untrained_classes
 from data.resize import Resize
 from engine.device import choose_device
 from engine.recipe.resolve import resolve
-from tools.cli import Parser, changes_from
+from tools.cli import KEY_FLAGS, Parser, changes_from
 from utils.files import output_folder, refuse_if_taken, shown, write_whole
 from utils.images import ImageFile, decode_image
 from utils.messages import InputError, count, say
@@ -43,7 +43,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_out("check")
     parser.add_json()
     args = parser.parse_args(argv)
-    keys = changes_from(args, KEYS) | ({"background": args.background} if args.background else {})
+    keys = changes_from(args, KEYS, (*KEY_FLAGS, "background"))
     if args.out:
         refuse_if_taken(Path(args.out))
 
