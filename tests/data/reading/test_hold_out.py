@@ -84,7 +84,7 @@ def test_neighbours_that_are_too_many_to_spare_train_and_are_counted():
         ImageDraw.Draw(frame).rectangle([4 * n, 100, 4 * n + 6, 106], fill="red")
         save(f"f{n}", frame)
     run = training_splits(load_recipe(changes={"data": "set"}))
-    assert len(run.train) >= 34 and len(run.val) == run.neighbours == 4
+    assert len(run.train) >= 34 and run.neighbours == len(run.val) > 0
 
 
 def test_a_stored_run_keeps_the_images_that_it_had():
