@@ -60,8 +60,8 @@ _COMMANDS = {
     "draw_boxes": "see labels beside the grid targets made from them",
     "check": "count a dataset and list what is wrong with it",
     "convert": "write a dataset in another label format",
-    "export": "export weights to ONNX, OpenVINO or a web page",
-    "benchmark": "time each part against a plain version of it",
+    "export": "export weights for a phone, a server or a browser",
+    "benchmark": "time reading labels, training and predicting",
     "demo": "find objects in a photo, then train on generated shapes",
 }
 _EVERYDAY = ("train", "predict", "evaluate", "draw_boxes")  # scripts in a clone's root

@@ -93,10 +93,11 @@ def recipe(values: dict[str, Any], version: int, path: Path) -> dict[str, Any]:
             values = NAMED_1[parent] | values | {"extends": None}
         elif parent in RENAMED:
             values = values | {"extends": RENAMED[parent]}
-    if values.get("weights") == "voc-fine":
-        say(f"note: {path}: starts from voc-tiny with no context, since voc-fine is gone")
+    start = values.get("weights")
+    if start == "voc-fine" or (start == "auto" and values.get("context")):
+        say(f"note: {path}: trains no context, since voc-fine is gone")
         values = values | {"weights": "voc-tiny", "context": None}
-    if values.get("weights") == "auto":
+    if start == "auto":
         values = {key: value for key, value in values.items() if key != "weights"}
     return _keys_of_1(values) if version == 1 else values
 

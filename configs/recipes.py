@@ -54,7 +54,7 @@ def read_recipe(config: PathLike | None, extended_by: tuple[Path, ...] = ()) -> 
     version, values = _read(path)
     parent = values.pop("extends", None)
     base = read_recipe(parent and str(parent), (*extended_by, path))
-    return Stated(base.keys | values, migrate.implied(version) or base.implied)
+    return Stated(base.keys | values, base.implied | migrate.implied(version))
 
 
 def explain(error: ValidationError) -> str:

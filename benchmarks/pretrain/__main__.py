@@ -18,6 +18,7 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from benchmarks.pretrain.photos import Photo, collate, prepare, view
 from benchmarks.pretrain.student import WEIGHTS, Student
 from configs.recipes import load_recipe
+from data.reading.copies import digests_of, listed
 from data.reading.labels import read_split
 from data.reading.splits import training_splits
 from engine.device import avoid_slow_kernels
@@ -48,6 +49,10 @@ def main() -> None:
 
     torch.manual_seed(0)
     weights = load_weights(find_weights(args.weights))
+    seen = digests_of([file for images in sets.values() for file in images.files()])
+    seen = sorted({*seen, *listed(weights.provenance, "train")})
+    weights.provenance = (weights.provenance or {}) | {"train": "".join(seen)}
+    weights.settings["calibration"] = None
     fine, coarse = weights.at_stride(8).build(), weights.build().network.output
     student = Student(fine, coarse, [len(images.classes) for images in sets.values()]).train()
     student.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

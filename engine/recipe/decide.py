@@ -61,8 +61,9 @@ def decide(
     if recipe.head != "fpn" or recipe.backbone in FULLY_CONNECTED or not len(images):
         return {}, []
     wanted, photo, small = max(map(_need, _by_photo_size(images)))
-    # Tiles cost several times the work, so they must show twice the detail.
-    tile = round(photo * SIZES[2] / wanted) if min(wanted, photo) >= 2 * SIZES[2] else None
+    # Tiles cost several times the work, so they must show much more detail.
+    is_worth_tiles = photo >= 2 * SIZES[2] and wanted >= 1.5 * SIZES[2]
+    tile = round(photo * SIZES[2] / wanted) if is_worth_tiles else None
     now = take(tile=tile and max(tile, SIZES[2]))
     seen = min(photo, now.tile or photo)  # the pixels of a photo that become one input
     size = min(wanted * seen / photo, SIZES[2])

@@ -49,8 +49,11 @@ def resolve(
     notes, stated = [], read_recipe(config)
     beneath: dict[str, Any] = {}
     if "weights" not in stated.implied | stated.keys | keys:
-        if stated.keys.keys() & LAYERS:  # a recipe that describes a network is the start itself
+        own, usual = load_recipe(config), load_recipe()
+        # A recipe that describes another network is the start itself.
+        if any(getattr(own, key) != getattr(usual, key) for key in (*LAYERS, "pretrained")):
             beneath = {"weights": None}
+            notes.append(f"{config} describes a network of its own, so voc-tiny is not the start")
         elif _is_voc(images, load_recipe(config, keys)):
             name = "voc-fast" if device.type == "cpu" else "voc"
             beneath = read_recipe(name).keys

@@ -52,7 +52,7 @@ def inherited_keys(
 def refuse_misfits(start: Weights | Classifier, recipe: Recipe) -> None:
     """A key never changes the start, so one that asks for other layers is an error."""
     own: dict[str, Any] = PAPER if isinstance(start, Classifier) else start.settings
-    unused = unused_keys(recipe)
+    unused = unused_keys(recipe).keys() - ({"context"} if own["head"] == "fpn" else set())
     for key in (key for key in LAYERS if key in own and key not in unused):
         value = getattr(recipe, key)
         is_own_code = key == "backbone" and all(map(user_code.is_user_code, (value, own[key])))

@@ -69,7 +69,7 @@ def test_patience_gets_the_validations_that_it_needs(plan):
 
 @pytest.mark.parametrize(
     ("photo", "side", "size", "tile"),
-    [((1024, 768), 23, 768, None), ((4000, 3000), 20, 1024, 1205)],  # as they would get alone
+    [((1024, 768), 23, 768, None), ((4000, 3000), 40, 1024, 2409)],  # as they would get alone
 )
 def test_objects_get_their_pixels_beside_many_smaller_photos(photo, side, size, tile):
     images = read(voc_set(a=voc_xml(("ant", DOG[1])))).take(np.zeros(90, int))
