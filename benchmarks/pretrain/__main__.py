@@ -27,7 +27,7 @@ from models.io.find import find_weights
 from models.io.weights import FINER, load_weights
 from models.yolo import YOLOv1
 
-SIDE, LAST_SIDE = 320, 448  # of the views; the larger is for the last fortieth of the steps
+SIDE = 320  # of the views
 VOC_VIEWS, OTHER_SETS, SET_VIEWS = 12, 3, 4  # in a step
 LR = {"backbone": 0.002, "head": 0.006}  # Muon's: a step's size as a share of the weights'
 ADAMW_LR = 0.002
@@ -69,8 +69,7 @@ def main() -> None:
     compiled, losses, started = torch.compile(student.features, dynamic=False), [], time.time()
     for step in range(first, args.steps):
         left = 1 - step / args.steps
-        side, features = (SIDE, compiled) if left > 0.025 else (LAST_SIDE, student.features)
-        losses.append(learn(student, features, photos, side, np.random.default_rng(step)))
+        losses.append(learn(student, compiled, photos, np.random.default_rng(step)))
         optimizer.update(min(1, (step + 1) / 200, left / 0.6))
         average.update_parameters(student)
         if (step + 1) % 100 == 0 or step + 1 == args.steps:
@@ -86,7 +85,6 @@ def learn(
     student: Student,
     features: Any,
     sets: list[list[Photo]],
-    side: int,
     random: np.random.Generator,
 ) -> torch.Tensor:
     """Takes a batch's gradient. Returns VOC's and the others' losses by level, and the terms."""
@@ -94,7 +92,7 @@ def learn(
     others = 1 + random.choice(len(chances), OTHER_SETS, replace=False, p=chances / chances.sum())
     chosen, counts = [0, *others.tolist()], [VOC_VIEWS, *[SET_VIEWS] * OTHER_SETS]
     groups = [
-        collate([view(sets[k], side, random) for _ in range(n)])
+        collate([view(sets[k], SIDE, random) for _ in range(n)])
         for k, n in zip(chosen, counts, strict=True)
     ]
     images, teacher = (torch.cat([group[i] for group in groups]) for i in (0, 1))

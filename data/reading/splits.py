@@ -44,7 +44,7 @@ def training_splits(options: SplitOptions, stored: Stored = None) -> Splits:
     announce(train.with_problems(val.problems).problems)
     if train.background.all():
         raise InputError(f"{sources[0].path}: the split {options.train_split} has no usable images")
-    if not stored and (lost := ledger.lost_classes(splits.ledger)):
+    if stored is None and (lost := ledger.lost_classes(splits.ledger)):
         raise InputError(_first_of(lost))
     if line := ledger.left_out_line(splits.ledger):
         say(line)

@@ -137,7 +137,7 @@ def _resumed_run(
     held.enter_context(distributed.joined(device))
     # A run keeps its hold-out, unless it is asked for other splits.
     is_redivided = keys.keys() & {"train_split", "val_split", "val_data", "hold_out"}
-    splits = training_splits(plan.recipe, None if is_redivided else start.provenance)
+    splits = training_splits(plan.recipe, {} if is_redivided else start.provenance or {})
     if list(splits.train.classes) != start.classes:
         raise InputError("the data's classes have changed; start a new run with --weights")
     return plan, splits, device, run, checkpoint
