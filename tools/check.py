@@ -25,7 +25,7 @@ from engine.recipe.resolve import resolve
 from tools.cli import KEY_FLAGS, Parser, changes_from
 from utils.files import output_folder, refuse_if_taken, shown, write_whole
 from utils.images import ImageFile, decode_image
-from utils.messages import InputError, count, say
+from utils.messages import InputError, aligned, count, say
 from utils.plots import dataset_overview
 
 SPLIT_KEYS = ("train_split", "val_split", "val_data", "hold_out", "limit")
@@ -191,11 +191,7 @@ def ledger_table(ledger: Ledger) -> str:
 
 def table(heads: list[str], rows: Sequence[tuple[Any, ...]]) -> str:
     cells = [heads, *([title, *(f"{n:,}" for n in numbers)] for title, *numbers in rows)]
-    first, *widths = (max(8, *map(len, column)) for column in zip(*cells, strict=True))
-    return "\n".join(
-        "  ".join([title.ljust(first), *map(str.rjust, numbers, widths)])
-        for title, *numbers in cells
-    )
+    return aligned(cells, 8)
 
 
 def grid_report(images: Annotations, lost: np.ndarray, recipe: Recipe) -> str:

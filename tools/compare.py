@@ -15,7 +15,7 @@ from utils.files import (
     unused_name,
     write_whole,
 )
-from utils.messages import InputError, say
+from utils.messages import InputError, aligned, say
 from utils.plots import compared_curves
 
 COLUMNS = ("epoch", "loss", "val_loss", "map", "seconds")  # of metrics.csv
@@ -82,7 +82,7 @@ def comparison(runs: dict[str, RunRecord]) -> str:
     rows = [["run", *differing, *scores[0]]]
     for name, recipe, own in zip(runs, recipes, scores, strict=True):
         rows.append([name, *(recipe.get(key, NOTHING) for key in differing), *own.values()])
-    layouts = _aligned(rows), _aligned(list(zip(*rows, strict=True)))
+    layouts = (aligned(each, 0).split("\n") for each in (rows, zip(*rows, strict=True)))
     lines = min(layouts, key=lambda lines: len(lines[0]))
     return "\n".join(lines if differing else [*lines, "note: their recipes are the same"])
 
@@ -98,8 +98,3 @@ def scores_of(history: list[dict[str, float]]) -> dict[str, str]:
         "seconds": (sum(row.get("seconds", 0) for row in history), ",.0f"),
     }
     return {name: NOTHING if n is None else format(n, form) for name, (n, form) in scores.items()}
-
-
-def _aligned(rows: list[Any]) -> list[str]:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in rows]

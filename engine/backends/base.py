@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from pydantic import ValidationError
@@ -14,9 +14,6 @@ from data.resize import Resize
 from models.io.description import Description, from_text, parse_description, to_text
 from utils.memory import cores
 from utils.messages import InputError, first_line, flag
-
-if TYPE_CHECKING:
-    import torch
 
 VERSION = 1  # of an export's metadata; keys that a reader may pass over don't raise it
 SIZES = {
@@ -42,23 +39,13 @@ class Backend(Protocol):
 
     batch_size: int  # the most inputs that are worth giving it at once
 
-    @property
-    def device(self) -> "torch.device": ...
-
-    @property
-    def precision(self) -> "torch.dtype": ...
-
     def __call__(self, pixels: np.ndarray) -> Outputs:
         """From uint8 [n, H, W, 3]."""
 
-    def run(self, images: "torch.Tensor") -> "torch.Tensor":
-        """[n, 3, H, W] in 0..1, on the device → the grids."""
-
 
 class ExportedBackend(ABC):
-    """Writes and runs one kind of exported file. Only the tensor methods import torch."""
+    """Writes and runs one kind of exported file."""
 
-    number_format = "float32"
     batch_size = 8
     pads = False  # whether it fills a smaller input up to the one square that the file takes
 
@@ -94,27 +81,7 @@ class ExportedBackend(ABC):
         """float32 [n, 3, H, W] in 0..1 → the outputs of those names."""
 
     def __call__(self, pixels: np.ndarray) -> Outputs:
-        return self._outputs(np.divide(pixels.transpose(0, 3, 1, 2), np.float32(255), order="C"))
-
-    def run(self, images: "torch.Tensor") -> "torch.Tensor":
-        import torch
-
-        return torch.from_numpy(self._outputs(images.cpu().contiguous().numpy()).grid)
-
-    @property
-    def device(self) -> "torch.device":
-        """Where the inputs are taken from, which is the CPU even if a GPU then computes."""
-        import torch
-
-        return torch.device("cpu")
-
-    @property
-    def precision(self) -> "torch.dtype":
-        import torch
-
-        return getattr(torch, self.number_format)
-
-    def _outputs(self, images: np.ndarray) -> Outputs:
+        images = np.divide(pixels.transpose(0, 3, 1, 2), np.float32(255), order="C")
         try:
             return Outputs(*self.compute(images, Outputs._fields))
         except Exception as error:  # the runtimes' errors share no base class
