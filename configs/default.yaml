@@ -67,6 +67,7 @@ loss_scale: 1.0                  # multiplies the loss before its gradient is ta
 accumulate: 1                    # work through each batch in this many parts, to save memory
 optimizer: muon                  # adamw, sgd, or muon (Muon for the head's hidden layers, AdamW for the rest)
 backbone_lr: 0.3                 # multiplies the backbone's learning rate
+output_lr: 1.0                   # (*) multiplies the last layer's learning rate
 muon_lr: 3.0                     # multiplies the learning rate of the layers that Muon trains
 momentum: 0.9                    # SGD's momentum, AdamW's first beta
 weight_decay: 0.05               # not applied to biases and norms
@@ -83,9 +84,9 @@ patience: 0                      # early stopping after this many epochs without
 calibrate: true                  # at the end, make a score the chance of being right, on the validation images
 
 # ---- Augmentation. A "gain" g multiplies by e^u, with u uniform in −g..g
-flip: 0.0                        # probability of a left-right flip
-flip_classes: true               # false: a flipped photo teaches boxes but not classes, as a left arrow turns right
-scale: 0.25                      # gain on size
+flip: 0.0                        # (*) probability of a left-right flip
+flip_classes: true               # (*) false: a flipped photo teaches boxes but not classes, as a left arrow turns right
+scale: 0.25                      # (*) gain on size
 aspect: 0.1                      # gain on width ÷ height
 shift: 0.1                       # largest shift, as a fraction of the image
 saturation: 0.3                  # gain on HSV's S
@@ -101,7 +102,7 @@ workers: auto                    # threads that fill the cache, or that decode w
 tensorboard: false               # true also writes TensorBoard logs into the run folder
 
 # ---- Further techniques of the later YOLOs, to try on your own data
-mosaic: 0.0                      # probability that an image is made of four
+mosaic: 0.0                      # (*) probability that an image is made of four
 mosaic_off_epochs: 3             # the last epochs have no mosaic (at most half of all epochs)
 mixup: 0.0                       # probability that an image is blended with another
 flip_vertical: 0.0               # probability

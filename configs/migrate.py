@@ -19,7 +19,8 @@ RECIPE_1: dict[str, Any] = {
     "classes": None, "format": "auto", "class_map": {}, "keep_classes": [], "single_class": False,
     "unlabelled_as_background": False, "data": [], "download": False, "train_split": "train",
     "val_data": [], "val_split": "val", "hold_out": True, "min_val_images": 0, "limit": None,
-    "metric": "voc07", "completely_labelled": True, "background": [], "flip_classes": True,
+    "metric": "voc07", "completely_labelled": True, "background": [],
+    "flip_classes": True, "output_lr": 1.0,
     "backbone": "resnet18", "pretrained": True, "image_size": 448, "stride": 64, "num_boxes": 2,
     "head": "convolutional", "head_width": 256, "context": None, "context_stride": 16,
     "blocks": [], "cell_patches": None, "width": 1.0, "batch_norm": None, "resize": "stretch",
@@ -74,8 +75,11 @@ NAMED_1: dict[str, dict[str, Any]] = {
         "shift": 0.2, "saturation": 0.405, "exposure": 0.405,
     },
 }
-# The defaults of recipe version 2 that have changed since.
-RECIPE_2: dict[str, Any] = {"completely_labelled": True, "flip_classes": True}
+# What a recipe of version 2 means by the keys that have since been added, or left to the data.
+RECIPE_2: dict[str, Any] = {
+    "completely_labelled": True, "background": [], "flip_classes": True, "output_lr": 1.0,
+    "flip": 0.0, "mosaic": 0.0, "scale": 0.25,
+}
 RENAMED = {"tiny": "voc-tiny", "cpu": "voc-fast", "best": "voc-large", "frozen": "voc-paper"}
 # What the settings of weights leave out, up to version 2.
 SETTINGS_2: dict[str, Any] = {
@@ -120,9 +124,9 @@ def weights(stored: dict[str, Any], path: Path) -> dict[str, Any]:
         return stored
     today = dict(stored) if version == 3 else _of_version_2(stored, path)
     if "recipe" in today:
-        today["recipe"] = RECIPE_2 | {"background": []} | today["recipe"]
+        today["recipe"] = RECIPE_2 | today["recipe"]
     if isinstance(today.get("trained_by"), dict):
-        today["trained_by"] = {"flip_classes": True} | today["trained_by"]
+        today["trained_by"] = {"flip_classes": True, "output_lr": 1.0} | today["trained_by"]
     return today
 
 

@@ -55,12 +55,13 @@ def main() -> None:
     weights.settings["calibration"] = None
     fine, coarse = weights.at_stride(8).build(), weights.build().network.output
     student = Student(fine, coarse, [len(images.classes) for images in sets.values()]).train()
-    student.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    student.to(memory_format=torch.channels_last)
     freeze_early_and_depthwise(fine)
     average = AveragedModel(student, multi_avg_fn=get_ema_multi_avg_fn(0.99), use_buffers=True)
     avoid_slow_kernels(student, torch.device("cpu"), torch.bfloat16)
     optimizer = Optimizer(student)
-    parts, file, first = (student, average, optimizer), args.out / "last.pt", 0
+    parts: list[Any] = [student, average, optimizer]
+    file, first = args.out / "last.pt", 0
     if file.exists():
         first, states = torch.load(file)
         for part, state in zip(parts, states, strict=True):
@@ -119,11 +120,11 @@ class Optimizer(torch.optim.AdamW):
     """Muon turns each hidden matrix by a set angle, and keeps its norm. AdamW trains the rest."""
 
     def __init__(self, student: Student) -> None:
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [p for p in getattr(student, part).parameters() if p.ndim > 1], "turn": lr}
             for part, lr in LR.items()
         ]
-        taken = {weight for group in groups for weight in group["params"]}  # type: ignore[attr-defined]
+        taken = {weight for group in groups for weight in group["params"]}
         rest = {"params": [weight for weight in student.parameters() if weight not in taken]}
         super().__init__([*groups, rest], betas=(0.9, 0.99), weight_decay=0.01, fused=True)
 
@@ -146,7 +147,7 @@ class Optimizer(torch.optim.AdamW):
         self.zero_grad()
 
 
-def start_of(student: Student, of_stride_16: set[str]) -> dict[str, torch.Tensor]:
+def start_of(student: Any, of_stride_16: set[str]) -> dict[str, torch.Tensor]:
     """The tensors of VOC's network of stride 16, and those that stride 8 adds or replaces."""
     coarse, fine = (level[0] for level in student.outputs)
     state = student.backbone.state_dict(prefix="network.backbone.")

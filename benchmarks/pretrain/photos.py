@@ -49,7 +49,7 @@ def prepare(sets: dict[str, Annotations], folder: Path) -> dict[str, list[Photo]
     for name, images in sets.items():
         file = folder / f"{name}.pt"
         if not file.exists():
-            rows = tqdm(np.flatnonzero(images.readable), name, mininterval=30)
+            rows = tqdm(np.flatnonzero(images.readable).tolist(), name, mininterval=30)
             torch.save([tuple(_photo(images, row, teacher)) for row in rows], file)
         prepared[name] = [Photo(*photo) for photo in torch.load(file, mmap=True)]
     return _reduced(prepared)
@@ -57,18 +57,18 @@ def prepare(sets: dict[str, Annotations], folder: Path) -> dict[str, list[Photo]
 
 @torch.no_grad()
 def _photo(images: Annotations, row: int, teacher: Pretrained) -> Photo:
-    size, pixels = images.sizes[row], read_image(images.image(row))
+    size, whole = images.sizes[row], read_image(images.image(row))
     scales = SIZE / size.max(), (PATCHES / size.prod()) ** 0.5
     stored, patches = (np.maximum(1, size * scale).round() for scale in scales)
     pixels, seen = (
-        torch.from_numpy(cv2.resize(pixels, to.astype(int).tolist(), interpolation=cv2.INTER_AREA))
+        torch.from_numpy(cv2.resize(whole, to.astype(int).tolist(), interpolation=cv2.INTER_AREA))
         for to in (stored, 14 * patches)
     )
     with torch.autocast("cpu", torch.bfloat16), sdpa_kernel(SDPBackend.MATH):  # the quickest here
         features = teacher.maps(seen.permute(2, 0, 1)[None] / 255)[0][0].bfloat16()
     boxes, labels, difficult = images.objects(row)
-    boxes = torch.tensor(boxes / np.tile(size, 2), dtype=torch.float32)
-    return Photo(pixels, features, boxes, torch.tensor(labels * ~difficult))
+    shares = torch.tensor(boxes / np.tile(size, 2), dtype=torch.float32)
+    return Photo(pixels, features, shares, torch.tensor(labels * ~difficult))
 
 
 def _reduced(sets: dict[str, list[Photo]]) -> dict[str, list[Photo]]:
@@ -90,10 +90,10 @@ def _reduced(sets: dict[str, list[Photo]]) -> dict[str, list[Photo]]:
 
 def view(photos: list[Photo], side: int, random: np.random.Generator) -> View:
     """One photo or a mosaic of four, each scaled, shifted, perhaps flipped, and recoloured."""
-    cuts, scales = [(0, side), (0, side)], (0.5, 1.3)
+    cuts, scales = [[0, side], [0, side]], (0.5, 1.3)
     if random.random() < MOSAIC:
         middle = 16 * random.integers(side // 48, side // 24 + 1, size=2)
-        cuts, scales = [(0, int(at), side) for at in middle], (0.3, 0.9)  # type: ignore[misc]
+        cuts, scales = [[0, int(at), side] for at in middle], (0.3, 0.9)
     image = np.empty((side, side, 3), np.uint8)
     features, boxes, labels = torch.zeros(COMPONENTS, side // 16, side // 16), [], []
     for x1, x2 in zip(cuts[0], cuts[0][1:], strict=False):

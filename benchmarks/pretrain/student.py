@@ -27,7 +27,7 @@ class Student(nn.Module):
     taught as background to another. All share the distances. The first set is VOC.
     """
 
-    def __init__(self, fine: YOLOv1, coarse: nn.Module, classes: list[int]) -> None:
+    def __init__(self, fine: YOLOv1, coarse: Any, classes: list[int]) -> None:
         super().__init__()
         self.backbone, self.head = fine.network.backbone, fine.network.head
         self.outputs: Any = nn.ModuleList(

@@ -1,4 +1,4 @@
-"""What the data decides: the input's size, tiles, the crop, and how much work fits the time.
+"""What the data decides: the input's size, tiles, augmentation, and how much work fits the time.
 
 The costs are those of two cores of a 2.6 GHz Xeon. They are constants, so that the same command
 on the same data trains the same model on a slow machine and on a quick one.
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from configs.recipes import defaults
 from configs.schema import FULLY_CONNECTED, Recipe
 from data.annotations import Annotations
 from data.resize import Resize
@@ -18,7 +19,14 @@ from data.tiling import OVERLAP
 from engine.device import choose_precision
 from utils.messages import InputError, count
 
-DECIDED = ("image_size", "stride", "tile", "crop", "epochs", "validate_every")
+# In fine-tuning, the outputs for new classes start from nothing, so they must learn faster.
+OUTPUT_LR = 8.0
+# Few photos are seen so often that they would be learnt by heart, so they are varied more.
+FEW_PHOTOS, MORE_VARIED = 100, {"flip": 0.5, "mosaic": 0.5, "scale": 0.5}
+DECIDED = (
+    *("image_size", "stride", "tile", "crop", "epochs", "validate_every"),
+    *("output_lr", "flip_classes", *MORE_VARIED),
+)
 
 SMALL = 17  # pixels of the input that small objects should have: two cells of stride 8
 SIZES = 320, 448, 1024  # for large objects, for most, and the most; in pixels
@@ -79,6 +87,10 @@ def decide(
     now = take(
         validate_every=min(interval, max(1, now.patience // 2)) if now.patience else interval
     )
+    is_few = bool(recipe.weights) and int((~images.background).sum()) < FEW_PHOTOS
+    if recipe.weights:
+        take(output_lr=OUTPUT_LR, flip_classes=not (is_few and "flip" in free))
+        take(**{key: MORE_VARIED[key] if is_few else float(defaults()[key]) for key in MORE_VARIED})
 
     def listed(*keys: str) -> str:
         return " ".join(f"{key}={chosen[key]}" for key in keys if chosen.get(key))
@@ -87,6 +99,7 @@ def decide(
         listed("image_size", "stride", "tile"): f"the small objects have {small:.0f} pixels a "
         f"side in photos of {photo}, and {small * now.image_size / seen:.0f} in the input",
         listed("crop", "epochs"): f"that fits the time for {count(len(images), 'photo')}",
+        listed(*MORE_VARIED) * is_few: "so few photos need to be varied more",
     }
     return chosen, [f"chose {keys}: {why}" for keys, why in reasons.items() if keys]
 

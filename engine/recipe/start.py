@@ -32,7 +32,7 @@ def inherited_keys(
     start: Weights | Classifier, asked: Recipe, with_training: bool, notes: list[str]
 ) -> dict[str, Any]:
     """The keys that describe the start's network, and if asked, how it was trained."""
-    trained_by = getattr(start, "trained_by", None) or PLAIN
+    trained_by: dict[str, Any] = getattr(start, "trained_by", None) or PLAIN
     keys = {key: value for key, value in trained_by.items() if key in INHERITED and with_training}
     for key in user_code.KEYS:
         if user_code.is_user_code(keys.get(key)):

@@ -161,6 +161,5 @@ def _stop(number: int) -> None:
 def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:
     """One type at a time, as CUDA would copy a mixed list tensor by tensor."""
     for dtype in {tensor.dtype for tensor in targets}:
-        torch._foreach_copy_(
-            *([t for t in part if t.dtype == dtype] for part in (targets, sources))
-        )
+        ours, theirs = ([t for t in part if t.dtype == dtype] for part in (targets, sources))
+        torch._foreach_copy_(ours, theirs)

@@ -63,6 +63,14 @@ def test_a_gpu_takes_five_times_a_cpus_steps(plan, monkeypatch):
     assert recipes[1].recipe.batch_size == 64 and 5 * cpu <= gpu < 5.1 * cpu
 
 
+def test_few_photos_are_varied_more_but_a_flipped_one_teaches_no_class(plan):
+    few, many = (plan((640, 480), 200, number).recipe for number in (20, 200))
+    assert (few.flip, few.flip_classes, few.mosaic) == (0.5, False, 0.5)
+    assert (many.flip, many.flip_classes, many.mosaic) == (0, True, 0)
+    assert plan((640, 480), 200, 20, flip=0.5).recipe.flip_classes  # the user's own flips
+    assert (many.output_lr, plan((640, 480), 200, weights=None).recipe.output_lr) == (8, 1)
+
+
 def test_patience_gets_the_validations_that_it_needs(plan):
     assert plan((1024, 768), 100, epochs=40, patience=6).recipe.validate_every == 3
 

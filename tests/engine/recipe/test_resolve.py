@@ -38,7 +38,7 @@ def differences(recipe, other):
 
 
 @pytest.mark.parametrize(
-    "setting", ["optimizer=sgd", "width=0.5", "hue=0.00", "quad=no", "hue=0.1", "flip=0.5"]
+    "setting", ["optimizer=sgd", "width=0.5", "hue=0.00", "quad=no", "hue=0.1", "shift=0"]
 )
 @pytest.mark.parametrize("start", ["", "weights=voc-fast"])
 def test_a_key_changes_that_key_alone(resolved, start, setting):
@@ -146,7 +146,8 @@ EFFECTS = {
     "loss": ("paper", {"head": "convolutional"}),
     "assignment": ("aligned",), "loss_scale": (1e-9,), "epochs": (2,),
     "batch_size": (2,), "accumulate": (2,), "optimizer": ("sgd",), "lr": (0.1,),
-    "backbone_lr": (0.1,), "muon_lr": (1,), "momentum": (0.5, {"epochs": 2}),
+    "backbone_lr": (0.1,), "muon_lr": (1,),
+    "output_lr": (3,), "momentum": (0.5, {"epochs": 2}),
     "weight_decay": (1,), "schedule": ("paper", {"epochs": 2}), "warmup_steps": (5,),
     "clip_gradient": (1e-9,), "ema": (0,), "freeze_backbone": (True,),
     "cache_features": (True, PLAIN), "freeze": (["conv1"],),

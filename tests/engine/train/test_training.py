@@ -28,6 +28,7 @@ from tests.helpers import (
     STILL,
     TINY,
     command,
+    photo,
     settings,
     voc_set,
     voc_xml,
@@ -190,6 +191,15 @@ def test_few_validation_images_choose_neither_the_epoch_nor_the_threshold(shapes
     run = train(shapes, **TINY | {"epochs": 2, "min_val_images": 6})
     assert (run.map, Detector.load(run).conf) == (0.5, 0.25)
     torch.testing.assert_close(load_weights(run.best).state, load_weights(run.last).state)
+
+
+def test_background_photos_raise_a_threshold_that_few_photos_cannot_choose(shapes, monkeypatch):
+    for number in range(10):
+        photo(f"empty/{'abcdefghij'[number]}.jpg")
+    monkeypatch.setattr("engine.train.validate.cautious_threshold", lambda *_: 0.6)
+    keys = TINY | {"min_val_images": 6}
+    runs = train(shapes, **keys), train(shapes, background="empty", **keys)
+    assert [Detector.load(run).conf for run in runs] == [0.25, 0.6]
 
 
 def test_a_few_validation_images_give_no_bare_score(shapes, capsys):
