@@ -21,7 +21,8 @@ def evaluate_keys(from_files: bool) -> tuple[str, ...]:
 
 def draw_boxes_keys(augment: bool) -> tuple[str, ...]:
     keys = (*GRID_KEYS, "num_boxes", "tile", "train_split", "seed", *LABEL_KEYS)
-    varying = (key for key in AugmentOptions.model_fields if key != "mosaic_off_epochs")
+    unseen = ("mosaic_off_epochs", "flip_classes")
+    varying = (key for key in AugmentOptions.model_fields if key not in unseen)
     return (*keys, *varying, "stitcher", "image_weights") if augment else keys
 
 
@@ -30,7 +31,7 @@ def benchmark_keys() -> tuple[str, ...]:
     of_a_run = ("schedule", "warmup_steps", "validate_every", "patience", "mosaic_off_epochs")
     step = (*OptimizerOptions.model_fields, *AugmentOptions.model_fields)
     machine = ("device", "precision", "compile", "cache", "workers", "seed")
-    network = (*ModelOptions.model_fields, "pretrained", "resize", "enlarge")
+    network = (*ModelOptions.model_fields, "weights", "pretrained", "resize", "enlarge")
     return (*machine, *network, *(key for key in step if key not in of_a_run), *LABEL_KEYS)
 
 

@@ -25,7 +25,7 @@ def test_the_trainer_without_augmentation_takes_the_examples_steps(capsys, monke
     keys = {"backbone": "test_resnet", "pretrained": False, "device": "cpu", "precision": "float32"}
     keys |= {"loss": "paper", "epochs": 3, "batch_size": 2, "warmup_steps": 0, "weight_decay": 0}
     keys |= {"head": "convolutional", "head_width": 256, "stride": 64, "resize": "stretch"}
-    keys |= {"optimizer": "adamw", "lr": 1e-3, "backbone_lr": 1}
+    keys |= {"optimizer": "adamw", "lr": 1e-3, "backbone_lr": 1, "weights": None}
     ours = [row["loss"] for row in train(data, validate_every=3, **keys, **STILL).history]
     examples = [float(loss) for loss in re.findall(r"loss (\S+)", printed)]
     assert ours == pytest.approx(examples, rel=0.02) and len(set(examples)) == 3

@@ -1,6 +1,6 @@
 """Pretrain voc-tiny further, on VOC2007 and on other labelled sets, with DINOv2 as its teacher.
 
-    python -m benchmarks.pretrain VOC2007 SETS --out DIR [--weights voc-tiny] [--steps N]
+    python -m benchmarks.pretrain VOC2007 SETS --out DIR [--steps N] [--only-stride-8]
 
 SETS holds a folder for each set. A run that was cut short goes on from DIR. It writes
 DIR/start.safetensors, which `benchmarks.bundle` takes.
@@ -40,6 +40,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--weights", default="voc-tiny")
     parser.add_argument("--steps", type=int, default=3400)
+    parser.add_argument("--only-stride-8", action="store_true", help="freeze all the rest")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     recipe = load_recipe(changes={"data": args.voc, "train_split": "trainval"})
@@ -57,6 +58,11 @@ def main() -> None:
     student = Student(fine, coarse, [len(images.classes) for images in sets.values()]).train()
     student.to(memory_format=torch.channels_last)
     freeze_early_and_depthwise(fine)
+    if args.only_stride_8:
+        head = student.head
+        student.requires_grad_(False).eval()
+        for part in (head.narrow, head.detail, head.finest, student.outputs[1]):
+            part.requires_grad_(True).train()
     average = AveragedModel(student, multi_avg_fn=get_ema_multi_avg_fn(0.99), use_buffers=True)
     avoid_slow_kernels(student, torch.device("cpu"), torch.bfloat16)
     optimizer = Optimizer(student)
@@ -67,11 +73,12 @@ def main() -> None:
         for part, state in zip(parts, states, strict=True):
             part.load_state_dict(state)
 
-    compiled, losses, started = torch.compile(student.features, dynamic=False), [], time.time()
+    compiled = torch.compile(student.features, dynamic=False, disable=args.only_stride_8)
+    losses, started = [], time.time()
     for step in range(first, args.steps):
         left = 1 - step / args.steps
         losses.append(learn(student, compiled, photos, np.random.default_rng(step)))
-        optimizer.update(min(1, (step + 1) / 200, left / 0.6))
+        optimizer.update(min(1, 20 * (step + 1) / args.steps, left / 0.6))
         average.update_parameters(student)
         if (step + 1) % 100 == 0 or step + 1 == args.steps:
             means = torch.stack(losses[-100:]).mean(0).numpy().round(3)

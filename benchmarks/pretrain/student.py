@@ -42,11 +42,11 @@ class Student(nn.Module):
         """The head's features at strides 16 and 8, and the terms of `WEIGHTS`."""
         net, head, maps, large = self.backbone.model, self.head, [], []
         images = (images.permute(0, 3, 1, 2) / 255 - self.backbone.mean) / self.backbone.std
-        x = net.bn1(net.conv_stem(images))
+        x = net.act1(net.bn1(net.conv_stem(images)))
         for stage in net.blocks:
             for block in stage:
                 x = block(x)
-                if x.requires_grad and x.shape[1] <= 128:  # the residual streams
+                if 64 <= x.shape[1] <= 128:  # the residual streams
                     large.append((x.abs() - LARGE).relu().float().mean())
             maps.append(x)
         _, eighth, sixteenth, _, last = maps

@@ -19,6 +19,7 @@ LABELS = [
     'class_map={"dog":"star"}',
     "unlabelled_as_background=true",
     "format=yolo",
+    "background=empty",
 ]
 GRID = [
     "image_size=192",
@@ -38,8 +39,8 @@ AUGMENTING = [
     *(f"{key}=0.3" for key in ("perspective", "hue")),
     "stride=16 multi_scale=0.5",
     *(f"{key}=40" for key in ("rotate", "shear")),
-    "shift=0.4 max_aspect=1",
-    "shift=0.4 min_size=500",
+    "crop=32 min_visible=0 max_aspect=1",
+    "crop=32 min_visible=0 min_size=500",
     "shift=0.4 min_visible=1",
     "quad=true",
     "crop=64",
@@ -50,8 +51,8 @@ AUGMENTING = [
 COMMANDS = {
     "weights": (["evaluate", "--weights", FIXTURES / "version_1"], [*SCORING, *MACHINE, "tile=64"]),
     "files": (["evaluate", "--detections", "found"], [*SCORING, *GRID]),
-    "drawing": (["draw_boxes"], DRAWING),
-    "augmenting": (["draw_boxes", "--augment"], [*DRAWING, *AUGMENTING]),
+    "drawing": (["draw_boxes", "--config", "new.yaml"], DRAWING),
+    "augmenting": (["draw_boxes", "--config", "new.yaml", "--augment"], [*DRAWING, *AUGMENTING]),
 }
 
 
@@ -62,7 +63,7 @@ def key_of(settings):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_key_without_effect_gets_a_warning_and_changes_nothing(outcome, name):
     arguments, taken = COMMANDS[name]
-    unused = Recipe.model_fields.keys() - map(key_of, taken) - {"data"}
+    unused = Recipe.model_fields.keys() - map(key_of, taken) - {"data", "completely_labelled"}
     warned = outcome(arguments, [f"{key}=1" for key in unused], unused)
     assert warned[0] == 0 and warned == outcome(arguments, [])
 
@@ -99,6 +100,8 @@ def outcome(capsys, monkeypatch):
     labels = {"a": voc_xml(DOG, tall), "b": voc_xml(DOG, size=(200, 160)), "d": voc_xml(tall)}
     voc_set(splits={"train": "a\nb\nc\nd", "val": "a\nb\nc"}, **labels)
     photo("set/JPEGImages/c.jpg")
+    photo("empty/e.jpg")
+    write("new.yaml", "weights: null")  # so that any network can be asked for
     write("classes.json", ["star", "dog", "circle"])
     write("found/comp4_det_val_dog.txt", "a 0.9 10 20 50 60\nb 0.8 10 20 50 60\n")
     write("dark.py", "def dark(image, **objects):\n    return {'image': image // 2, **objects}")

@@ -136,7 +136,7 @@ def test_the_simulated_mps_refuses_batch_norms_gradient_in_channels_last():
         torch.nn.BatchNorm2d(3).to("mps")(images).sum().backward()
 
 
-@pytest.mark.parametrize("recipe", ["default", "cpu", "frozen"])
+@pytest.mark.parametrize("recipe", ["default", "voc-fast", "voc-paper"])
 def test_each_head_trains_on_mps(stand_in, shapes, recipe):
     with accelerator("mps"):
         run = train(shapes, recipe, **SHIPPED[recipe] | {"device": "mps"})

@@ -302,7 +302,7 @@ def test_the_backbone_has_a_learning_rate_of_its_own(shapes, trained):
         assert moved.abs().max() == pytest.approx(step, rel=0.01)
 
 
-@pytest.mark.parametrize("recipe", ["default", "cpu"])
+@pytest.mark.parametrize("recipe", ["default", "voc-fast"])
 def test_features_are_computed_once_and_give_what_the_whole_network_does(
     stand_in, shapes, recipe, monkeypatch
 ):

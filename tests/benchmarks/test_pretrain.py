@@ -1,0 +1,19 @@
+import torch
+
+from benchmarks.pretrain.__main__ import start_of
+from benchmarks.pretrain.photos import COMPONENTS
+from benchmarks.pretrain.student import Student
+from models.io.find import BUNDLED
+from models.io.weights import load_weights
+
+
+def test_the_student_is_the_bundled_network_at_both_strides():
+    weights = load_weights(BUNDLED["voc-tiny"])
+    coarse, fine = weights.build(), weights.at_stride(8).build()
+    student = Student(fine, coarse.network.output, [20, 3]).eval()
+    pixels = torch.randint(256, (1, 64, 64, 3), dtype=torch.uint8)
+    levels, _ = student.features(pixels, torch.ones(1, COMPONENTS, 4, 4))
+    for features, outputs, model in zip(levels, student.outputs, (coarse, fine), strict=True):
+        expected = model.network(pixels.permute(0, 3, 1, 2) / 255)
+        torch.testing.assert_close(outputs[0](features), expected, atol=1e-3, rtol=1e-3)
+    assert start_of(student, set(coarse.state_dict())).keys() == weights.state.keys()
