@@ -29,7 +29,7 @@ PLAIN = TINY | {"head": "convolutional", "loss": "giou", "optimizer": "adamw"}
 SMALL = {"batch_size": 4, "epochs": 1, "min_val_images": 1, "device": "cpu", "precision": "float32"}
 ON_DINOV2 = SMALL | {"head_width": 16, "image_size": 128, "blocks": [1, 2]}
 SHIPPED = {
-    "default": SMALL | {"image_size": 96, "crop": 64},
+    "default": TINY | {"resize": "rectangle", "stride": 8, "image_size": 128, "crop": 64},
     "voc-tiny": TINY | {"resize": "rectangle"},
     "voc-fast": ON_DINOV2,
     "voc": ON_DINOV2,

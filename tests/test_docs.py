@@ -109,7 +109,7 @@ def test_the_other_commands_parse_and_resolve_their_recipe(
 
 
 def test_the_readmes_own_are_among_them():
-    assert [language for language, _ in snippets(PAGES[0])] == ["sh", "sh", "python"]
+    assert [language for language, _ in snippets(PAGES[0])] == ["sh", "sh", "sh", "python"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

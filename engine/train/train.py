@@ -33,7 +33,7 @@ from engine.train.trainer import Trainer, TrainState
 from models.distillation import Distillation
 from models.io.weights import described_weights, load_checkpoint
 from utils import user_code
-from utils.files import PathLike
+from utils.files import PathLike, shown
 from utils.messages import InputError, count, first_few, say, shell_quote
 
 
@@ -167,15 +167,15 @@ def new_step(
 
 def _refuse_forgetting(plan: Plan, splits: Splits) -> None:
     """A class that is kept but never shown is taught as background."""
-    recipe, shown = plan.recipe, splits.train.classes_of()
+    recipe, present = plan.recipe, splits.train.classes_of()
     known = getattr(plan.start, "classes", [])
-    lost = [name for name in splits.train.classes if name in known and name not in shown]
-    if lost and shown and not recipe.limit:
-        data = " ".join(map(shell_quote, recipe.data))
+    lost = [name for name in splits.train.classes if name in known and name not in present]
+    if lost and present and not recipe.limit:
+        data = " ".join(shell_quote(shown(name)) for name in recipe.data)
         raise InputError(
             f"these weights know {first_few(lost)}, of which the training photos have none, so "
             f"they would be forgotten. To keep them, add their photos: --data OLD_DATA {data}\n"
-            f"For a model without them: --set {shell_quote('keep_classes=' + ','.join(shown))}"
+            f"For a model without them: --set {shell_quote('keep_classes=' + ','.join(present))}"
         )
 
 

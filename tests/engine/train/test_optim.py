@@ -58,7 +58,7 @@ def test_the_average_by_hand_and_what_it_need_not_copy():
 def test_batch_norm_gets_the_statistics_of_the_images_unless_it_is_frozen():
     network = nn.Sequential(nn.BatchNorm2d(1), nn.BatchNorm2d(1).eval())
     batches = torch.tensor([[1.0, 3], [5, 7]]).view(2, 2, 1, 1, 1)
-    objective = Objective(Mock(network=network), nn.Identity(), torch.float32, has_features=False)
+    objective = Objective(Mock(network=network), nn.Identity(), torch.float32, skips_backbone=False)
     recalibrate_batch_norm(objective, [Batch(images, None, None) for images in batches])
     assert [(n.running_mean.item(), n.running_var.item()) for n in network] == [(4, 2), (0, 1)]
     assert [(n.training, n.momentum) for n in network] == [(True, 0.1), (False, 0.1)]

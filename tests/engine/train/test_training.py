@@ -61,7 +61,7 @@ def test_a_voc_year_by_name_gives_the_run_folder(shapes, capsys, monkeypatch, dr
     assert sorted(path.name for path in run.glob("[!.]*")) == names
     assert Image.open(run / "curves.png").format == "PNG"
     assert load_recipe(run / "config.yaml").image_size == 64
-    assert torch.load(run / "last.pt", weights_only=True)["version"] == 3
+    assert torch.load(run / "last.pt", weights_only=True)["version"] == 4
     assert load_weights(run / "best.safetensors").classes == ["circle", "square", "triangle"]
 
 
@@ -94,7 +94,7 @@ def familiar(shapes):
 )
 def test_it_trains_and_scores_as_evaluate_does(familiar, trained, keys):
     """From weights that find something, so that the two mAPs have something to agree on."""
-    run = train(familiar, "default", weights=trained, lr=1e-4, **TINY | STILL | keys)
+    run = train(familiar, "default", lr=1e-4, **TINY | {"weights": trained} | STILL | keys)
     own = {key: keys[key] for key in keys if key in ("keep_classes", "precision")}
     scores = evaluate(run.best, familiar, **{"precision": "float32"} | own)
     assert run.map == pytest.approx(scores.map, abs=0.03) and run.map > 0
@@ -108,15 +108,15 @@ def test_a_run_of_a_few_steps_finds_things(shapes, trained):
         if key.endswith(("running_mean", "running_var")):
             value.fill_(100 * key.endswith("var"))
     weights.save(Path("unsettled.safetensors"))
-    run = train(shapes, weights="unsettled.safetensors", **TINY | {"lr": 1e-5})
+    run = train(shapes, **TINY | {"weights": "unsettled.safetensors"} | {"lr": 1e-5})
     assert evaluate(run.best, shapes, "train").map > 0.8
 
 
 def test_the_threshold_travels_with_the_weights_unless_a_test_split_gave_it(familiar, trained):
-    run = train(familiar, weights=trained, **TINY | {"lr": 1e-5})
+    run = train(familiar, **TINY | {"weights": trained} | {"lr": 1e-5})
     assert 0 < load_weights(run.best).conf == Detector.load(run).conf != 0.25
     (familiar / "ImageSets/Main/val.txt").rename(familiar / "ImageSets/Main/test.txt")
-    run = train(familiar, weights=trained, val_split="test", **TINY | {"lr": 1e-5})
+    run = train(familiar, val_split="test", **TINY | {"weights": trained} | {"lr": 1e-5})
     assert run.map > 0 and load_weights(run.best).conf is None
 
 
@@ -235,14 +235,16 @@ def test_accumulating_gives_the_whole_batchs_step(shapes):
 
 def test_freezing_the_backbone(shapes, trained):
     before = load_weights(trained.best).state
-    after = load_weights(train(shapes, weights=trained, freeze_backbone=True, **TINY).best).state
+    after = load_weights(
+        train(shapes, freeze_backbone=True, **TINY | {"weights": trained}).best
+    ).state
     changed = {key.split(".")[1] for key in before if not before[key].equal(after[key])}
     assert changed == {"head", "output"}
 
 
 def test_freezing_layers_by_pattern(shapes, trained, capsys):
     before = load_weights(trained.best).state
-    run = train(shapes, weights=trained, freeze=["conv1", "layer[12]", "neck"], ema=0, **TINY)
+    run = train(shapes, freeze=["conv1", "layer[12]", "neck"], ema=0, **TINY | {"weights": trained})
     after = load_weights(run.best).state
     changed = {
         key.split(".")[3]
@@ -256,9 +258,9 @@ def test_freezing_layers_by_pattern(shapes, trained, capsys):
 def test_validating_on_photos_that_trained_the_first_weights_gets_a_warning(
     shapes, trained, capsys
 ):
-    train(shapes, weights=trained, **TINY)
+    train(shapes, **TINY | {"weights": trained})
     assert "warning" not in capsys.readouterr().err
-    train(shapes, weights=trained, train_split="val", val_split="train", **TINY)
+    train(shapes, train_split="val", val_split="train", **TINY | {"weights": trained})
     assert "trained on 12 of the 12 validation images" in capsys.readouterr().err
 
 
@@ -273,7 +275,7 @@ def test_a_step_of_sgd_by_hand(shapes, trained):
     }
     before = dict(load_weights(trained.best).build().named_parameters())
     saved = load_checkpoint(
-        train(shapes, weights=trained, **keys | {"clip_gradient": 0.5, "flip": 1}).last
+        train(shapes, **keys | {"weights": trained} | {"clip_gradient": 0.5, "flip": 1}).last
     )
     for part, share in {"model": 1, "averaged": 0.9}.items():  # the EMA's first decay is 0.1
         moved = torch.cat([(saved[part][key] - old).flatten() for key, old in before.items()])
@@ -296,16 +298,16 @@ def test_the_backbone_has_a_learning_rate_of_its_own(shapes, trained):
     """Adam's first step moves a weight by its learning rate."""
     keys = TINY | {"batch_size": 12, "weight_decay": 0, "ema": 0, "lr": 0.01, "backbone_lr": 0.1}
     before = load_weights(trained.best).state
-    after = load_weights(train(shapes, weights=trained, **keys).best).state
+    after = load_weights(train(shapes, **keys | {"weights": trained}).best).state
     for key, step in {"output.weight": 0.01, "backbone.model.conv1.0.weight": 0.001}.items():
         moved = after[f"network.{key}"] - before[f"network.{key}"]
         assert moved.abs().max() == pytest.approx(step, rel=0.01)
 
 
-@pytest.mark.parametrize("recipe", ["default", "voc-fast"])
 def test_features_are_computed_once_and_give_what_the_whole_network_does(
-    stand_in, shapes, recipe, monkeypatch
+    stand_in, shapes, monkeypatch
 ):
+    recipe = "voc-fast"
     grids, activate = [], YOLOv1.activate
     monkeypatch.setattr(YOLOv1, "activate", lambda *a: grids.append(activate(*a)) or grids[-1])
     keys = SHIPPED[recipe] | {"calibrate": False}

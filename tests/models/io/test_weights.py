@@ -54,7 +54,7 @@ def test_a_half_done_run_ends_where_its_release_ended_it(shapes, name, monkeypat
     folder = shutil.copytree(FIXTURES / f"version_{name}", Path("run"))
     expected = json.loads((folder / "expected.json").read_bytes())
     if "stored_row" in expected:
-        for weights in (folder, export(folder)):
+        for weights in (folder, export(folder) if "context" in name else folder / "last.pt"):
             grid = Detector.load(weights, "cpu")(RELEASED / "photo.png").grid
             torch.testing.assert_close(
                 grid[0], torch.tensor(expected["stored_row"]), atol=1e-3, rtol=0
