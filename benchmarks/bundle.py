@@ -18,7 +18,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("name", choices=BUNDLED)
     args = parser.parse_args(argv)
     weights = load_weights(find_weights(args.run))
-    name = weights.settings["backbone"]
+    name = weights.settings["context"] or weights.settings["backbone"]
     if name in TRANSFORMERS and not weights.hub_backbone:
         leave_on_the_hub(weights, name)
     if weights.settings["head"] != "attention":  # float16 halves the file

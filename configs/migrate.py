@@ -9,7 +9,6 @@ from typing import Any
 from configs.backbones import TRANSFORMERS
 from configs.schema import INHERITED, assignment_of
 from utils.files import read_yaml
-from utils.messages import say
 
 RECIPE_VERSION, WEIGHTS_VERSION = 3, 4
 
@@ -20,7 +19,7 @@ RECIPE_1: dict[str, Any] = {
     "unlabelled_as_background": False, "data": [], "download": False, "train_split": "train",
     "val_data": [], "val_split": "val", "hold_out": True, "min_val_images": 0, "limit": None,
     "metric": "voc07", "completely_labelled": True, "background": [],
-    "flip_classes": True, "output_lr": 1.0,
+    "flip_classes": True,
     "backbone": "resnet18", "pretrained": True, "image_size": 448, "stride": 64, "num_boxes": 2,
     "head": "convolutional", "head_width": 256, "context": None, "context_stride": 16,
     "blocks": [], "cell_patches": None, "width": 1.0, "batch_norm": None, "resize": "stretch",
@@ -77,7 +76,7 @@ NAMED_1: dict[str, dict[str, Any]] = {
 }
 # What a recipe of version 2 means by the keys that have since been added, or left to the data.
 RECIPE_2: dict[str, Any] = {
-    "completely_labelled": True, "background": [], "flip_classes": True, "output_lr": 1.0,
+    "completely_labelled": True, "background": [], "flip_classes": True,
     "flip": 0.0, "mosaic": 0.0, "scale": 0.25,
 }
 RENAMED = {"tiny": "voc-tiny", "cpu": "voc-fast", "best": "voc-large", "frozen": "voc-paper"}
@@ -97,12 +96,11 @@ def recipe(values: dict[str, Any], version: int, path: Path) -> dict[str, Any]:
             values = NAMED_1[parent] | values | {"extends": None}
         elif parent in RENAMED:
             values = values | {"extends": RENAMED[parent]}
-    start = values.get("weights")
-    if start == "voc-fine" or (start == "auto" and values.get("context")):
-        say(f"note: {path}: trains no context, since voc-fine is gone")
-        values = values | {"weights": "voc-tiny", "context": None}
-    if start == "auto":
+    if values.get("weights") == "auto":  # which meant voc-fine, for a network with a context
         values = {key: value for key, value in values.items() if key != "weights"}
+        values |= {"weights": "voc-fine"} if values.get("context") else {}
+    if values.get("weights") == "voc-fine" and version < RECIPE_VERSION:
+        values = values | {"blocks": []}  # its own; those runs threw its projection away
     return _keys_of_1(values) if version == 1 else values
 
 
@@ -126,7 +124,7 @@ def weights(stored: dict[str, Any], path: Path) -> dict[str, Any]:
     if "recipe" in today:
         today["recipe"] = RECIPE_2 | today["recipe"]
     if isinstance(today.get("trained_by"), dict):
-        today["trained_by"] = {"flip_classes": True, "output_lr": 1.0} | today["trained_by"]
+        today["trained_by"] = {"flip_classes": True} | today["trained_by"]
     return today
 
 

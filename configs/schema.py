@@ -136,7 +136,6 @@ class OptimizerOptions(Section):
     optimizer: Literal["adamw", "sgd", "muon"]
     lr: Positive
     backbone_lr: Positive
-    output_lr: Positive
     muon_lr: Positive
     momentum: Annotated[float, Field(ge=0, lt=1)]
     weight_decay: Amount

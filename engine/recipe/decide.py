@@ -19,13 +19,11 @@ from data.tiling import OVERLAP
 from engine.device import choose_precision
 from utils.messages import InputError, count
 
-# In fine-tuning, the outputs for new classes start from nothing, so they must learn faster.
-OUTPUT_LR = 8.0
 # Few photos are seen so often that they would be learnt by heart, so they are varied more.
 FEW_PHOTOS, MORE_VARIED = 100, {"flip": 0.5, "mosaic": 0.5, "scale": 0.5}
 DECIDED = (
     *("image_size", "stride", "tile", "crop", "epochs", "validate_every"),
-    *("output_lr", "flip_classes", *MORE_VARIED),
+    *("flip_classes", *MORE_VARIED),
 )
 
 SMALL = 17  # pixels of the input that small objects should have: two cells of stride 8
@@ -89,7 +87,7 @@ def decide(
     )
     is_few = bool(recipe.weights) and int((~images.background).sum()) < FEW_PHOTOS
     if recipe.weights:
-        take(output_lr=OUTPUT_LR, flip_classes=not (is_few and "flip" in free))
+        take(flip_classes=not (is_few and "flip" in free))
         take(**{key: MORE_VARIED[key] if is_few else float(defaults()[key]) for key in MORE_VARIED})
 
     def listed(*keys: str) -> str:

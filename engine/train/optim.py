@@ -27,8 +27,6 @@ def make_optimizer(
     """A group's `lr_scale` multiplies the schedule's rate. Biases and norms do not decay."""
     trained = [p for p in (*model.parameters(), *others) if p.requires_grad]
     backbone = set(model.network.backbone.parameters())
-    output = [*model.network.output.parameters()] if options.output_lr != 1 else []
-    trained = [p for p in trained if p not in set(output)]
     groups = [
         {
             "params": [p for p in trained if (p in backbone, p.ndim > 1) == (is_backbone, decays)],
@@ -38,8 +36,6 @@ def make_optimizer(
         for is_backbone in (True, False)
         for decays in (True, False)
     ]
-    if output:
-        groups.append({"params": output, "lr_scale": options.output_lr, "weight_decay": 0})
     betas = options.momentum, 0.999
     if options.optimizer == "adamw":
         return torch.optim.AdamW(groups, options.lr, betas, fused=True)

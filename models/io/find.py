@@ -9,7 +9,7 @@ from utils.messages import InputError, flag, say, suggestion
 BEST, LAST = "best.safetensors", "last.pt"
 BUNDLED = {
     name: Path(__file__).parents[1] / f"{name}.safetensors"
-    for name in ("voc", "voc-fast", "voc-large", "voc-paper", "voc-tiny")
+    for name in ("voc", "voc-fast", "voc-fine", "voc-large", "voc-paper", "voc-tiny")
 }
 
 

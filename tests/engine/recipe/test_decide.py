@@ -68,7 +68,6 @@ def test_few_photos_are_varied_more_but_a_flipped_one_teaches_no_class(plan):
     assert (few.flip, few.flip_classes, few.mosaic) == (0.5, False, 0.5)
     assert (many.flip, many.flip_classes, many.mosaic) == (0, True, 0)
     assert plan((640, 480), 200, 20, flip=0.5).recipe.flip_classes  # the user's own flips
-    assert (many.output_lr, plan((640, 480), 200, weights=None).recipe.output_lr) == (8, 1)
 
 
 def test_patience_gets_the_validations_that_it_needs(plan):

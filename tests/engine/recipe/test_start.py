@@ -23,14 +23,12 @@ STARTS = [
     ("default", "stride=16", "voc-tiny", SMALL),
     ("epochs: 10", "stride=32", "voc-tiny", SMALL),
     ("version: 2\nweights: auto", "stride=8", "voc-tiny", SMALL),
-    ("weights: voc-fine\ncontext: dinov2-small", "", "voc-tiny", SMALL),
     (None, "blocks=12", "voc-tiny", SMALL),  # which has no effect
     ("voc-tiny", "weights=voc-tiny", "voc-tiny", SMALL),
     (None, f"weights={OLD}", str(OLD), ("test_efficientnet", "convolutional")),
     (None, "weights=null pretrained=false", None, SMALL),
     ("voc-tiny", "pretrained=false", None, SMALL),
     ("context: null\nhead: fpn", "", "voc-tiny", SMALL),
-    ("weights: auto\ncontext: dinov2-small", "", "voc-tiny", SMALL),
     ("pretrained: false", "", None, SMALL),
     (OWN, "", None, ("test_resnet", "fpn")),
     (f"extends: tiny\n{OWN}", "", None, ("test_resnet", "fpn")),
@@ -120,3 +118,10 @@ def test_old_names_are_no_aliases_but_lead_to_the_new_ones():
     with pytest.raises(InputError, match="did you mean 'voc-paper'"):
         find_weights("paper")
     assert load_recipe(write("old.yaml", "extends: best")) == load_recipe("voc-large")
+
+
+@pytest.mark.parametrize("weights", ["auto", "voc-fine"])
+def test_a_stored_recipe_with_a_context_starts_from_all_of_voc_fine(shapes, weights):
+    text = f"version: 2\nweights: {weights}\ncontext: dinov2-small\nblocks: [6, 9, 12]"
+    recipe = resolve(write("old.yaml", text), {}, read(shapes), CPU).recipe
+    assert (recipe.weights, recipe.context, recipe.blocks) == ("voc-fine", "dinov2-small", [])

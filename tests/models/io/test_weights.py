@@ -120,7 +120,7 @@ def test_the_default_is_the_newest_run_or_else_the_bundled_model():
 
 @pytest.mark.parametrize(
     ("name", "size"),
-    [*((f"voc{n}", "small") for n in ("", "-fast", "-paper")), ("voc-large", "base")],
+    [*((f"voc{n}", "small") for n in ("", "-fast", "-fine", "-paper")), ("voc-large", "base")],
 )
 def test_a_bundled_model_is_small_and_checks_its_backbone(name, size, monkeypatch):
     path = BUNDLED[name]
