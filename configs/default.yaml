@@ -45,7 +45,7 @@ blocks: [6, 9, 12]               # DINOv2: the blocks whose outputs the head see
 cell_patches: null               # a DINOv2 backbone: patches along a cell's side, 1, 2 or 4; null is stride / 16
 width: 1.0                       # paper and fast: scales every layer's width; up to 4
 batch_norm: null                 # paper and fast: null is as published (paper without, fast with)
-context: null                    # in some stored weights: a frozen DINOv2 whose features the FPN gets too,
+context: null                    # as in voc-fine: a frozen DINOv2 whose features the FPN gets too,
 context_stride: 16               # and the pixels of the input for each of its patches
 cfg: null                        # the .cfg of darknet weights, if it is not beside them
 
