@@ -23,7 +23,8 @@ def trial(scores: Evaluation, seed: int) -> tuple[int, int, int]:
     classes = len(scores.scored.images.classes)
     others = (truth.labels - 1 + random.integers(1, classes, len(chance))) % classes + 1
     spoilt = truth._replace(labels=np.where(changed, others, truth.labels))
-    spoilt = Truth(*(column[~deleted] for column in spoilt[:4]), truth.known)
+    kept = {name: getattr(spoilt, name)[~deleted] for name in Truth._fields if name != "known"}
+    spoilt = spoilt._replace(**kept)
 
     listed = likely_mistakes(scores.predicted, scores.detections, spoilt, scores.conf)
     unlabelled = scores.predicted.take([row for row, labelled in listed if labelled is None])
