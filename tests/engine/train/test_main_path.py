@@ -56,7 +56,7 @@ def test_the_plain_command_fine_tunes_offline_is_calibrated_and_exports(here, ca
     monkeypatch.setattr(calibration, "fit", lambda *_: [2, 1])
     shapes = write_shapes(here / "shapes", 32, 20, size=(96, 72))
     with saving_only_at_the_end():
-        run = train(shapes, epochs=10, device="cpu", precision="float32")
+        run = train(shapes, epochs=20, device="cpu", precision="float32")
     assert evaluate(run.best, shapes, "val").map > 0.6  # on photos that it did not train on
     assert run.best.stat().st_size < 8e6
     assert re.search(
