@@ -57,7 +57,7 @@ def test_the_plain_command_fine_tunes_offline_is_calibrated_and_exports(here, ca
     shapes = write_shapes(here / "shapes", 32, 20, size=(96, 72))
     with saving_only_at_the_end():
         run = train(shapes, epochs=20, device="cpu", precision="float32")
-    assert evaluate(run.best, shapes, "val").map > 0.6  # on photos that it did not train on
+    assert evaluate(run.last, shapes, "val").map > 0.6  # on photos that it did not train on
     assert run.best.stat().st_size < 8e6
     assert re.search(
         r"mAP 0\.\d+\)\nits threshold is .* ms a photo.*\n.*--background", capsys.readouterr().err
