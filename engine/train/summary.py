@@ -53,7 +53,7 @@ def print_start(recipe: Recipe, splits: Splits, device: torch.device, processes:
 def print_end(trainer: Trainer, splits: Splits, conf: float | None) -> None:
     """`conf` is the best weights' own threshold, if they have one."""
     run, recipe, epoch = trainer.run, trainer.recipe, trainer.state.best_epoch
-    labelled, score = int((~splits.val.background).sum()), ""
+    labelled, score = trainer.validator.labelled, ""
     if run.map is not None:
         too_few = f"; {count(labelled, 'validation image')} can't score it"
         score = f", mAP {run.map:.3f}" if trainer.validator.is_enough else too_few

@@ -60,7 +60,7 @@ def train(
         plan, splits, device, run, checkpoint = begin(config, out, keys, distributed, held)
         recipe = plan.recipe
         held.enter_context(explaining_out_of_memory(recipe))
-        step = new_step(plan, splits, device, distributed, objects)
+        step = _new_step(plan, splits, device, distributed, objects)
         print_start(recipe, splits, device, distributed.size)
 
         state = TrainState(**checkpoint.get("position", {}))
@@ -143,7 +143,7 @@ def _resumed_run(
     return plan, splits, device, run, checkpoint
 
 
-def new_step(
+def _new_step(
     plan: Plan,
     splits: Splits,
     device: torch.device,

@@ -41,8 +41,8 @@ class Validator:
 
     def __init__(self, splits: Splits, cache: ImageCache | None, train_step: TrainStep) -> None:
         self.images, self.cache, self.train_step = splits.val, cache, train_step
-        labelled = int((~self.images.background).sum())
-        self.is_enough = labelled >= train_step.recipe.min_val_images
+        self.labelled = int((~self.images.background).sum())
+        self.is_enough = self.labelled >= train_step.recipe.min_val_images
         # Whether they choose the best weights, and whether they choose the threshold.
         self.decides = splits.val_decides and self.is_enough and not self.images.difficult.all()
         self.chooses_conf = self.decides or (splits.val_decides and self.images.background.any())
