@@ -56,6 +56,7 @@ def unused_keys(recipe: Recipe) -> dict[str, str]:
         (("blocks",), not (is_transformer or recipe.uses_context), "there is no DINOv2"),
         (("cell_patches",), not is_transformer, "backbone is not DINOv2"),
         (("pretrained",), starts_elsewhere, "no backbone starts from its own weights"),
+        (("linear_probe",), not recipe.weights or recipe.head != "fpn", "no FPN is fine-tuned"),
         (("cfg",), not str(recipe.weights).endswith(".weights"), "--weights is no darknet file"),
         (("lambda_coord", "lambda_noobj"), recipe.loss != "paper", "loss is not paper"),
         (("backbone_lr", "freeze"), recipe.is_frozen, f"the backbone is frozen; {thaw}"),

@@ -60,13 +60,15 @@ loss: distances                  # paper (equation 3), giou (GIoU and cross-entr
 lambda_coord: 5.0                # loss=paper: the weight of the boxes' errors
 lambda_noobj: 0.5                # loss=paper: the weight of the confidences that should be 0
 assignment: auto                 # the cells that learn an object: centre (the paper's), or task-aligned: aligned
-                                 # (up to 4), aligned10, or soft (10, with soft targets). auto is centre, but
-                                 # with loss=distances it is soft for head=fpn and aligned for the others
+                                 # (up to 4), aligned10, soft (10, with soft targets), or single (soft, for a cell's
+                                 # first box alone). auto is centre, but with loss=distances it is single for head=fpn
+                                 # and aligned for the others
+linear_probe: true               # head=fpn: if most classes are new to the weights, fit their outputs before training
 teacher: null                    # head=fpn: distil this model's features, dinov2-small or -base, into the backbone
 loss_scale: 1.0                  # multiplies the loss before its gradient is taken
 accumulate: 1                    # work through each batch in this many parts, to save memory
 optimizer: muon                  # adamw, sgd, or muon (Muon for the head's hidden layers, AdamW for the rest)
-backbone_lr: 0.3                 # multiplies the backbone's learning rate
+backbone_lr: 0.3                 # (*) multiplies the backbone's learning rate
 muon_lr: 3.0                     # multiplies the learning rate of the layers that Muon trains
 momentum: 0.9                    # SGD's momentum, AdamW's first beta
 weight_decay: 0.05               # not applied to biases and norms
@@ -77,7 +79,7 @@ ema: 0.999                       # decay of the EMA of the weights, which is sco
 freeze_backbone: false
 freeze: auto                     # patterns of the backbone's layers to freeze, e.g. [conv1, "layer1.*"];
                                  # auto is MobileNetV4's first and depthwise layers, and none of another's
-freeze_batch_norm: false         # true keeps batch norm's statistics as they are
+freeze_batch_norm: false         # (*) true keeps batch norm's statistics as they are
 validate_every: 1                # (*) epochs; the first and the last are always validated
 patience: 0                      # early stopping after this many epochs without a better mAP; 0 never does
 calibrate: true                  # at the end, make a score the chance of being right, on the validation images

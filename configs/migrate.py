@@ -19,7 +19,7 @@ RECIPE_1: dict[str, Any] = {
     "unlabelled_as_background": False, "data": [], "download": False, "train_split": "train",
     "val_data": [], "val_split": "val", "hold_out": True, "min_val_images": 0, "limit": None,
     "metric": "voc07", "completely_labelled": True, "background": [],
-    "flip_classes": True,
+    "flip_classes": True, "linear_probe": False,
     "backbone": "resnet18", "pretrained": True, "image_size": 448, "stride": 64, "num_boxes": 2,
     "head": "convolutional", "head_width": 256, "context": None, "context_stride": 16,
     "blocks": [], "cell_patches": None, "width": 1.0, "batch_norm": None, "resize": "stretch",
@@ -76,8 +76,8 @@ NAMED_1: dict[str, dict[str, Any]] = {
 }
 # What a recipe of version 2 means by the keys that have since been added, or left to the data.
 RECIPE_2: dict[str, Any] = {
-    "completely_labelled": True, "background": [], "flip_classes": True,
-    "flip": 0.0, "mosaic": 0.0, "scale": 0.25,
+    "completely_labelled": True, "background": [], "flip_classes": True, "linear_probe": False,
+    "flip": 0.0, "mosaic": 0.0, "scale": 0.25, "backbone_lr": 0.3, "freeze_batch_norm": False,
 }
 RENAMED = {"tiny": "voc-tiny", "cpu": "voc-fast", "best": "voc-large", "frozen": "voc-paper"}
 # What the settings of weights leave out, up to version 2.

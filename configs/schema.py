@@ -189,6 +189,7 @@ class Recipe(AugmentOptions, OptimizerOptions, NetworkOptions, SplitOptions):
     weights: Text | None
     cfg: Text | None
     teacher: str | None
+    linear_probe: bool
     calibrate: bool
     image_weights: bool
     stitcher: Literal["none", "canvas", "batch"]
@@ -233,7 +234,7 @@ INHERITED = (
 
 def assignment_of(asked: str, loss: str, head: str) -> str:
     """For `auto`: only boxes that are distances let a cell describe an object centred elsewhere."""
-    aligned = "soft" if head == "fpn" else "aligned"
+    aligned = "single" if head == "fpn" else "aligned"
     return asked if asked != "auto" else aligned if loss == "distances" else "centre"
 
 

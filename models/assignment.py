@@ -64,6 +64,19 @@ def task_aligned(
     return entries.view_as(output), weights.view(-1, rows, cols)
 
 
+def first_box_only(
+    output: Tensor, boxes: Tensor, labels: Tensor, num_boxes: int
+) -> tuple[Tensor, Tensor]:
+    """Soft targets for each cell's first box. Its other boxes learn to find nothing.
+
+    Two boxes that compete for an object become a small guess and a large one, and both are loose.
+    """
+    first = torch.cat([output[..., :5], output[..., 5 * num_boxes :]], dim=-1)
+    target, weights = task_aligned(first, boxes, labels, 1, top_k=10, soft=True)
+    others = torch.zeros_like(output[..., 5 : 5 * num_boxes])
+    return torch.cat([target[..., :5], others, target[..., 5:]], dim=-1), weights
+
+
 def ignored_cells(boxes: Tensor, is_ignored: Tensor, grid: tuple[int, int]) -> Tensor:
     """[n, rows, cols] bool: the cells under those `boxes` [n, N, 4] where `is_ignored` [n, N]."""
 

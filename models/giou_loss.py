@@ -23,7 +23,7 @@ class GIoULoss(GridLoss):
         predicted = cxcywh_to_xyxy(in_image_units(box[..., :2], box[..., 2:] ** 2))
         truth = cxcywh_to_xyxy(in_image_units(true_box[..., :2], true_box[..., 2:]))
         fit = giou(predicted, truth)  # [n, rows, cols, B]
-        responsible = occupied * first_maximum(fit.detach())
+        responsible = occupied * first_maximum(fit.detach().masked_fill(occupied == 0, -2))
         true_confidence = responsible * iou(predicted.detach(), truth)
 
         return {

@@ -1,6 +1,6 @@
 """Pretrain voc-tiny further, on VOC2007 and on other labelled sets, with DINOv2 as its teacher.
 
-    python -m benchmarks.pretrain VOC2007 SETS --out DIR [--steps N] [--only-stride-8]
+    python -m benchmarks.pretrain VOC2007 SETS --out DIR [--steps N]
 
 SETS holds a folder for each set. A run that was cut short goes on from DIR. It writes
 DIR/start.safetensors, which `benchmarks.bundle` takes.
@@ -9,27 +9,34 @@ DIR/start.safetensors, which `benchmarks.bundle` takes.
 import argparse
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from benchmarks.pretrain.photos import Photo, collate, prepare, view
+from benchmarks.pretrain.photos import CPU, PRECISION, Photo, View, collate, prepare, view
 from benchmarks.pretrain.student import WEIGHTS, Student
 from configs.recipes import load_recipe
 from data.reading.copies import digests_of, listed
 from data.reading.labels import read_split
 from data.reading.splits import training_splits
-from engine.device import avoid_slow_kernels
+from engine.device import autocast, avoid_slow_kernels
 from engine.train.optim import FREEZE, orthogonalised
 from models.io.find import find_weights
 from models.io.weights import FINER, load_weights
 from models.yolo import YOLOv1
 
-SIDE = 320  # of the views
-VOC_VIEWS, OTHER_SETS, SET_VIEWS = 12, 3, 4  # in a step
-LR = {"backbone": 0.002, "head": 0.006}  # Muon's: a step's size as a share of the weights'
+
+class Phase(NamedTuple):
+    side: int  # of the views
+    mosaic: float
+    views: list[int]  # in a step: of VOC, and of each of some other sets
+
+
+MAIN, LAST = Phase(320, 0.4, [12, 4, 4, 4]), Phase(416, 0, [8, 2, 2, 2])
+LAST_SHARE = 0.15  # of the steps, which are more like the whole photos of predicting
+LR = {"backbone": 0.002, "head": 0.004}  # Muon's: a step's size as a share of the weights'
 ADAMW_LR = 0.002
 
 
@@ -40,7 +47,6 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--weights", default="voc-tiny")
     parser.add_argument("--steps", type=int, default=3400)
-    parser.add_argument("--only-stride-8", action="store_true", help="freeze all the rest")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     recipe = load_recipe(changes={"data": args.voc, "train_split": "trainval"})
@@ -58,13 +64,8 @@ def main() -> None:
     student = Student(fine, coarse, [len(images.classes) for images in sets.values()]).train()
     student.to(memory_format=torch.channels_last)
     freeze_early_and_depthwise(fine)
-    if args.only_stride_8:
-        head = student.head
-        student.requires_grad_(False).eval()
-        for part in (head.narrow, head.detail, head.finest, student.outputs[1]):
-            part.requires_grad_(True).train()
     average = AveragedModel(student, multi_avg_fn=get_ema_multi_avg_fn(0.99), use_buffers=True)
-    avoid_slow_kernels(student, torch.device("cpu"), torch.bfloat16)
+    avoid_slow_kernels(student, CPU, PRECISION)
     optimizer = Optimizer(student)
     parts: list[Any] = [student, average, optimizer]
     file, first = args.out / "last.pt", 0
@@ -73,11 +74,10 @@ def main() -> None:
         for part, state in zip(parts, states, strict=True):
             part.load_state_dict(state)
 
-    compiled = torch.compile(student.features, dynamic=False, disable=args.only_stride_8)
     losses, started = [], time.time()
     for step in range(first, args.steps):
         left = 1 - step / args.steps
-        losses.append(learn(student, compiled, photos, np.random.default_rng(step)))
+        losses.append(learn(student, draw(photos, LAST if left < LAST_SHARE else MAIN, step)))
         optimizer.update(min(1, 20 * (step + 1) / args.steps, left / 0.6))
         average.update_parameters(student)
         if (step + 1) % 100 == 0 or step + 1 == args.steps:
@@ -89,30 +89,23 @@ def main() -> None:
             weights.save(args.out / "start.safetensors")
 
 
-def learn(
-    student: Student,
-    features: Any,
-    sets: list[list[Photo]],
-    random: np.random.Generator,
-) -> torch.Tensor:
+def draw(sets: list[list[Photo]], phase: Phase, seed: int) -> dict[int, View]:
+    """A batch: the views of some sets, by the set's number. VOC is always the first."""
+    random, chances = np.random.default_rng(seed), np.sqrt([len(photos) for photos in sets[1:]])
+    others = random.choice(len(chances), len(phase.views) - 1, False, chances / chances.sum())
+    return {
+        k: collate([view(sets[k], phase.side, phase.mosaic, random) for _ in range(n)])
+        for k, n in zip([0, *(1 + others).tolist()], phase.views, strict=True)
+    }
+
+
+def learn(student: Student, batch: dict[int, View]) -> torch.Tensor:
     """Takes a batch's gradient. Returns VOC's and the others' losses by level, and the terms."""
-    chances = np.sqrt([len(photos) for photos in sets[1:]])
-    others = 1 + random.choice(len(chances), OTHER_SETS, replace=False, p=chances / chances.sum())
-    chosen, counts = [0, *others.tolist()], [VOC_VIEWS, *[SET_VIEWS] * OTHER_SETS]
-    groups = [
-        collate([view(sets[k], SIDE, random) for _ in range(n)])
-        for k, n in zip(chosen, counts, strict=True)
-    ]
-    images, teacher = (torch.cat([group[i] for group in groups]) for i in (0, 1))
-    with torch.autocast("cpu", torch.bfloat16):
-        levels, terms = features(images, teacher.contiguous(memory_format=torch.channels_last))
-    detection = torch.stack(
-        [
-            student.detection_loss(level, k, own, group)
-            for level, maps in enumerate(levels)
-            for k, own, group in zip(chosen, maps.split(counts), groups, strict=True)
-        ]
-    ).view(2, -1) / len(images)
+    images, teacher = (torch.cat([views[i] for views in batch.values()]) for i in (0, 1))
+    with autocast(CPU, PRECISION):
+        maps, terms = student(images, teacher.contiguous(memory_format=torch.channels_last))
+    losses = [level(own, batch) for level, own in zip(student.levels, maps, strict=True)]
+    detection = torch.stack(losses) / len(images)
     (detection.sum() / 2 + terms @ torch.tensor([*WEIGHTS.values()]).float()).backward()
     return torch.cat([detection[:, 0], detection[:, 1:].sum(1), terms]).detach()
 
@@ -146,7 +139,7 @@ class Optimizer(torch.optim.AdamW):
                     if not state:
                         state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
                     ahead = weight.grad.lerp(state["momentum"].lerp_(weight.grad, 0.05), 0.95)
-                    step = orthogonalised(ahead.flatten(1).bfloat16()).float().view(weight.shape)
+                    step = orthogonalised(ahead.flatten(1).to(PRECISION)).float().view_as(weight)
                     weight -= step * (rate * group["turn"] * norm / step.norm())
                     weight *= norm / weight.norm()
                     weight.grad = None
@@ -156,12 +149,12 @@ class Optimizer(torch.optim.AdamW):
 
 def start_of(student: Any, of_stride_16: set[str]) -> dict[str, torch.Tensor]:
     """The tensors of VOC's network of stride 16, and those that stride 8 adds or replaces."""
-    coarse, fine = (level[0] for level in student.outputs)
     state = student.backbone.state_dict(prefix="network.backbone.")
     state |= student.head.state_dict(prefix="network.head.")
     state = {key if key in of_stride_16 else FINER + key: value for key, value in state.items()}
-    state |= coarse.state_dict(prefix="network.output.")
-    return state | fine.state_dict(prefix=f"{FINER}network.output.")
+    for prefix, level in zip(("", FINER), student.levels, strict=True):
+        state |= {f"{prefix}network.output.{key}": value for key, value in level.of_voc().items()}
+    return state
 
 
 if __name__ == "__main__":

@@ -8,19 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 
 from data.annotations import Annotations
 from data.resize import GREY
+from engine.device import autocast, choose_precision
 from models.backbones import Pretrained
 from utils.images import read_image
 
+CPU = torch.device("cpu")
+PRECISION = choose_precision("auto", CPU)
 SIZE = 448  # of a stored photo's long side
 PATCHES = 196  # of the teacher, in a photo
 COMPONENTS = 128  # of its 384 channels, by PCA
-MOSAIC = 0.4
 
 
 class Photo(NamedTuple):
@@ -45,7 +46,7 @@ def prepare(sets: dict[str, Annotations], folder: Path) -> dict[str, list[Photo]
     teacher, prepared = Pretrained("dinov2-small", True, SIZE).eval(), {}
     for layer in teacher.modules():
         if isinstance(layer, torch.nn.Linear):
-            layer.bfloat16()  # once, and not for each photo
+            layer.to(PRECISION)  # once, and not for each photo
     for name, images in sets.items():
         file = folder / f"{name}.pt"
         if not file.exists():
@@ -64,7 +65,7 @@ def _photo(images: Annotations, row: int, teacher: Pretrained) -> Photo:
         torch.from_numpy(cv2.resize(whole, to.astype(int).tolist(), interpolation=cv2.INTER_AREA))
         for to in (stored, 14 * patches)
     )
-    with torch.autocast("cpu", torch.bfloat16), sdpa_kernel(SDPBackend.MATH):  # the quickest here
+    with autocast(CPU, PRECISION):
         features = teacher.maps(seen.permute(2, 0, 1)[None] / 255)[0][0].bfloat16()
     boxes, labels, difficult = images.objects(row)
     shares = torch.tensor(boxes / np.tile(size, 2), dtype=torch.float32)
@@ -88,10 +89,10 @@ def _reduced(sets: dict[str, list[Photo]]) -> dict[str, list[Photo]]:
     }
 
 
-def view(photos: list[Photo], side: int, random: np.random.Generator) -> View:
+def view(photos: list[Photo], side: int, mosaic: float, random: np.random.Generator) -> View:
     """One photo or a mosaic of four, each scaled, shifted, perhaps flipped, and recoloured."""
     cuts, scales = [[0, side], [0, side]], (0.5, 1.3)
-    if random.random() < MOSAIC:
+    if random.random() < mosaic:
         middle = 16 * random.integers(side // 48, side // 24 + 1, size=2)
         cuts, scales = [[0, int(at), side] for at in middle], (0.3, 0.9)
     image = np.empty((side, side, 3), np.uint8)

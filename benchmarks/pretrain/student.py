@@ -1,6 +1,5 @@
 """The network as it is pretrained: at strides 16 and 8 at once, with outputs for each dataset."""
 
-import copy
 from typing import Any
 
 import torch
@@ -10,35 +9,27 @@ from torch.nn import functional as F
 from benchmarks.pretrain.photos import COMPONENTS, View
 from models.assignment import task_aligned
 from models.giou_loss import DistanceLoss
-from models.heads.fpn import Distances
+from models.heads.fpn import LARGEST
 from models.heads.output import distances
 from models.yolo import YOLOv1
 
-BOXES = 2
-SIDES = torch.arange(5 * BOXES) % 5 < 4  # which of the boxes' outputs are distances
-LARGE = 12.0  # activations beyond this are penalised, so that int8 can hold them
-WEIGHTS = {"backbone": 100, "head": 25, "large": 200}  # beside an image's detection loss
+UNUSED = -12.0  # the logit of the second box's confidence
+LARGE = 10  # activations over this many times their mean are penalised: int8 can't hold them
+WEIGHTS = {"backbone": 100, "head": 25, "large": 60}  # beside an image's detection loss
 
 
 class Student(nn.Module):
-    """`fine` is the network of stride 8, and `coarse` the output layer of stride 16.
-
-    Each dataset has its own confidences and classes, so that what one set does not label is not
-    taught as background to another. All share the distances. The first set is VOC.
-    """
+    """`fine` is the network of stride 8, and `coarse` the output layer of stride 16."""
 
     def __init__(self, fine: YOLOv1, coarse: Any, classes: list[int]) -> None:
         super().__init__()
         self.backbone, self.head = fine.network.backbone, fine.network.head
-        self.outputs: Any = nn.ModuleList(
-            nn.ModuleList([copy.deepcopy(first), *(_like(first, n) for n in classes[1:])])
-            for first in (coarse, fine.network.output)
-        )
+        levels = Level(coarse, classes, stride=16), Level(fine.network.output, classes, stride=8)
+        self.levels: Any = nn.ModuleList(levels)
         widths = *(self.backbone.channels[level] for level in (16, 32)), coarse.weight.shape[1]
         self.adapters = nn.ModuleList(nn.Conv2d(width, COMPONENTS, 1) for width in widths)
-        self.loss = DistanceLoss(BOXES)
 
-    def features(self, images: Tensor, teacher: Tensor) -> tuple[list[Tensor], Tensor]:
+    def forward(self, images: Tensor, teacher: Tensor) -> tuple[list[Tensor], Tensor]:
         """The head's features at strides 16 and 8, and the terms of `WEIGHTS`."""
         net, head, maps, large = self.backbone.model, self.head, [], []
         images = (images.permute(0, 3, 1, 2) / 255 - self.backbone.mean) / self.backbone.std
@@ -47,7 +38,8 @@ class Student(nn.Module):
             for block in stage:
                 x = block(x)
                 if 64 <= x.shape[1] <= 128:  # the residual streams
-                    large.append((x.abs() - LARGE).relu().float().mean())
+                    sizes = x.abs().float()
+                    large.append((sizes / sizes.detach().mean() - LARGE).relu().mean())
             maps.append(x)
         _, eighth, sixteenth, _, last = maps
         coarse = head.lateral(sixteenth) + F.interpolate(head.coarse(last), scale_factor=2)
@@ -60,27 +52,61 @@ class Student(nn.Module):
         terms = [1 - F.cosine_similarity(guess.float(), teacher).mean() for guess in guesses]
         return [coarse.float(), fine.float()], torch.stack([*terms, torch.stack(large).sum()])
 
-    def detection_loss(self, level: int, dataset: int, features: Tensor, views: View) -> Tensor:
-        """Summed over `views`, which are of one dataset. Level 0 has stride 16, and 1 stride 8."""
-        first, own = self.outputs[level][0], self.outputs[level][dataset]
-        shared, weights = F.pad(SIDES, (0, len(own.bias) - len(SIDES))), {}
-        for name, weight in own.named_parameters():
-            weights[name] = weight.index_put((shared,), getattr(first, name)[: len(SIDES)][SIDES])
-        raw = torch.func.functional_call(own, weights, features)
+
+class Level(nn.Module):
+    """The output layers of one stride, with one box a cell.
+
+    Each dataset has its own confidence and classes, so that what one set does not label is not
+    taught as background to another. All share the distances. The first set is VOC.
+    """
+
+    centre: Tensor
+
+    def __init__(self, voc: Any, classes: list[int], stride: int) -> None:
+        super().__init__()
+        rows = torch.cat([voc.weight.flatten(1), voc.bias[:, None]], dim=1).detach()
+        box = rows[:5] if rows[9, -1] == UNUSED else (rows[:5] + rows[5:10]) / 2
+        others = (F.pad(box[4:], (0, 0, 0, n)) for n in classes[1:])
+        self.distances = nn.Parameter(box[:4].clone())
+        self.scores = nn.ParameterList([torch.cat([box[4:], rows[10:]]), *others])
+        self.stride, self.loss = stride, DistanceLoss(1)
+        self.register_buffer("centre", torch.zeros(voc.in_channels))
+
+    def forward(self, features: Tensor, batch: dict[int, View]) -> Tensor:
+        """Each dataset's loss, summed over its views."""
+        features = features.permute(0, 2, 3, 1)
+        if not self.centre.any():
+            self._centre_on(features)
+        parts = (features - self.centre).split([len(views.image) for views in batch.values()])
+        losses = []
+        for own, (dataset, views) in zip(parts, batch.items(), strict=True):
+            rows = torch.cat([self.distances, self.scores[dataset]])
+            raw = F.linear(own, rows[:, :-1], rows[:, -1])
+            raw = torch.cat([raw[..., :4].clamp(max=LARGEST).exp(), raw[..., 4:]], dim=-1)
+            losses.append(self._loss(raw, views))
+        return torch.stack(losses)
+
+    @torch.no_grad()
+    def _centre_on(self, features: Tensor) -> None:
+        """ReLU's features are all positive, so a step of the weights would mostly act as a bias."""
+        self.centre += features.mean((0, 1, 2))
+        for rows in self.parameters():
+            rows[:, -1] += rows[:, :-1] @ self.centre
+
+    def _loss(self, raw: Tensor, views: View) -> Tensor:
         with torch.no_grad():
             target, weight = task_aligned(
-                distances(raw, BOXES), views.boxes, views.labels, BOXES, 10, soft=level == 1
+                distances(raw, 1), views.boxes, views.labels, 1, 10, soft=self.stride == 8
             )
-            ignored = views.ignored if level else views.ignored[:, ::2, ::2]
+            ignored = views.ignored[:, :: self.stride // 8, :: self.stride // 8]
             weight = weight * ~(ignored & (target[..., 4] == 0))
         crowding = ((views.labels > 0).sum() / len(raw) / 4).clamp(min=1).sqrt()  # or it dominates
         return (sum(self.loss.cells(raw, target).values()) * weight).sum() / crowding
 
-
-def _like(output: Any, classes: int) -> Distances:
-    """An output layer for other classes, which starts from the boxes of `output`."""
-    new = Distances(output.in_channels, 5 * BOXES + classes, BOXES)
-    for ours, theirs in zip(new.parameters(), output.parameters(), strict=True):
-        ours.data *= 0.1
-        ours.data[: 5 * BOXES] = theirs.data[: 5 * BOXES]
-    return new
+    def of_voc(self) -> dict[str, Tensor]:
+        """VOC's output layer, as a network of two boxes a cell has it. The second finds nothing."""
+        confidence, classes = self.scores[0].detach().tensor_split([1])
+        never = F.pad(0 * confidence[:, 1:], (0, 1), value=UNUSED)
+        rows = torch.cat([self.distances, confidence, self.distances, never, classes]).detach()
+        weight, bias = rows[:, :-1], rows[:, -1]
+        return {"weight": weight[..., None, None].clone(), "bias": bias - weight @ self.centre}

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from configs.recipes import defaults
+from configs.recipes import load_recipe
 from configs.schema import FULLY_CONNECTED, Recipe
 from data.annotations import Annotations
 from data.resize import Resize
@@ -19,11 +19,12 @@ from data.tiling import OVERLAP
 from engine.device import choose_precision
 from utils.messages import InputError, count
 
-# Few photos are seen so often that they would be learnt by heart, so they are varied more.
-FEW_PHOTOS, MORE_VARIED = 100, {"flip": 0.5, "mosaic": 0.5, "scale": 0.5}
+# Few photos would be learnt by heart, so they are varied more, and change the start less.
+FEW_PHOTOS = 100
+FOR_FEW = {"flip": 0.5, "mosaic": 0.5, "scale": 0.5, "backbone_lr": 0.1, "freeze_batch_norm": True}
 DECIDED = (
     *("image_size", "stride", "tile", "crop", "epochs", "validate_every"),
-    *("flip_classes", *MORE_VARIED),
+    *("flip_classes", *FOR_FEW),
 )
 
 SMALL = 17  # pixels of the input that small objects should have: two cells of stride 8
@@ -88,16 +89,16 @@ def decide(
     is_few = bool(recipe.weights) and int((~images.background).sum()) < FEW_PHOTOS
     if recipe.weights:
         take(flip_classes=not (is_few and "flip" in free))
-        take(**{key: MORE_VARIED[key] if is_few else float(defaults()[key]) for key in MORE_VARIED})
+        take(**FOR_FEW if is_few else load_recipe().model_dump(include=set(FOR_FEW)))
 
     def listed(*keys: str) -> str:
-        return " ".join(f"{key}={chosen[key]}" for key in keys if chosen.get(key))
+        return " ".join(f"{key}={chosen[key]}" for key in keys if chosen.get(key)).lower()
 
     reasons = {
         listed("image_size", "stride", "tile"): f"the small objects have {small:.0f} pixels a "
         f"side in photos of {photo}, and {small * now.image_size / seen:.0f} in the input",
         listed("crop", "epochs"): f"that fits the time for {count(len(images), 'photo')}",
-        listed(*MORE_VARIED) * is_few: "so few photos need to be varied more",
+        listed(*FOR_FEW) * is_few: "so few photos are easily overfitted",
     }
     return chosen, [f"chose {keys}: {why}" for keys, why in reasons.items() if keys]
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from configs.schema import Recipe, choose
 from data.augment.pipeline import Batch
 from data.grid import encode
-from models.assignment import ignored_cells, task_aligned
+from models.assignment import first_box_only, ignored_cells, task_aligned
 from models.giou_loss import DistanceLoss, GIoULoss
 from models.heads.output import ACTIVATIONS
 from models.loss import GridLoss, YoloLoss
@@ -35,6 +35,7 @@ ASSIGNMENTS: dict[str, Assignment] = {
     "aligned": task_aligned,
     "aligned10": partial(task_aligned, top_k=10),
     "soft": partial(task_aligned, top_k=10, soft=True),  # for fine grids
+    "single": first_box_only,
 }
 LOSSES: dict[str, type[GridLoss]] = {"paper": YoloLoss, "giou": GIoULoss, "distances": DistanceLoss}
 
@@ -49,17 +50,17 @@ class Criterion(nn.Module):
     def forward(self, raw: Tensor, features: Any, batch: Batch) -> Tensor:
         """Each term is summed over the batch."""
         loss = self.loss
-        with torch.no_grad():
-            output = ACTIVATIONS[loss.activation].apply(raw.float(), loss.num_boxes)
-            target, weights = self._targets(output, batch)
+        target, weights = self.targets(raw, batch)
         terms = {name: (term * weights).sum() for name, term in loss.cells(raw, target).items()}
         terms |= loss.auxiliary(features, batch)
         if set(terms) != set(loss.names):
             raise InputError(f"loss: it gave {[*terms]}, but `names` is {loss.names}")
         return torch.stack([terms[name] for name in loss.names])
 
-    def _targets(self, output: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    @torch.no_grad()
+    def targets(self, raw: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         """The assignment's target and weights, less what the labels can't tell."""
+        output = ACTIVATIONS[self.loss.activation].apply(raw.float(), self.loss.num_boxes)
         _, rows, cols, _ = output.shape
         _, _, classes = self.loss.split(output)
         labels = batch.labels.clamp(min=0)

@@ -23,6 +23,7 @@ from engine.train.compiler import Compiler
 from engine.train.criterion import Criterion, new_loss
 from engine.train.distributed import Distributed
 from engine.train.feeding import loader_and_validator
+from engine.train.linear_probe import linear_probe
 from engine.train.model import new_model
 from engine.train.recovery import Recovery, explaining_out_of_memory
 from engine.train.run import Run, new_run, run_to_resume
@@ -31,7 +32,7 @@ from engine.train.stitcher import Stitcher
 from engine.train.summary import print_end, print_start
 from engine.train.trainer import Trainer, TrainState
 from models.distillation import Distillation
-from models.io.weights import described_weights, load_checkpoint
+from models.io.weights import Weights, described_weights, load_checkpoint
 from utils import user_code
 from utils.files import PathLike, shown
 from utils.messages import InputError, count, first_few, say, shell_quote
@@ -69,6 +70,8 @@ def train(
         if checkpoint:
             step.load_state_dict(checkpoint)
         loader, validator = loader_and_validator(splits, step, transform, lambda: state.stitch)
+        if recipe.linear_probe and recipe.head == "fpn" and isinstance(plan.start, Weights):
+            linear_probe(step, loader, plan.start)
 
         run = run or held.enter_context(new_run(out, distributed))
         held.enter_context(run.opened(recipe))

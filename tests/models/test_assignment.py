@@ -6,6 +6,7 @@ import torch
 from data.grid import decode_output
 from engine.train.criterion import ASSIGNMENTS
 from models.assignment import task_aligned
+from models.giou_loss import DistanceLoss
 from models.heads.attention import Attention, Fold
 from models.heads.fpn import Distances
 from models.heads.output import distances
@@ -60,6 +61,20 @@ def test_soft_targets_are_each_cells_share_of_the_best_alignment():
     assert target[0, 0, 0, 4:].tolist() == [1, 0, 1] and weights.eq(1).all()
     assert target[0, 1, 1, 4:].tolist() == pytest.approx([0.9**6, 0, 0.9**6], abs=1e-4)
     assert target[..., 4].sum() == pytest.approx(1 + 0.9**6, abs=1e-4)
+
+
+def test_single_teaches_the_first_box_even_where_the_second_fits_better():
+    """One cell, with an object that fills it. The first box is its upper half."""
+    raw = torch.tensor([[[[0.5, 0.5, 0.5, 0, 0, 0.5, 0.5, 0.5, 0.5, 0, 0]]]], requires_grad=True)
+    whole = torch.tensor([[[0.0, 0, 1, 1]]])
+    target, _ = ASSIGNMENTS["single"](distances(raw.detach(), 2), whole, torch.tensor([[1]]), 2)
+    assert target.flatten().tolist() == [0.5, 0.5, 1, 1, 1, 0, 0, 0, 0, 0, 1]
+    terms = DistanceLoss().terms(raw, target)
+    assert terms["box"].item() == pytest.approx(6 * (1 - 0.5), abs=1e-4)
+    terms[
+        "object"
+    ].backward()  # both confidences are 0.5: the first's IoU, and too high for the other
+    assert raw.grad.flatten()[[4, 9]].tolist() == pytest.approx([0, 0.5], abs=1e-4)
 
 
 def test_a_contested_cell_goes_to_the_better_fit_and_a_speck_keeps_its_own_cell():

@@ -70,6 +70,12 @@ def test_few_photos_are_varied_more_but_a_flipped_one_teaches_no_class(plan):
     assert plan((640, 480), 200, 20, flip=0.5).recipe.flip_classes  # the user's own flips
 
 
+def test_few_photos_change_the_start_less(plan):
+    few, many = (plan((640, 480), 200, number).recipe for number in (20, 200))
+    assert (few.backbone_lr, few.freeze_batch_norm) == (0.1, True)
+    assert (many.backbone_lr, many.freeze_batch_norm) == (0.3, False)
+
+
 def test_patience_gets_the_validations_that_it_needs(plan):
     assert plan((1024, 768), 100, epochs=40, patience=6).recipe.validate_every == 3
 

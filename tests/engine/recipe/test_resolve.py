@@ -182,7 +182,7 @@ ELSEWHERE = {
     "classes", "format", "unlabelled_as_background", "data", "download", "val_data",
     "val_split", "hold_out", "metric", "weights", "validate_every", "patience", "box_transform",
     "device", "compile", "workers", "tensorboard", "teacher", "class_map", "min_val_images",
-    "calibrate", "background", "completely_labelled",
+    "calibrate", "background", "completely_labelled", "linear_probe",
 }  # fmt: skip
 
 
