@@ -292,13 +292,17 @@ const BY_AREA = {
   taps(n, scale) {
     const [low, high, taps] = [n * scale, (n + 1) * scale, []];
     for (let pixel = Math.floor(low); pixel < high; pixel++) {
-      taps.push([pixel, (Math.min(pixel + 1, high) - Math.max(pixel, low)) / scale]);
+      taps.push([pixel, Math.fround((Math.min(pixel + 1, high) - Math.max(pixel, low)) / scale)]);
     }
     return taps;
   },
   mix(values, rows, columns) {
-    let total = 0;
-    for (const row of rows) for (const { at, weight } of columns) total += row.weight * weight * values[row.at + at];
+    let total = 0; // summed in float32 and in OpenCV's order, so that a half rounds the same way
+    for (const row of rows) {
+      let line = 0;
+      for (const { at, weight } of columns) line = Math.fround(line + Math.fround(weight * values[row.at + at]));
+      total = Math.fround(total + Math.fround(row.weight * line));
+    }
     return round(total);
   },
 };
