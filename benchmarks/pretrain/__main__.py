@@ -7,6 +7,7 @@ DIR/start.safetensors, which `benchmarks.bundle` takes.
 """
 
 import argparse
+import copy
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,14 +19,20 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from benchmarks.pretrain.photos import CPU, PRECISION, Photo, View, collate, prepare, view
 from benchmarks.pretrain.student import WEIGHTS, Student
 from configs.recipes import load_recipe
+from data.annotations import Annotations
 from data.reading.copies import digests_of, listed
 from data.reading.labels import read_split
 from data.reading.splits import training_splits
 from engine.device import autocast, avoid_slow_kernels
+from engine.evaluate import calibration
+from engine.evaluate.detections import best_threshold, detect_photos
+from engine.evaluate.provenance import describe
+from engine.predict.detector import Detector
 from engine.train.optim import FREEZE, orthogonalised
 from models.io.find import find_weights
-from models.io.weights import FINER, load_weights
+from models.io.weights import FINER, Weights, load_weights
 from models.yolo import YOLOv1
+from utils.detections import Detections
 
 
 class Phase(NamedTuple):
@@ -36,8 +43,11 @@ class Phase(NamedTuple):
 
 MAIN, LAST = Phase(320, 0.4, [12, 4, 4, 4]), Phase(416, 0, [8, 2, 2, 2])
 LAST_SHARE = 0.15  # of the steps, which are more like the whole photos of predicting
+# Further steps, with batch norm frozen, win back some of what the other sets cost on VOC.
+ON_VOC, ON_VOC_STEPS, ON_VOC_RATE = Phase(384, 0, [12, 2]), 600, 0.3
 LR = {"backbone": 0.002, "head": 0.004}  # Muon's: a step's size as a share of the weights'
 ADAMW_LR = 0.002
+KEPT = 0.35  # the starting weights' share in the result, which beats both (WiSE-FT)
 
 
 def main() -> None:
@@ -46,11 +56,12 @@ def main() -> None:
     parser.add_argument("sets", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--weights", default="voc-tiny")
-    parser.add_argument("--steps", type=int, default=3400)
+    parser.add_argument("--steps", type=int, default=2400)
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     recipe = load_recipe(changes={"data": args.voc, "train_split": "trainval"})
-    sets = {"voc": training_splits(recipe).train}
+    voc = training_splits(recipe)
+    sets = {"voc": voc.train}
     sets |= {each.name: read_split([each], "all", recipe) for each in sorted(args.sets.iterdir())}
     photos = list(prepare(sets, args.out).values())
 
@@ -58,12 +69,16 @@ def main() -> None:
     weights = load_weights(find_weights(args.weights))
     seen = digests_of([file for images in sets.values() for file in images.files()])
     seen = sorted({*seen, *listed(weights.provenance, "train")})
-    weights.provenance = (weights.provenance or {}) | {"train": "".join(seen)}
+    held_out = voc.val.take(~np.isin(digests_of(voc.val.files()), seen))
+    weights.provenance = describe(held_out, "val", digests_of(held_out.files()))
+    weights.provenance["train"] = "".join(seen)
     weights.settings["calibration"] = None
     fine, coarse = weights.at_stride(8).build(), weights.build().network.output
     student = Student(fine, coarse, [len(images.classes) for images in sets.values()]).train()
     student.to(memory_format=torch.channels_last)
     freeze_early_and_depthwise(fine)
+    of_stride_16 = set(weights.build().state_dict())
+    before = copy.deepcopy(start_of(student, of_stride_16))
     average = AveragedModel(student, multi_avg_fn=get_ema_multi_avg_fn(0.99), use_buffers=True)
     avoid_slow_kernels(student, CPU, PRECISION)
     optimizer = Optimizer(student)
@@ -75,18 +90,44 @@ def main() -> None:
             part.load_state_dict(state)
 
     losses, started = [], time.time()
-    for step in range(first, args.steps):
-        left = 1 - step / args.steps
-        losses.append(learn(student, draw(photos, LAST if left < LAST_SHARE else MAIN, step)))
-        optimizer.update(min(1, 20 * (step + 1) / args.steps, left / 0.6))
+    for step in range(first, args.steps + ON_VOC_STEPS):
+        phase, rate = schedule(step, args.steps)
+        if phase is ON_VOC:
+            student.eval()
+        losses.append(learn(student, draw(photos, phase, step)))
+        optimizer.update(rate)
         average.update_parameters(student)
-        if (step + 1) % 100 == 0 or step + 1 == args.steps:
+        if (step + 1) % 100 == 0:
             means = torch.stack(losses[-100:]).mean(0).numpy().round(3)
             print(f"step {step + 1}, {time.time() - started:.0f} s: {means}", flush=True)
             torch.save((step + 1, [part.state_dict() for part in parts]), args.out / "next.pt")
             (args.out / "next.pt").replace(file)
-            weights.state = start_of(average.module, set(weights.build().state_dict()))
-            weights.save(args.out / "start.safetensors")
+    weights.state = start_of(average.module, of_stride_16)
+    for key, value in weights.state.items():
+        if value.is_floating_point():
+            value.lerp_(before[key], KEPT)
+    save_calibrated(weights, held_out, args.out / "start.safetensors")
+
+
+def schedule(step: int, steps: int) -> tuple[Phase, float]:
+    """The step's phase, and its share of the full learning rate."""
+    if step >= steps:
+        done = (step + 1 - steps) / ON_VOC_STEPS
+        return ON_VOC, ON_VOC_RATE * min(20 * done, 1 - done)
+    left = 1 - step / steps
+    return LAST if left < LAST_SHARE else MAIN, min(1, 20 * (step + 1) / steps, left / 0.6)
+
+
+def save_calibrated(weights: Weights, held_out: Annotations, file: Path) -> None:
+    """With the scores calibrated on `held_out`, and then the threshold that suits it."""
+
+    def detections() -> Detections:
+        weights.save(file)
+        return detect_photos(Detector.load(file), held_out, workers=1)[1]
+
+    weights.settings["calibration"] = calibration.fit(detections(), held_out)
+    weights.conf = best_threshold(detections(), held_out)
+    weights.save(file)
 
 
 def draw(sets: list[list[Photo]], phase: Phase, seed: int) -> dict[int, View]:

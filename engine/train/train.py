@@ -11,6 +11,7 @@ import torch
 
 from configs.backbones import TRANSFORMERS
 from configs.recipes import load_recipe
+from configs.schema import Recipe
 from data.augment.box_transform import BoxTransform
 from data.reading.locate import download
 from data.reading.splits import Splits, training_splits
@@ -190,11 +191,18 @@ def _description(plan: Plan, splits: Splits) -> dict[str, Any]:
         "classes": list(splits.train.classes),
         "input": recipe.input,
         "tile": recipe.tile,
-        "conf": 0.1 if recipe.uses_context else None,  # a context's uncalibrated scores are low
+        "conf": _usual_conf(recipe),
         "provenance": provenance.record(recipe, splits, earlier),
         "trained_by": plan.trained_by | code,
         "decided": plan.decided,
     }
+
+
+def _usual_conf(recipe: Recipe) -> float | None:
+    """The threshold, where validation can't choose one. Its scores are then not calibrated."""
+    if recipe.uses_context:
+        return 0.1
+    return 0.45 if recipe.weights and recipe.assignment == "single" else None
 
 
 def _resume_at(state: TrainState, checkpoint: dict[str, Any], steps_per_epoch: int) -> None:

@@ -12,8 +12,10 @@ def test_the_student_is_the_bundled_network_at_both_strides():
     coarse, fine = weights.build(), weights.at_stride(8).build()
     student = Student(fine, coarse.network.output, [20, 3]).eval()
     pixels = torch.randint(256, (1, 64, 64, 3), dtype=torch.uint8)
-    levels, _ = student.features(pixels, torch.ones(1, COMPONENTS, 4, 4))
-    for features, outputs, model in zip(levels, student.outputs, (coarse, fine), strict=True):
+    maps, _ = student(pixels, torch.ones(1, COMPONENTS, 4, 4))
+    for features, level, model in zip(maps, student.levels, (coarse, fine), strict=True):
         expected = model.network(pixels.permute(0, 3, 1, 2) / 255)
-        torch.testing.assert_close(outputs[0](features), expected, atol=1e-3, rtol=1e-3)
-    assert start_of(student, set(coarse.state_dict())).keys() == weights.state.keys()
+        torch.testing.assert_close(model.network.output(features), expected, atol=1e-3, rtol=1e-3)
+        level._centre_on(features.permute(0, 2, 3, 1))  # which must not change what it gives
+    again = start_of(student, set(coarse.state_dict()))
+    torch.testing.assert_close(again, weights.state, atol=1e-4, rtol=1e-4, check_dtype=False)

@@ -60,7 +60,8 @@ def test_the_plain_command_fine_tunes_offline_is_calibrated_and_exports(here, ca
     assert evaluate(run.last, shapes, "val").map > 0.6  # on photos that it did not train on
     assert run.best.stat().st_size < 8e6
     assert re.search(
-        r"mAP 0\.\d+\)\nits threshold is .* ms a photo.*\n.*--background", capsys.readouterr().err
+        r"mAP [01]\.\d+\)\nits threshold is .* ms a photo.*\n.*--background",
+        capsys.readouterr().err,
     )
 
     photo = shapes / "JPEGImages/0000.jpg"

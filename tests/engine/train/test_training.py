@@ -117,7 +117,7 @@ def test_the_threshold_travels_with_the_weights_unless_a_test_split_gave_it(fami
     assert 0 < load_weights(run.best).conf == Detector.load(run).conf != 0.25
     (familiar / "ImageSets/Main/val.txt").rename(familiar / "ImageSets/Main/test.txt")
     run = train(familiar, val_split="test", **TINY | {"weights": trained} | {"lr": 1e-5})
-    assert run.map > 0 and load_weights(run.best).conf is None
+    assert run.map > 0 and load_weights(run.best).conf == 0.45  # as with no validation
 
 
 def test_the_paper_recipe_lowers_equation_3(shapes):
