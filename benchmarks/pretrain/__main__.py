@@ -73,11 +73,12 @@ def main() -> None:
     weights.provenance = describe(held_out, "val", digests_of(held_out.files()))
     weights.provenance["train"] = "".join(seen)
     weights.settings["calibration"] = None
-    fine, coarse = weights.at_stride(8).build(), weights.build().network.output
-    student = Student(fine, coarse, [len(images.classes) for images in sets.values()]).train()
+    fine, coarse = weights.at_stride(8).build(), weights.build()
+    classes = [len(images.classes) for images in sets.values()]
+    student = Student(fine, coarse.network.output, classes).train()
     student.to(memory_format=torch.channels_last)
     freeze_early_and_depthwise(fine)
-    of_stride_16 = set(weights.build().state_dict())
+    of_stride_16 = set(coarse.state_dict())
     before = copy.deepcopy(start_of(student, of_stride_16))
     average = AveragedModel(student, multi_avg_fn=get_ema_multi_avg_fn(0.99), use_buffers=True)
     avoid_slow_kernels(student, CPU, PRECISION)

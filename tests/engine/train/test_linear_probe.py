@@ -2,6 +2,15 @@ import pytest
 import torch
 
 from engine.train.linear_probe import discriminant, likeness
+from tests.helpers import saving_only_at_the_end
+from yolov1 import train
+
+
+def test_the_key_decides_whether_new_classes_are_fitted_before_the_first_step(shapes):
+    keys = {"epochs": 1, "lr": 1e-9, "image_size": 96, "device": "cpu", "precision": "float32"}
+    with saving_only_at_the_end():
+        fitted, unfitted = (train(shapes, linear_probe=on, **keys) for on in (True, False))
+    assert fitted.history[0]["loss_class"] < unfitted.history[0]["loss_class"]
 
 
 def test_the_discriminant_of_two_classes_on_a_line():
