@@ -128,6 +128,7 @@ class OptimizerOptions(Section):
     loss: Text
     lambda_coord: Amount
     lambda_noobj: Amount
+    lambda_class: Amount
     assignment: str
     loss_scale: Positive
     epochs: AtLeastOne | Literal["auto"]
@@ -136,10 +137,11 @@ class OptimizerOptions(Section):
     optimizer: Literal["adamw", "sgd", "muon"]
     lr: Positive
     backbone_lr: Positive
+    output_lr: Positive
     muon_lr: Positive
     momentum: Annotated[float, Field(ge=0, lt=1)]
     weight_decay: Amount
-    schedule: Literal["cosine", "paper"]
+    schedule: Literal["cosine", "linear", "paper"]
     warmup_steps: Count | Literal["auto"]
     clip_gradient: Amount
     ema: Annotated[float, Field(ge=0, lt=1)]
