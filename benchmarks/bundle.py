@@ -9,7 +9,7 @@ from models.io.weights import Weights, load_weights
 from tools.cli import Parser, run
 from utils.messages import InputError, say
 
-TRACK_SIZE = 640  # a camera sees objects smaller than VOC's photos show them
+TRACK_SIZE = 576  # a camera sees objects smaller than VOC's photos show them
 
 
 def main(argv: list[str] | None = None) -> int:

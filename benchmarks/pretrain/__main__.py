@@ -1,8 +1,9 @@
-"""Pretrain voc-tiny further, on VOC2007 and on other labelled sets, with DINOv2 as its teacher.
+"""Pretrain voc-tiny further, on VOC2007 and on other photos, with DINOv2 as its teacher.
 
-    python -m benchmarks.pretrain VOC2007 SETS --out DIR [--steps N]
+    python -m benchmarks.pretrain VOC2007 EVERYDAY SETS --out DIR [--steps N]
 
-SETS holds a folder for each set. A run that was cut short goes on from DIR. It writes
+EVERYDAY holds photos with the labels of `benchmarks.pretrain.model_labels`, and SETS a folder for
+each further labelled set. A run that was cut short goes on from DIR. It writes
 DIR/start.safetensors, which `benchmarks.bundle` takes.
 """
 
@@ -20,6 +21,7 @@ from benchmarks.pretrain.photos import CPU, PRECISION, Photo, View, collate, pre
 from benchmarks.pretrain.student import WEIGHTS, Student
 from configs.recipes import load_recipe
 from data.annotations import Annotations
+from data.classes import labels_in
 from data.reading.copies import digests_of, listed
 from data.reading.labels import read_split
 from data.reading.splits import training_splits
@@ -38,21 +40,28 @@ from utils.detections import Detections
 class Phase(NamedTuple):
     side: int  # of the views
     mosaic: float
-    views: list[int]  # in a step: of VOC, and of each of some other sets
+    views: list[int]  # in a step: of VOC, of the everyday photos, and of each of some other sets
 
 
-MAIN, LAST = Phase(320, 0.4, [12, 4, 4, 4]), Phase(416, 0, [8, 2, 2, 2])
-LAST_SHARE = 0.15  # of the steps, which are more like the whole photos of predicting
-# Further steps, with batch norm frozen, win back some of what the other sets cost on VOC.
-ON_VOC, ON_VOC_STEPS, ON_VOC_RATE = Phase(384, 0, [12, 2]), 600, 0.3
-LR = {"backbone": 0.002, "head": 0.004}  # Muon's: a step's size as a share of the weights'
-ADAMW_LR = 0.002
+MAIN, LAST = Phase(320, 0.4, [9, 9, 3, 3]), Phase(416, 0, [8, 4, 2])
+LAST_SHARE = 0.25  # of the steps, which are more like the whole photos of predicting
+LR = {"backbone": 0.0008, "head": 0.002}  # Muon's: a step's size as a share of the weights'
+ADAMW_LR = 0.0007
 KEPT = 0.35  # the starting weights' share in the result, which beats both (WiSE-FT)
+VOC_NAMES = {  # COCO's names that are not VOC's
+    "airplane": "aeroplane",
+    "couch": "sofa",
+    "motorcycle": "motorbike",
+    "potted plant": "pottedplant",
+    "tv": "tvmonitor",
+}
+IGNORED = "truck", "dining table"  # VOC calls some trucks cars, and few of COCO's tables so
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("voc")
+    parser.add_argument("everyday", type=Path)
     parser.add_argument("sets", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--weights", default="voc-tiny")
@@ -61,7 +70,9 @@ def main() -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     recipe = load_recipe(changes={"data": args.voc, "train_split": "trainval"})
     voc = training_splits(recipe)
-    sets = {"voc": voc.train}
+    everyday = read_split([args.everyday], "all", recipe)
+    everyday.difficult[np.isin(everyday.labels, labels_in(everyday.classes, IGNORED))] = True
+    sets = {"voc": voc.train, "everyday": everyday}
     sets |= {each.name: read_split([each], "all", recipe) for each in sorted(args.sets.iterdir())}
     photos = list(prepare(sets, args.out).values())
 
@@ -75,8 +86,9 @@ def main() -> None:
     weights.settings["calibration"] = None
     fine, coarse = weights.at_stride(8).build(), weights.build()
     classes = [len(images.classes) for images in sets.values()]
-    student = Student(fine, coarse.network.output, classes).train()
-    student.to(memory_format=torch.channels_last)
+    as_voc = labels_in(voc.train.classes, [VOC_NAMES.get(name, name) for name in everyday.classes])
+    student = Student(fine, coarse.network.output, classes, torch.tensor([0, *as_voc]))
+    student.eval().to(memory_format=torch.channels_last)  # batch norm's statistics are frozen
     freeze_early_and_depthwise(fine)
     of_stride_16 = set(coarse.state_dict())
     before = copy.deepcopy(start_of(student, of_stride_16))
@@ -91,10 +103,8 @@ def main() -> None:
             part.load_state_dict(state)
 
     losses, started = [], time.time()
-    for step in range(first, args.steps + ON_VOC_STEPS):
+    for step in range(first, args.steps):
         phase, rate = schedule(step, args.steps)
-        if phase is ON_VOC:
-            student.eval()
         losses.append(learn(student, draw(photos, phase, step)))
         optimizer.update(rate)
         average.update_parameters(student)
@@ -112,11 +122,8 @@ def main() -> None:
 
 def schedule(step: int, steps: int) -> tuple[Phase, float]:
     """The step's phase, and its share of the full learning rate."""
-    if step >= steps:
-        done = (step + 1 - steps) / ON_VOC_STEPS
-        return ON_VOC, ON_VOC_RATE * min(20 * done, 1 - done)
     left = 1 - step / steps
-    return LAST if left < LAST_SHARE else MAIN, min(1, 20 * (step + 1) / steps, left / 0.6)
+    return LAST if left < LAST_SHARE else MAIN, min(1, 20 * (step + 1) / steps, left / 0.7)
 
 
 def save_calibrated(weights: Weights, held_out: Annotations, file: Path) -> None:
@@ -132,12 +139,12 @@ def save_calibrated(weights: Weights, held_out: Annotations, file: Path) -> None
 
 
 def draw(sets: list[list[Photo]], phase: Phase, seed: int) -> dict[int, View]:
-    """A batch: the views of some sets, by the set's number. VOC is always the first."""
-    random, chances = np.random.default_rng(seed), np.sqrt([len(photos) for photos in sets[1:]])
-    others = random.choice(len(chances), len(phase.views) - 1, False, chances / chances.sum())
+    """A batch: the views of some sets, by the set's number. The first two sets are in each."""
+    random, chances = np.random.default_rng(seed), np.sqrt([len(photos) for photos in sets[2:]])
+    others = random.choice(len(chances), len(phase.views) - 2, False, chances / chances.sum())
     return {
         k: collate([view(sets[k], phase.side, phase.mosaic, random) for _ in range(n)])
-        for k, n in zip([0, *(1 + others).tolist()], phase.views, strict=True)
+        for k, n in zip([0, 1, *(2 + others).tolist()], phase.views, strict=True)
     }
 
 
@@ -153,9 +160,10 @@ def learn(student: Student, batch: dict[int, View]) -> torch.Tensor:
 
 
 def freeze_early_and_depthwise(model: YOLOv1) -> None:
+    patterns = *FREEZE[model.settings["backbone"]], "*.dw_*.bn"
     for name, layer in model.network.backbone.model.named_modules():
-        if any(Path(name).match(pattern) for pattern in FREEZE[model.settings["backbone"]] if name):
-            layer.requires_grad_(False).eval()
+        if any(Path(name).match(pattern) for pattern in patterns if name):
+            layer.requires_grad_(False)
 
 
 class Optimizer(torch.optim.AdamW):

@@ -21,10 +21,10 @@ WEIGHTS = {"backbone": 100, "head": 25, "large": 60}  # beside an image's detect
 class Student(nn.Module):
     """`fine` is the network of stride 8, and `coarse` the output layer of stride 16."""
 
-    def __init__(self, fine: YOLOv1, coarse: Any, classes: list[int]) -> None:
+    def __init__(self, fine: YOLOv1, coarse: Any, classes: list[int], as_voc: Tensor) -> None:
         super().__init__()
         self.backbone, self.head = fine.network.backbone, fine.network.head
-        levels = Level(coarse, classes, stride=16), Level(fine.network.output, classes, stride=8)
+        levels = Level(coarse, classes, as_voc, 16), Level(fine.network.output, classes, as_voc, 8)
         self.levels: Any = nn.ModuleList(levels)
         widths = *(self.backbone.channels[level] for level in (16, 32)), coarse.weight.shape[1]
         self.adapters = nn.ModuleList(nn.Conv2d(width, COMPONENTS, 1) for width in widths)
@@ -58,18 +58,19 @@ class Level(nn.Module):
 
     Each dataset has its own confidence and classes, so that what one set does not label is not
     taught as background to another. All share the distances. The first set is VOC.
+    The second teaches VOC's outputs too: `as_voc` has VOC's label for each of its own, or 0.
     """
 
     centre: Tensor
 
-    def __init__(self, voc: Any, classes: list[int], stride: int) -> None:
+    def __init__(self, voc: Any, classes: list[int], as_voc: Tensor, stride: int) -> None:
         super().__init__()
         rows = torch.cat([voc.weight.flatten(1), voc.bias[:, None]], dim=1).detach()
         box = rows[:5] if rows[9, -1] == UNUSED else (rows[:5] + rows[5:10]) / 2
         others = (F.pad(box[4:], (0, 0, 0, n)) for n in classes[1:])
         self.distances = nn.Parameter(box[:4].clone())
         self.scores = nn.ParameterList([torch.cat([box[4:], rows[10:]]), *others])
-        self.stride, self.loss = stride, DistanceLoss(1)
+        self.as_voc, self.stride, self.loss = as_voc, stride, DistanceLoss(1)
         self.register_buffer("centre", torch.zeros(voc.in_channels))
 
     def forward(self, features: Tensor, batch: dict[int, View]) -> Tensor:
@@ -80,10 +81,11 @@ class Level(nn.Module):
         parts = (features - self.centre).split([len(views.image) for views in batch.values()])
         losses = []
         for own, (dataset, views) in zip(parts, batch.items(), strict=True):
-            rows = torch.cat([self.distances, self.scores[dataset]])
-            raw = F.linear(own, rows[:, :-1], rows[:, -1])
-            raw = torch.cat([raw[..., :4].clamp(max=LARGEST).exp(), raw[..., 4:]], dim=-1)
-            losses.append(self._loss(raw, views))
+            loss = self._loss(own, dataset, views)
+            if dataset == 1:
+                as_voc = views._replace(labels=self.as_voc[views.labels])
+                loss = 0.5 * loss + 0.7 * self._loss(own, 0, as_voc)
+            losses.append(loss)
         return torch.stack(losses)
 
     @torch.no_grad()
@@ -93,7 +95,10 @@ class Level(nn.Module):
         for rows in self.parameters():
             rows[:, -1] += rows[:, :-1] @ self.centre
 
-    def _loss(self, raw: Tensor, views: View) -> Tensor:
+    def _loss(self, features: Tensor, dataset: int, views: View) -> Tensor:
+        rows = torch.cat([self.distances, self.scores[dataset]])
+        raw = F.linear(features, rows[:, :-1], rows[:, -1])
+        raw = torch.cat([raw[..., :4].clamp(max=LARGEST).exp(), raw[..., 4:]], dim=-1)
         with torch.no_grad():
             target, weight = task_aligned(
                 distances(raw, 1), views.boxes, views.labels, 1, 10, soft=self.stride == 8
