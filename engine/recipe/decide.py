@@ -69,7 +69,8 @@ def decide(
     images = images.take(images.readable) if images.readable.any() else images
     if recipe.head != "fpn" or recipe.backbone in FULLY_CONNECTED or not len(images):
         return {}, []
-    wanted, photo, small = max(map(_need, _by_photo_size(images)))
+    labelled = images if images.background.all() else images.take(~images.background)
+    wanted, photo, small = max(map(_need, _by_photo_size(labelled)))
     # Tiles cost several times the work, so they must show much more detail.
     is_worth_tiles = photo >= 2 * SIZES[2] and wanted >= 1.5 * SIZES[2]
     tile = round(photo * SIZES[2] / wanted) if is_worth_tiles else None
@@ -88,7 +89,7 @@ def decide(
     now = take(
         validate_every=min(interval, max(1, now.patience // 2)) if now.patience else interval
     )
-    is_few = bool(recipe.weights) and int((~images.background).sum()) < FEW_PHOTOS
+    is_few = bool(recipe.weights) and len(labelled) < FEW_PHOTOS
     if recipe.weights:
         take(flip_classes=not (is_few and "flip" in free), **FOR_FINE_TUNING)
         take(**FOR_FEW if is_few else load_recipe().model_dump(include=set(FOR_FEW)))

@@ -100,6 +100,18 @@ def test_objects_get_their_pixels_beside_many_smaller_photos(photo, side, size, 
     assert (recipe.image_size, recipe.tile) == (size, tile)
 
 
+def test_the_size_of_background_photos_does_not_choose_the_input():
+    """A 30th of the photo needs 17 × 30 pixels, which 300 could not be enlarged to."""
+    two = read(voc_set(a=voc_xml(("ant", DOG[1])), b=voc_xml()))
+    images = two.take(np.repeat([0, 1], [20, 30]))
+    sizes, boxes = (
+        np.repeat([(420, 300), (300, 200)], [20, 30], 0),
+        np.tile([0.0, 0, 14, 14], (20, 1)),
+    )
+    images = replace(images, sizes=sizes, boxes=boxes, background=np.arange(50) >= 20)
+    assert resolve(None, {}, images, DEVICES[0]).recipe.image_size == 512
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_the_inputs_are_counted_as_they_are_cut(seed):
     sizes = np.random.default_rng(seed).integers(50, 900, (20, 2))
