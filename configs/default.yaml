@@ -70,7 +70,7 @@ loss_scale: 1.0                  # multiplies the loss before its gradient is ta
 accumulate: 1                    # work through each batch in this many parts, to save memory
 optimizer: muon                  # adamw, sgd, or muon (Muon for the head's hidden layers, AdamW for the rest)
 backbone_lr: 0.3                 # (*) multiplies the backbone's learning rate
-output_lr: 1.0                   # (*) multiplies the output layer's learning rate
+output_lr: 1.0                   # (*) multiplies the output layer's learning rate; unless it is 1, that layer has no weight decay
 muon_lr: 3.0                     # multiplies the learning rate of the layers that Muon trains
 momentum: 0.9                    # SGD's momentum, AdamW's first beta
 weight_decay: 0.05               # not applied to biases and norms

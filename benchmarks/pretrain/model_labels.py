@@ -21,6 +21,8 @@ from torchvision.ops import batched_nms, box_convert
 from torchvision.transforms.functional import normalize
 from tqdm import tqdm
 
+from data.formats.voc import CORNERS
+from models.backbones import IMAGENET
 from utils.images import read_image
 
 SIZE = 576  # of the long side
@@ -58,7 +60,7 @@ def prepared(file: Path) -> tuple[Tensor, Tensor]:
     size = torch.tensor(pixels.shape[1::-1])
     small = cv2.resize(pixels, (size * SIZE // size.max()).tolist(), interpolation=cv2.INTER_AREA)
     image = torch.from_numpy(small).permute(2, 0, 1)[None] / 255
-    return normalize(image, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]), size
+    return normalize(image, **IMAGENET), size
 
 
 def quantized_detr(examples: list[Tensor]) -> Any:
@@ -78,9 +80,7 @@ def quantized_detr(examples: list[Tensor]) -> Any:
 
 
 def voc_object(name: str, box: Tensor, difficult: bool) -> Any:
-    corners = (
-        E(tag, f"{at:.1f}") for tag, at in zip(("xmin", "ymin", "xmax", "ymax"), box, strict=True)
-    )
+    corners = (E(tag, f"{at:.1f}") for tag, at in zip(CORNERS, box, strict=True))
     return E.object(E.name(name), E.difficult(str(int(difficult))), E.bndbox(*corners))
 
 

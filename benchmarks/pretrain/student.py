@@ -16,6 +16,7 @@ from models.yolo import YOLOv1
 UNUSED = -12.0  # the logit of the second box's confidence
 LARGE = 10  # activations over this many times their mean are penalised: int8 can't hold them
 WEIGHTS = {"backbone": 100, "head": 25, "large": 60}  # beside an image's detection loss
+AS_COCO, AS_VOC = 0.5, 0.7  # the weights of an everyday photo's two losses
 
 
 class Student(nn.Module):
@@ -84,7 +85,7 @@ class Level(nn.Module):
             loss = self._loss(own, dataset, views)
             if dataset == 1:
                 as_voc = views._replace(labels=self.as_voc[views.labels])
-                loss = 0.5 * loss + 0.7 * self._loss(own, 0, as_voc)
+                loss = AS_COCO * loss + AS_VOC * self._loss(own, 0, as_voc)
             losses.append(loss)
         return torch.stack(losses)
 

@@ -26,7 +26,8 @@ def make_optimizer(
 ) -> torch.optim.Optimizer:
     """A group's `lr_scale` multiplies the schedule's rate. Biases and norms do not decay."""
     output = [*model.network.output.parameters()] if options.output_lr != 1 else []
-    trained = [p for p in (*model.parameters(), *others) if p.requires_grad and p not in {*output}]
+    apart = set(output)
+    trained = [p for p in (*model.parameters(), *others) if p.requires_grad and p not in apart]
     backbone = set(model.network.backbone.parameters())
     groups = [
         {
