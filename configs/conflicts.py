@@ -59,7 +59,6 @@ def unused_keys(recipe: Recipe) -> dict[str, str]:
         (("linear_probe",), not recipe.weights or recipe.head != "fpn", "no FPN is fine-tuned"),
         (("cfg",), not str(recipe.weights).endswith(".weights"), "--weights is no darknet file"),
         (("lambda_coord", "lambda_noobj"), recipe.loss != "paper", "loss is not paper"),
-        (("lambda_class",), recipe.loss not in ("giou", "distances"), f"loss is {recipe.loss}"),
         (("backbone_lr", "freeze"), recipe.is_frozen, f"the backbone is frozen; {thaw}"),
         (("muon_lr",), recipe.optimizer != "muon", "optimizer is not muon"),
         (COLOURS, recipe.cache_features, f"cached features have no colours; {recolour}"),

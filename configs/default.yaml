@@ -59,7 +59,6 @@ loss: distances                  # paper (equation 3), giou (GIoU and cross-entr
                                  # (the same, on distances to a box's sides), or file.py:name
 lambda_coord: 5.0                # loss=paper: the weight of the boxes' errors
 lambda_noobj: 0.5                # loss=paper: the weight of the confidences that should be 0
-lambda_class: 1.0                # (*) loss=giou or distances: the weight of the classes' cross-entropy
 assignment: auto                 # the cells that learn an object: centre (the paper's), or task-aligned: aligned
                                  # (up to 4), aligned10, soft (10, with soft targets), or single (soft, for a cell's
                                  # first box alone). auto is centre, but with loss=distances it is single for head=fpn
@@ -70,11 +69,10 @@ loss_scale: 1.0                  # multiplies the loss before its gradient is ta
 accumulate: 1                    # work through each batch in this many parts, to save memory
 optimizer: muon                  # adamw, sgd, or muon (Muon for the head's hidden layers, AdamW for the rest)
 backbone_lr: 0.3                 # (*) multiplies the backbone's learning rate
-output_lr: 1.0                   # (*) multiplies the output layer's learning rate; unless it is 1, that layer has no weight decay
 muon_lr: 3.0                     # multiplies the learning rate of the layers that Muon trains
 momentum: 0.9                    # SGD's momentum, AdamW's first beta
 weight_decay: 0.05               # not applied to biases and norms
-schedule: cosine                 # (*) cosine; linear: to 0 over the last 80% of the run; or paper: ÷10 after 75/135 and 105/135
+schedule: cosine                 # cosine, or paper: ÷10 after 75/135 and 105/135 of the run
 warmup_steps: auto               # of learning-rate warm-up; auto is 100, or a third of a shorter run
 clip_gradient: 10.0              # the largest gradient norm; 0 turns clipping off
 ema: 0.999                       # decay of the EMA of the weights, which is scored and saved; 0 is off

@@ -19,7 +19,7 @@ RECIPE_1: dict[str, Any] = {
     "unlabelled_as_background": False, "data": [], "download": False, "train_split": "train",
     "val_data": [], "val_split": "val", "hold_out": True, "min_val_images": 0, "limit": None,
     "metric": "voc07", "completely_labelled": True, "background": [],
-    "flip_classes": True, "linear_probe": False, "lambda_class": 1.0, "output_lr": 1.0,
+    "flip_classes": True, "linear_probe": False,
     "backbone": "resnet18", "pretrained": True, "image_size": 448, "stride": 64, "num_boxes": 2,
     "head": "convolutional", "head_width": 256, "context": None, "context_stride": 16,
     "blocks": [], "cell_patches": None, "width": 1.0, "batch_norm": None, "resize": "stretch",
@@ -78,7 +78,6 @@ NAMED_1: dict[str, dict[str, Any]] = {
 RECIPE_2: dict[str, Any] = {
     "completely_labelled": True, "background": [], "flip_classes": True, "linear_probe": False,
     "flip": 0.0, "mosaic": 0.0, "scale": 0.25, "backbone_lr": 0.3, "freeze_batch_norm": False,
-    "lambda_class": 1.0, "output_lr": 1.0, "schedule": "cosine",
 }
 RENAMED = {"tiny": "voc-tiny", "cpu": "voc-fast", "best": "voc-large", "frozen": "voc-paper"}
 # What the settings of weights leave out, up to version 2.
@@ -125,8 +124,7 @@ def weights(stored: dict[str, Any], path: Path) -> dict[str, Any]:
     if "recipe" in today:
         today["recipe"] = RECIPE_2 | today["recipe"]
     if isinstance(today.get("trained_by"), dict):
-        added = {key: RECIPE_2[key] for key in ("flip_classes", "lambda_class", "output_lr")}
-        today["trained_by"] = added | today["trained_by"]
+        today["trained_by"] = {"flip_classes": True} | today["trained_by"]
     return today
 
 

@@ -128,7 +128,6 @@ class OptimizerOptions(Section):
     loss: Text
     lambda_coord: Amount
     lambda_noobj: Amount
-    lambda_class: Amount
     assignment: str
     loss_scale: Positive
     epochs: AtLeastOne | Literal["auto"]
@@ -137,11 +136,10 @@ class OptimizerOptions(Section):
     optimizer: Literal["adamw", "sgd", "muon"]
     lr: Positive
     backbone_lr: Positive
-    output_lr: Positive
     muon_lr: Positive
     momentum: Annotated[float, Field(ge=0, lt=1)]
     weight_decay: Amount
-    schedule: Literal["cosine", "linear", "paper"]
+    schedule: Literal["cosine", "paper"]
     warmup_steps: Count | Literal["auto"]
     clip_gradient: Amount
     ema: Annotated[float, Field(ge=0, lt=1)]

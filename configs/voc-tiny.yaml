@@ -7,14 +7,11 @@ stride: 16
 tile: null
 
 assignment: aligned10
-lambda_class: 1.0
 epochs: 30
 validate_every: 1
 batch_size: 16
 lr: 0.003
 backbone_lr: 0.15
-output_lr: 1.0
-schedule: cosine
 
 crop: null
 flip: 0.5

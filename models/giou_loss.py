@@ -15,10 +15,6 @@ class GIoULoss(GridLoss):
     activation = "sigmoid"
     box_weight = 3
 
-    def __init__(self, num_boxes: int = 2, lambda_class: float = 1) -> None:
-        super().__init__(num_boxes)
-        self.lambda_class = lambda_class
-
     def cells(self, output: Tensor, target: Tensor) -> dict[str, Tensor]:
         _, confidence_logits, class_logits = self.split(output)
         box, _, _ = self.split(ACTIVATIONS[self.activation].apply(output.float(), self.num_boxes))
@@ -35,7 +31,7 @@ class GIoULoss(GridLoss):
             "object": F.binary_cross_entropy_with_logits(
                 confidence_logits, true_confidence, reduction="none"
             ).sum(-1),
-            "class": -self.lambda_class * (true_classes * class_logits.log_softmax(-1)).sum(-1),
+            "class": -(true_classes * class_logits.log_softmax(-1)).sum(-1),
         }
 
     def empty_weights(self, output: Tensor, known: Tensor) -> Tensor:

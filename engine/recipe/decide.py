@@ -19,14 +19,12 @@ from data.tiling import OVERLAP
 from engine.device import choose_precision
 from utils.messages import InputError, count
 
-# A start already draws boxes, so it is mostly the classes that are left to learn.
-FOR_FINE_TUNING = {"schedule": "linear", "lambda_class": 2.0, "output_lr": 0.25}
 # Few photos would be learnt by heart, so they are varied more, and change the start less.
 FEW_PHOTOS = 100
-FOR_FEW = {"flip": 0.5, "mosaic": 0.5, "scale": 0.5, "backbone_lr": 0.03, "freeze_batch_norm": True}
+FOR_FEW = {"flip": 0.5, "mosaic": 0.5, "scale": 0.5, "backbone_lr": 0.1, "freeze_batch_norm": True}
 DECIDED = (
     *("image_size", "stride", "tile", "crop", "epochs", "validate_every"),
-    *("flip_classes", *FOR_FINE_TUNING, *FOR_FEW),
+    *("flip_classes", *FOR_FEW),
 )
 
 SMALL = 17  # pixels of the input that small objects should have: two cells of stride 8
@@ -91,7 +89,7 @@ def decide(
     )
     is_few = bool(recipe.weights) and len(labelled) < FEW_PHOTOS
     if recipe.weights:
-        take(flip_classes=not (is_few and "flip" in free), **FOR_FINE_TUNING)
+        take(flip_classes=not (is_few and "flip" in free))
         take(**FOR_FEW if is_few else load_recipe().model_dump(include=set(FOR_FEW)))
 
     def listed(*keys: str) -> str:

@@ -22,7 +22,7 @@ from utils.messages import InputError, count
 
 FIXED_ON_RESUME = (
     *(key for key in NetworkOptions.model_fields if key not in ("resize", "enlarge")),
-    *("loss", "optimizer", "output_lr", "freeze_backbone", "freeze", "cache_features"),
+    *("loss", "optimizer", "freeze_backbone", "freeze", "cache_features"),
     *("pretrained", "weights", "cfg", "teacher"),
 )
 

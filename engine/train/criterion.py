@@ -37,11 +37,7 @@ ASSIGNMENTS: dict[str, Assignment] = {
     "soft": partial(task_aligned, top_k=10, soft=True),  # for fine grids
     "single": first_box_only,
 }
-LOSSES: dict[str, Callable[..., GridLoss]] = {
-    "paper": YoloLoss,
-    "giou": GIoULoss,
-    "distances": DistanceLoss,
-}
+LOSSES: dict[str, type[GridLoss]] = {"paper": YoloLoss, "giou": GIoULoss, "distances": DistanceLoss}
 
 
 class Criterion(nn.Module):
@@ -88,7 +84,7 @@ def new_loss(recipe: Recipe, given: Any = None) -> GridLoss:
     if recipe.loss == "paper":
         return YoloLoss(recipe.num_boxes, recipe.lambda_coord, recipe.lambda_noobj)
     if not user_code.is_user_code(recipe.loss):
-        return choose("loss", recipe.loss, LOSSES)(recipe.num_boxes, recipe.lambda_class)
+        return choose("loss", recipe.loss, LOSSES)(recipe.num_boxes)
     own = given or user_code.load("loss", recipe.loss)
     loss = own(recipe.num_boxes) if isinstance(own, type) and issubclass(own, GridLoss) else own
     if not isinstance(loss, GridLoss):

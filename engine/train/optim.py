@@ -25,9 +25,7 @@ def make_optimizer(
     others: Iterable[nn.Parameter] = (),
 ) -> torch.optim.Optimizer:
     """A group's `lr_scale` multiplies the schedule's rate. Biases and norms do not decay."""
-    output = [*model.network.output.parameters()] if options.output_lr != 1 else []
-    apart = set(output)
-    trained = [p for p in (*model.parameters(), *others) if p.requires_grad and p not in apart]
+    trained = [p for p in (*model.parameters(), *others) if p.requires_grad]
     backbone = set(model.network.backbone.parameters())
     groups = [
         {
@@ -38,8 +36,6 @@ def make_optimizer(
         for is_backbone in (True, False)
         for decays in (True, False)
     ]
-    if output:
-        groups.append({"params": output, "lr_scale": options.output_lr, "weight_decay": 0})
     betas = options.momentum, 0.999
     if options.optimizer == "adamw":
         return torch.optim.AdamW(groups, options.lr, betas, fused=True)
@@ -64,8 +60,6 @@ def learning_rate(options: OptimizerOptions, step: int, steps: int) -> float:
     if options.schedule == "paper":  # section 2.2: from 10⁻³ up to 10⁻², then 10⁻³, then 10⁻⁴
         drops = sum(135 * step >= epoch * steps for epoch in (75, 105))
         return options.lr * (0.1 + 0.9 * warmed) / 10**drops
-    if options.schedule == "linear":
-        return options.lr * min(warmed, (1 - step / steps) / 0.8)
     return options.lr * warmed * (1 + math.cos(math.pi * step / steps)) / 2
 
 

@@ -74,8 +74,6 @@ def test_the_giou_loss_by_hand():
     confidence = -(0.25 * math.log(0.75) + 0.75 * math.log(0.25)) + math.log(2)
     terms = {name: term.item() for name, term in GIoULoss().terms(output, target).items()}
     assert terms == pytest.approx({"box": 3 * 0.75, "object": confidence, "class": math.log(4)})
-    weighted = GIoULoss(lambda_class=2).terms(output, target)["class"]
-    assert weighted.item() == pytest.approx(2 * math.log(4))
 
 
 def test_the_distance_loss_by_hand():

@@ -72,16 +72,8 @@ def test_few_photos_are_varied_more_but_a_flipped_one_teaches_no_class(plan):
 
 def test_few_photos_change_the_start_less(plan):
     few, many = (plan((640, 480), 200, number).recipe for number in (20, 200))
-    assert (few.backbone_lr, few.freeze_batch_norm) == (0.03, True)
+    assert (few.backbone_lr, few.freeze_batch_norm) == (0.1, True)
     assert (many.backbone_lr, many.freeze_batch_norm) == (0.3, False)
-
-
-def test_only_fine_tuning_weighs_the_classes_more_and_slows_the_output(plan):
-    starts = {"voc-tiny": ("linear", 2, 0.25), None: ("cosine", 1, 1)}
-    for weights, expected in starts.items():
-        recipe = plan((640, 480), 200, weights=weights).recipe
-        assert (recipe.schedule, recipe.lambda_class, recipe.output_lr) == expected
-    assert plan((640, 480), 200, schedule="cosine").recipe.schedule == "cosine"
 
 
 def test_patience_gets_the_validations_that_it_needs(plan):

@@ -146,7 +146,6 @@ EFFECTS = {
     "loss": ("paper", {"head": "convolutional"}),
     "assignment": ("aligned",), "loss_scale": (1e-9,), "epochs": (2,),
     "batch_size": (2,), "accumulate": (2,), "optimizer": ("sgd",), "lr": (0.1,),
-    "lambda_class": (3,), "output_lr": (0.1,),
     "backbone_lr": (0.1,), "muon_lr": (1,), "momentum": (0.5, {"epochs": 2}),
     "weight_decay": (1,), "schedule": ("paper", {"epochs": 2}), "warmup_steps": (5,),
     "clip_gradient": (1e-9,), "ema": (0,), "freeze_backbone": (True,),
@@ -168,7 +167,6 @@ UNUSED = {
     "mosaic_off_epochs=1": "", "muon_lr=1": "optimizer=sgd", "head_width=8": WHOLE,
     "pretrained=a.pt": WHOLE, "backbone_lr=0.1": "freeze_backbone=true",
     "hue=0.1": "cache_features=true head=attention",
-    "lambda_class=2": "loss=paper head=convolutional",
     "blocks=6": "", "cell_patches=2": "", "context_stride=8": "",
     "context=dinov2-base": "head=attention", "cache=ram": "box_transform=a.py:b",
 }  # fmt: skip

@@ -23,12 +23,6 @@ def test_the_cosine_schedule_by_hand():
     assert rates == pytest.approx([0.2, 1, 1.5, 1, 0.5, 0], abs=1e-3)
 
 
-def test_the_linear_schedule_by_hand():
-    recipe = load_recipe(changes={"lr": 2, "warmup_steps": 10, "schedule": "linear"})
-    rates = [learning_rate(recipe, step, 500) for step in (0, 4, 50, 100, 300, 499)]
-    assert rates == pytest.approx([0.2, 1, 2, 2, 1, 0.005])
-
-
 def test_muon_takes_torchs_steps_on_matrices_and_adamws_on_the_rest():
     ours, theirs = nn.Linear(8, 16), nn.Linear(8, 16)
     theirs.load_state_dict(ours.state_dict())

@@ -294,12 +294,12 @@ def test_each_step_starts_from_no_gradient(shapes):
     assert sizes[1] / sizes[0] == pytest.approx(1.9, rel=0.02)
 
 
-def test_the_backbone_and_the_output_have_learning_rates_of_their_own(shapes, trained):
+def test_the_backbone_has_a_learning_rate_of_its_own(shapes, trained):
     """Adam's first step moves a weight by its learning rate."""
     keys = TINY | {"batch_size": 12, "weight_decay": 0, "ema": 0, "lr": 0.01, "backbone_lr": 0.1}
     before = load_weights(trained.best).state
-    after = load_weights(train(shapes, **keys | {"weights": trained, "output_lr": 0.5}).best).state
-    for key, step in {"output.weight": 0.005, "backbone.model.conv1.0.weight": 0.001}.items():
+    after = load_weights(train(shapes, **keys | {"weights": trained}).best).state
+    for key, step in {"output.weight": 0.01, "backbone.model.conv1.0.weight": 0.001}.items():
         moved = after[f"network.{key}"] - before[f"network.{key}"]
         assert moved.abs().max() == pytest.approx(step, rel=0.01)
 
