@@ -146,14 +146,15 @@ def best_threshold(detections: Detections, annotations: Annotations) -> float | 
 def cautious_threshold(detections: Detections, images: Annotations, usual: float) -> float:
     """For a run with too few labelled validation photos to choose a threshold by F1.
 
-    `usual` is raised until nine in ten of the background photos have no false alarm. It stops
-    sooner if it would lose over a quarter of the objects that `usual` finds.
+    `usual` is raised until about nine in ten of the background photos have no false alarm, so
+    one odd photo does not set it. It stops sooner if it would lose over a quarter of the objects
+    that `usual` finds.
     """
     if not images.background.any():
         return usual
     highest = np.zeros(len(images))
     np.maximum.at(highest, detections.images, detections.scores)
-    quiet = np.quantile(highest[images.background], 0.9, method="higher")
+    quiet = np.quantile(highest[images.background], 0.9, method="lower")
     is_found = (match(detections, truth_of(images))[0] == TRUE) & (detections.scores > usual)
     limit = np.quantile(detections.scores[is_found], 0.25) if is_found.any() else 1
     return max(usual, min(math.floor(1000 * quiet) + 1, math.ceil(1000 * limit) - 1) / 1000)

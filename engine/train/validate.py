@@ -88,7 +88,7 @@ class Validator:
         platt = calibration.fit(predicted, self.images) if calibrates else None
         if self.decides:
             conf = best_threshold(predicted, self.images)
-        else:  # too few labelled images, but background photos can still raise the usual threshold
+        else:  # training on background lowers the scores, so this starts from a low threshold
             conf = cautious_threshold(predicted, self.images, DEFAULT_CONF)
         return Scores(ap, mean_ap(ap), loss / max(1, images), conf, platt)
 

@@ -91,9 +91,11 @@ def test_the_mirror_image_is_turned_back_and_has_half_the_say():
     ("dogs", "alarms", "expected"),
     [
         ([0.9, 0.8], [0.1, 0.2], 0.25),  # never lower
-        ([0.9, 0.8], [0.1, 0.5], 0.501),
-        ([0.875, 0.375], [0.1, 0.7], 0.499),  # the lower quartile of the dogs is 0.5
-        ([0.1, 0.1], [0.1, 0.5], 0.501),  # dogs that are lost anyway don't hold it down
+        ([0.9, 0.8], [0.1, 0.2, 0.2, 0.7], 0.25),  # one odd photo does not set it
+        ([0.9, 0.8], [0.1, 0.5, 0.7], 0.501),
+        ([0.9, 0.8], [0.1] * 17 + [0.5, 0.6, 0.7], 0.501),  # 18 of 20 get no box
+        ([0.875, 0.375], [0.7, 0.7], 0.499),  # the lower quartile of the dogs is 0.5
+        ([0.1, 0.1], [0.5, 0.5], 0.501),  # dogs that are lost anyway don't hold it down
         ([0.9, 0.8], [], 0.25),
     ],
 )
